@@ -1,0 +1,270 @@
+package redistest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// The kinds of Deployment.
+const (
+	Standalone = "standalone"
+	Sentinel   = "sentinel" // a master, a replica and three sentinels
+	Cluster    = "cluster"  // three masters, each with a replica
+)
+
+const masterName = "main"
+
+// Target is how a client reaches a Deployment. It can be passed to another
+// process as JSON.
+type Target struct {
+	Kind  string
+	Addrs []string
+	Via   map[string]string // a proxy to dial in place of a server
+}
+
+// Client returns go-redis's own client for the target, with default options.
+func (t Target) Client() redis.UniversalClient {
+	opts := &redis.UniversalOptions{Addrs: t.Addrs}
+	if t.Kind == Sentinel {
+		opts.MasterName = masterName
+	}
+	if t.Via != nil {
+		opts.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
+			if proxy, ok := t.Via[addr]; ok {
+				addr = proxy
+			}
+			return (&net.Dialer{}).DialContext(ctx, network, addr)
+		}
+	}
+	return redis.NewUniversalClient(opts)
+}
+
+// Deployment is a set of running servers.
+type Deployment struct {
+	Target
+	Nodes     []*Server // those that hold data
+	sentinels []*Server
+}
+
+// Deploy starts a deployment that ends with the test. The lines configure the
+// nodes that hold data.
+func Deploy(tb testing.TB, kind string, lines ...string) *Deployment {
+	tb.Helper()
+	Require(tb)
+	d, err := LaunchDeployment(kind, lines...)
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(d.Close)
+	return d
+}
+
+// LaunchDeployment is Deploy for callers that Close it themselves.
+func LaunchDeployment(kind string, lines ...string) (*Deployment, error) {
+	d := &Deployment{Target: Target{Kind: kind}}
+	var err error
+	switch kind {
+	case Sentinel:
+		err = d.launchSentinel(lines)
+	case Cluster:
+		err = d.launchCluster(lines)
+	default:
+		err = d.launch(&d.Nodes, 1, lines...)
+	}
+	if err == nil {
+		err = d.Settle()
+	}
+	if err != nil {
+		d.Close()
+		return nil, err
+	}
+	entries := d.Nodes
+	if kind == Sentinel {
+		entries = d.sentinels
+	}
+	for _, s := range entries {
+		d.Addrs = append(d.Addrs, s.Addr)
+	}
+	return d, nil
+}
+
+func (d *Deployment) launch(into *[]*Server, n int, lines ...string) error {
+	for range n {
+		s, err := Launch(lines...)
+		if err != nil {
+			return err
+		}
+		*into = append(*into, s)
+	}
+	return nil
+}
+
+func (d *Deployment) launchSentinel(lines []string) error {
+	if err := d.launch(&d.Nodes, 1, lines...); err != nil {
+		return err
+	}
+	master := "127.0.0.1 " + d.Nodes[0].Port()
+	if err := d.launch(&d.Nodes, 1, append(lines, "replicaof "+master)...); err != nil {
+		return err
+	}
+	// A sentinel asks for replicas when it starts, and then only every 10 s.
+	Poll(func() bool { return d.Nodes[1].Info("master_link_status") == "up" })
+	return d.launch(&d.sentinels, 3,
+		"sentinel monitor "+masterName+" "+master+" 2",
+		"sentinel down-after-milliseconds "+masterName+" 2000",
+		"sentinel failover-timeout "+masterName+" 3000")
+}
+
+func (d *Deployment) launchCluster(lines []string) error {
+	ctx := context.Background()
+	lines = append(lines, "cluster-enabled yes", "cluster-node-timeout 2000", "cluster-replica-validity-factor 0",
+		"cluster-allow-replica-migration no", "repl-ping-replica-period 1")
+	if err := d.launch(&d.Nodes, 6, lines...); err != nil {
+		return err
+	}
+	var err error
+	for i, s := range d.Nodes {
+		err = errors.Join(err, s.Admin.Do(ctx, "cluster", "set-config-epoch", i+1).Err())
+		if i < 3 {
+			err = errors.Join(err, s.Admin.Do(ctx, "cluster", "addslotsrange", 16384*i/3, 16384*(i+1)/3-1).Err())
+		}
+		bus := s.Admin.ConfigGet(ctx, "cluster-port").Val()["cluster-port"]
+		for _, other := range d.Nodes[:i] {
+			err = errors.Join(err, other.Admin.Do(ctx, "cluster", "meet", "127.0.0.1", s.Port(), bus).Err())
+		}
+	}
+	for i, s := range d.Nodes[3:] {
+		if err == nil && !Poll(func() bool { return s.Admin.ClusterReplicate(ctx, d.Nodes[i].id()).Err() == nil }) {
+			err = errors.New("a Cluster node did not become a replica")
+		}
+	}
+	return err
+}
+
+func (s *Server) id() string { return s.Admin.ClusterMyID(context.Background()).Val() }
+
+// Masters returns the nodes that say that they are masters.
+func (d *Deployment) Masters() []*Server {
+	return slices.DeleteFunc(slices.Clone(d.Nodes), func(s *Server) bool { return s.Info("role") != "master" })
+}
+
+// MasterOf returns the master that serves key, in a settled deployment.
+func (d *Deployment) MasterOf(key string) *Server {
+	for _, s := range d.Masters() {
+		if err := s.Admin.Exists(context.Background(), key).Err(); !redis.HasErrorPrefix(err, "MOVED") {
+			return s
+		}
+	}
+	return nil
+}
+
+// Settle waits until every node is up, each master has its replica, and all
+// agree on who is what.
+func (d *Deployment) Settle() error {
+	var why string
+	if !Poll(func() bool { why = d.unsettled(); return why == "" }) {
+		return fmt.Errorf("the %s deployment did not settle: %s", d.Kind, why)
+	}
+	return nil
+}
+
+func (d *Deployment) unsettled() string {
+	ctx, masters := context.Background(), d.Masters()
+	if len(masters) != (len(d.Nodes)+1)/2 {
+		return "wrong number of masters"
+	}
+	for _, master := range masters {
+		if d.Kind != Standalone && !strings.Contains(master.Info("slave0"), "state=online") {
+			return "a master has no replica"
+		}
+	}
+	for _, s := range d.Nodes {
+		if s.Info("master_link_status") == "down" {
+			return "a replica has no link"
+		}
+		if d.Kind != Cluster {
+			continue
+		}
+		view := s.Admin.ClusterNodes(ctx).Val()
+		if !strings.Contains(s.Admin.ClusterInfo(ctx).Val(), "cluster_state:ok") || strings.Count(view, "slave") != 3 || strings.Contains(view, "fail") {
+			return view
+		}
+	}
+	for _, s := range d.sentinels {
+		sentinel := redis.NewSentinelClient(&redis.Options{Addr: s.Addr})
+		view, replicas := sentinel.Master(ctx, masterName).Val(), sentinel.Replicas(ctx, masterName).Val()
+		_ = sentinel.Close()
+		if view["port"] != masters[0].Port() || view["flags"] != "master" || view["num-other-sentinels"] != "2" ||
+			len(replicas) != 1 || replicas[0]["flags"] != "slave" {
+			return fmt.Sprint(view, replicas)
+		}
+	}
+	return ""
+}
+
+// FailOver kills a master, waits until its replica has taken over, and brings it
+// back as that one's replica.
+func (d *Deployment) FailOver(master *Server) error {
+	var heir *Server
+	for _, s := range d.Nodes {
+		if s.Info("master_port") == master.Port() {
+			heir = s
+		}
+	}
+	if heir == nil {
+		return errors.New("the master has no replica")
+	}
+	master.Kill()
+	if !Poll(func() bool { return heir.Info("role") == "master" }) {
+		return errors.New("the replica did not take over")
+	}
+	if d.Kind == Sentinel {
+		// Left to the sentinels, it would come back as a second master for 8 s.
+		master.args = append(master.args[:1], "--replicaof", "127.0.0.1", heir.Port())
+	}
+	if err := master.Restart(); err != nil {
+		return err
+	}
+	return d.Settle()
+}
+
+// Migrate moves the slot of key to another master. It calls during twice: before
+// and after the keys have moved.
+func (d *Deployment) Migrate(key string, during func()) error {
+	ctx, masters, from := context.Background(), d.Masters(), d.MasterOf(key)
+	to := masters[(slices.Index(masters, from)+1)%len(masters)]
+	slot := from.Admin.ClusterKeySlot(ctx, key).Val()
+	err := errors.Join(
+		to.Admin.Do(ctx, "cluster", "setslot", slot, "importing", from.id()).Err(),
+		from.Admin.Do(ctx, "cluster", "setslot", slot, "migrating", to.id()).Err())
+	during()
+	for err == nil {
+		var left []string
+		if left, err = from.Admin.ClusterGetKeysInSlot(ctx, int(slot), 100).Result(); len(left) == 0 {
+			break
+		}
+		for _, key := range left {
+			err = errors.Join(err, from.Admin.Migrate(ctx, "127.0.0.1", to.Port(), key, 0, 5*time.Second).Err())
+		}
+	}
+	during()
+	for _, s := range append([]*Server{to, from}, masters...) {
+		err = errors.Join(err, s.Admin.Do(ctx, "cluster", "setslot", slot, "node", to.id()).Err())
+	}
+	return err
+}
+
+// Close ends all the servers.
+func (d *Deployment) Close() {
+	for _, s := range slices.Concat(d.sentinels, d.Nodes) {
+		s.Close()
+	}
+}

@@ -1,0 +1,172 @@
+package redistest
+
+import (
+	"bytes"
+	"net"
+	"sync"
+	"sync/atomic"
+	"testing"
+)
+
+// A Fault is what a Proxy does with a request.
+type Fault int
+
+// The faults.
+const (
+	Pass      Fault = iota
+	Reset           // close the connection instead of sending the request on
+	DropReply       // send it on, and close the connection when the reply comes
+	Swallow         // from now on carry nothing on this connection, and keep it open
+	Busy            // answer as a Redis does that is running a long script
+)
+
+// A Rule picks the fault for each chunk of bytes that a client sends. It may
+// block, to delay the chunk.
+type Rule func(request []byte) Fault
+
+// Proxy is a TCP proxy on loopback.
+type Proxy struct {
+	Addr string
+
+	listener net.Listener
+	target   string
+	rule     atomic.Pointer[Rule]
+	replies  atomic.Pointer[func([]byte)]
+	running  sync.WaitGroup
+	mu       sync.Mutex
+	conns    map[net.Conn]bool
+}
+
+// NewProxy starts a Proxy to target that ends with the test.
+func NewProxy(tb testing.TB, target string) *Proxy {
+	tb.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	p := &Proxy{Addr: listener.Addr().String(), listener: listener, target: target, conns: map[net.Conn]bool{}}
+	accepting := make(chan struct{})
+	go func() {
+		defer close(accepting)
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			p.mu.Lock()
+			p.conns[client] = true
+			p.mu.Unlock()
+			p.running.Go(func() { p.serve(client) })
+		}
+	}()
+	tb.Cleanup(func() {
+		_ = listener.Close()
+		<-accepting
+		p.ResetAll()
+		p.running.Wait()
+	})
+	return p
+}
+
+// Set replaces the rule. With nil everything passes.
+func (p *Proxy) Set(rule Rule) { p.rule.Store(&rule) }
+
+// BeforeReply sets a function that sees, and may delay, each chunk that the
+// server sends.
+func (p *Proxy) BeforeReply(see func([]byte)) { p.replies.Store(&see) }
+
+// Next applies the faults, one each, to the next requests that carry the script
+// operation op. The channel is closed when the last has been applied.
+func (p *Proxy) Next(op string, faults ...Fault) <-chan struct{} {
+	done := make(chan struct{})
+	var used atomic.Int64
+	p.Set(func(request []byte) Fault {
+		if !Carries(request, op) {
+			return Pass
+		}
+		n := int(used.Add(1))
+		if n == len(faults) {
+			close(done)
+		}
+		if n > len(faults) {
+			return Pass
+		}
+		return faults[n-1]
+	})
+	return done
+}
+
+// Carries reports whether word is a whole argument in the request.
+func Carries(request []byte, word string) bool {
+	return bytes.Contains(request, []byte("\r\n"+word+"\r\n"))
+}
+
+// Always is the rule that gives every request one fault.
+func Always(fault Fault) Rule { return func([]byte) Fault { return fault } }
+
+// ResetAll closes every open connection.
+func (p *Proxy) ResetAll() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for conn := range p.conns {
+		_ = conn.Close()
+	}
+}
+
+func (p *Proxy) serve(client net.Conn) {
+	defer func() {
+		_ = client.Close()
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		delete(p.conns, client)
+	}()
+	server, err := net.Dial("tcp", p.target)
+	if err != nil {
+		return
+	}
+	defer func() { _ = server.Close() }()
+
+	var dropping, swallowing atomic.Bool
+	p.running.Go(func() {
+		defer func() { _ = client.Close() }()
+		eachChunk(server, func(reply []byte) bool {
+			if see := p.replies.Load(); see != nil && *see != nil {
+				(*see)(reply)
+			}
+			return !dropping.Load() && (swallowing.Load() || write(client, reply))
+		})
+	})
+	eachChunk(client, func(request []byte) bool {
+		fault := Pass
+		if rule := p.rule.Load(); rule != nil && *rule != nil {
+			fault = (*rule)(request)
+		}
+		switch {
+		case fault == Reset:
+			return false
+		case fault == Swallow || swallowing.Load():
+			swallowing.Store(true)
+			return true
+		case fault == Busy:
+			return write(client, []byte("-BUSY Redis is busy running a script.\r\n"))
+		case fault == DropReply:
+			dropping.Store(true)
+		}
+		return write(server, request)
+	})
+}
+
+func eachChunk(conn net.Conn, use func([]byte) bool) {
+	buf := make([]byte, 64<<10)
+	for {
+		n, err := conn.Read(buf)
+		if err != nil || !use(buf[:n]) {
+			return
+		}
+	}
+}
+
+func write(conn net.Conn, chunk []byte) bool {
+	_, err := conn.Write(chunk)
+	return err == nil
+}
