@@ -1,0 +1,108 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Class picks an operation's lane, so that one kind of work never queues behind
+// another.
+type Class uint8
+
+// The classes. Only Acquire is refused when its lane is full: the others are
+// bounded by the locks already granted.
+const (
+	Acquire Class = iota
+	Release
+	Renew
+)
+
+// Errors that do not come from Redis or its client.
+var (
+	ErrBacklog = errors.New("too many calls are waiting for Redis")
+	ErrTimeout = errors.New("no answer from Redis in time")
+)
+
+// Op is one operation of the script. It is sent again until it is answered or
+// its deadline passes, so it must be safe to run twice.
+type Op struct {
+	Keys     []string
+	Args     []string // the operation's name, then its arguments
+	Class    Class
+	Durable  bool      // a positive reply counts only once the replicas have it
+	Deadline time.Time // zero for the Batcher's timeout
+
+	// Then receives the reply of an Op that nobody waits for. Late is called
+	// when an attempt comes back after it was given up. Neither may block.
+	Then func(Reply)
+	Late func()
+
+	// The rest is guarded by Batcher.mu.
+	done     chan struct{}
+	reply    Reply
+	finished bool
+	flying   bool
+	tries    int
+	retryAt  time.Time
+	alone    bool   // it may be what made a shared script call fail
+	askAt    string // the Cluster node that is importing its key
+}
+
+// Reply is the outcome of an Op.
+type Reply struct {
+	N    int64
+	Text string
+	List []string
+	Err  error
+
+	IsText bool
+	Sent   time.Time // precedes the attempt that was answered
+	Doubt  bool      // some attempt may have run without this reply showing it
+}
+
+// Do runs op and waits for its reply.
+func (b *Batcher) Do(ctx context.Context, op *Op) Reply {
+	return b.Wait(ctx, nil, b.Start(op))
+}
+
+// Start sends op, for a later Wait.
+func (b *Batcher) Start(op *Op) *Op {
+	op.done = make(chan struct{})
+	b.Go(op)
+	return op
+}
+
+// Wait returns op's reply, or gives op up when ctx ends or stop is closed.
+func (b *Batcher) Wait(ctx context.Context, stop <-chan struct{}, op *Op) Reply {
+	err := context.Canceled
+	select {
+	case <-op.done:
+		return op.reply
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-stop:
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !op.finished {
+		op.fail(err)
+	}
+	return op.reply
+}
+
+func (op *Op) fail(err error) {
+	op.finished = true
+	op.reply = Reply{Err: err, Doubt: op.reply.Doubt || op.flying}
+}
+
+// deliver hands out the replies of finished ops. Batcher.mu must not be held.
+func deliver(ops ...*Op) {
+	for _, op := range ops {
+		if op.done != nil {
+			close(op.done)
+		} else if op.Then != nil {
+			op.Then(op.reply)
+		}
+	}
+}

@@ -1,0 +1,80 @@
+// Package keys names what a lock keeps in Redis. Every name here is a stored
+// format: see docs/storage.md.
+package keys
+
+import (
+	"strconv"
+	"strings"
+	"sync"
+)
+
+// Sep is a control byte. Lock names may not contain one, so no key that has it
+// can be a lock.
+const Sep = "\x1f"
+
+const slots = 16384
+
+// Set is the keys of one name. All of them are in one Cluster slot.
+type Set struct {
+	Lock, Queue, Holders string
+}
+
+// Of returns the keys of name.
+func Of(prefix, name string) Set {
+	lock := prefix + name
+	tag := tags()[slot(lock)]
+	// One allocation serves both side keys.
+	both := prefix + tag + name + Sep + "q" + prefix + tag + name + Sep + "h"
+	return Set{Lock: lock, Queue: both[:len(both)/2], Holders: both[len(both)/2:]}
+}
+
+// Fence is the key of the last fencing number.
+func (s Set) Fence() string { return s.Queue[:len(s.Queue)-1] + "f" }
+
+// Record is the key of a Once record.
+func (s Set) Record() string { return s.Queue[:len(s.Queue)-1] + "r" }
+
+// Claim is the name of the lock that guards a Once key.
+func Claim(key string) string { return "once" + Sep + key }
+
+// Channel is where the Locker with this id hears of its grants.
+func Channel(prefix, id string) string { return prefix + "wake:" + id }
+
+// ValidPrefix reports whether side keys can share a slot with locks under this
+// prefix. An open or empty brace pair would swallow the tag that follows it.
+func ValidPrefix(prefix string) bool {
+	return !strings.Contains(prefix, "{") || hashed(prefix) != prefix
+}
+
+// hashed returns the part of key that Redis Cluster hashes.
+func hashed(key string) string {
+	_, rest, _ := strings.Cut(key, "{")
+	if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
+		return tag
+	}
+	return key
+}
+
+// slot is CRC-16/XMODEM of the hashed part, modulo the number of slots.
+func slot(key string) int {
+	var crc uint16
+	for _, c := range []byte(hashed(key)) {
+		x := crc>>8 ^ uint16(c)
+		x ^= x >> 4
+		crc = crc<<8 ^ x<<12 ^ x<<5 ^ x
+	}
+	return int(crc % slots)
+}
+
+// tags holds for each slot the smallest number that hashes to it, in braces.
+var tags = sync.OnceValue(func() *[slots]string {
+	var table [slots]string
+	for n, missing := 0, slots; missing > 0; n++ {
+		digits := strconv.Itoa(n)
+		if s := slot(digits); table[s] == "" {
+			table[s] = "{" + digits + "}"
+			missing--
+		}
+	}
+	return &table
+})

@@ -1,0 +1,31 @@
+-- acquire: KEYS K Q H; ARGV token, mode, ttl, channel, minimum hold.
+-- Returns 1 if token holds the lock for ttl from now, 0 if it is refused, or
+-- minus its ticket if it waits. An empty channel means "do not wait".
+--
+-- Sending it again is how a waiter shows life, notices a grant and confirms one.
+local function acquire(token, mode, ttl, channel, min)
+  local queued = call('EXISTS', Q) == 1
+  if not queued and mode == '' and min == '0' and call('SET', K, token, 'NX', 'PX', ttl) then
+    return 1
+  end
+
+  local value = call('GET', K)
+  if queued then
+    if channel ~= '' then beat(channel) end
+    value, queued = serve(value)
+  end
+  if holds(value, token) or (not queued and admits(value, mode)) then
+    min = tonumber(min)
+    local ends = min > 0 and now() + min + 1
+    grant(value, token, mode, math.max(tonumber(ttl), min))
+    if ends then
+      call('ZADD', H, -ends, SEP .. token)
+      if mode == '' then call('PEXPIRE', H, min) end
+    end
+    return 1
+  end
+
+  if channel == '' then return 0 end
+  if not queued then beat(channel) end
+  return -enqueue(token, mode, ttl, channel)
+end

@@ -1,0 +1,80 @@
+-- Once records. X is "1 <state> <attempt> <fingerprint> <uuid>\n<body>", where
+-- uuid starts the token of the attempt's claim. The body of a running record is
+-- the first line of the record before it.
+
+-- Returns the record, or false, and its fields if this release can read them.
+local function load()
+  local record = redis.pcall('GET', X)
+  if type(record) == 'table' then
+    if not string.find(record.err, 'WRONGTYPE') then error(record.err, 0) end
+    return 'not a string'
+  end
+  if not record then return false end
+  return record, string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
+end
+
+-- claim: KEYS K Q H X; ARGV token, ttl, channel, fingerprint, retention, rerun.
+-- Returns the record if it settles the call. Otherwise it answers as acquire
+-- does, with the attempt's number in place of 1.
+local function claim(token, ttl, channel, fingerprint, retention, rerun)
+  local record, state, attempt, stored, id = load()
+  if record and (stored ~= fingerprint or (state ~= 'running' and state ~= 'failed')) then
+    if call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
+    return record
+  end
+  local got = acquire(token, '', ttl, channel, '0')
+  if got <= 0 then return got end
+
+  local me = string.sub(token, 1, 36)
+  if id == me then return tonumber(attempt) end
+  if state == 'running' and rerun == '' then
+    release(token)
+    return record
+  end
+  attempt = tonumber(attempt or 0) + 1
+  local before = record and string.match(record, '^.-\n') or ''
+  call('SET', X, string.format('1 running %d %s %s\n%s', attempt, fingerprint, me, before), 'PX', retention)
+  return attempt
+end
+
+-- unclaim: KEYS K Q H X; ARGV token, ttl, channel.
+-- Undoes a claim whose work never began.
+local function unclaim(token, ttl, channel)
+  local was = leave(token, '', ttl, channel)
+  local record, state, attempt, _, id = load()
+  if state == 'running' and id == string.sub(token, 1, 36) then
+    local before = string.match(record, '\n(.+)$')
+    if before then
+      call('SET', X, before, 'KEEPTTL')
+    elseif attempt == '1' then
+      call('DEL', X)
+    end
+  end
+  return was
+end
+
+-- store: KEYS K Q H X; ARGV token, record, retention.
+-- Ends an attempt and releases its claim. Returns 0 if a newer attempt began.
+local function store(token, new, retention)
+  local record, _, _, _, id = load()
+  local ours = not record or id == string.sub(token, 1, 36)
+  if ours then
+    call('DEL', X) -- a first write that cannot allocate: see release
+    call('SET', X, new, 'PX', retention)
+  end
+  release(token)
+  return ours and 1 or 0
+end
+
+-- forget: KEYS K Q H X; ARGV digest.
+-- Deletes the record only if it has this digest, so that a late copy cannot
+-- delete a newer one. Returns 1 if it did, 0 if there is no record, -1 while an
+-- attempt runs, and otherwise the record's digest.
+local function forget(digest)
+  local record, state = load()
+  if not record then return 0 end
+  if state == 'running' and call('EXISTS', K) == 1 then return -1 end
+  local found = redis.sha1hex(record)
+  if found ~= digest then return found end
+  return call('DEL', X)
+end

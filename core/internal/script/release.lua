@@ -1,0 +1,39 @@
+-- release: KEYS K Q H; ARGV token.
+-- Returns 1 if token held the lock, else 0. Either way the queue moves on.
+--
+-- Over maxmemory Redis lets a script allocate only after it has made some other
+-- write, so each path that may allocate removes something first.
+local function release(token, force)
+  local value = call('GET', K)
+  local mine = holds(value, token)
+  if call('EXISTS', Q, H) == 0 then
+    return mine and call('DEL', K) or 0
+  end
+
+  if mine then
+    local ends = -score(H, SEP .. token)
+    local left = ends > 0 and not force and ends - now() or 0
+    call('ZREM', H, token, SEP .. token)
+    -- What remains of a minimum hold passes to a stand-in, which no late
+    -- renewal can extend and no second release can free.
+    local standin = token .. SEP .. 'released'
+    if shared(value) then
+      if left > 0 then call('ZADD', H, ends, standin) end
+      value = cover(value)
+    elseif left > 0 then
+      call('SET', K, standin, 'PX', left)
+    else
+      call('DEL', K, H)
+      value = false
+    end
+  end
+  serve(value)
+  return mine and 1 or 0
+end
+
+-- leave: KEYS K Q H; ARGV token, mode, ttl, channel.
+-- Undoes an acquire, whatever became of it. A minimum hold does not apply.
+local function leave(token, mode, ttl, channel)
+  call('ZREM', Q, entry(token, mode, ttl, channel))
+  return release(token, true)
+end

@@ -1,0 +1,15 @@
+-- renew: KEYS K; ARGV token, ttl.  renewShared: KEYS K Q H; ARGV token, ttl.
+-- Return 1 if token holds the lock for at least ttl from now, else 0.
+-- They always write, because WAIT covers only a connection's own writes.
+local function renew(token, ttl)
+  if call('GET', K) ~= token then return 0 end
+  return call('PEXPIRE', K, math.max(tonumber(ttl), call('PTTL', K)))
+end
+
+local function renewShared(token, ttl)
+  local value = call('GET', K)
+  if not holds(value, token) then return 0 end
+  call('ZREM', H, '') -- a first write that cannot allocate: see release
+  grant(value, token, value, tonumber(ttl))
+  return 1
+end

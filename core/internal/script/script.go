@@ -1,0 +1,32 @@
+// Package script holds the Lua that runs in Redis. The files are one script;
+// each operation's header names its keys, arguments and replies. All of them are
+// safe to run twice, or late.
+package script
+
+import (
+	"embed"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Life is how long a waiting Locker counts as alive after its last call on a
+// name. A lock handed to one of its waiters is leased for no longer.
+const Life = 2500 * time.Millisecond
+
+//go:embed *.lua
+var files embed.FS
+
+// Source is the whole script.
+var Source = func() string {
+	var source strings.Builder
+	fmt.Fprintf(&source, "local LIFE = %d\n", Life.Milliseconds())
+	for _, name := range []string{"state", "queue", "acquire", "release", "renew", "fence", "once", "inspect", "main"} {
+		text, err := files.ReadFile(name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		source.Write(text)
+	}
+	return source.String()
+}()

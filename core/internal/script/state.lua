@@ -1,0 +1,79 @@
+-- The state of one name, and the rules that every operation shares.
+--
+-- K  the lock: a string. An exclusive holder's token, or, while there are shared
+--    or limited holders, their mode. An exclusive hold's mode is ''.
+-- Q  the queue: a sorted set. A waiter's score is its ticket. A Locker's sign of
+--    life is its channel, scored minus the time at which it lapses.
+-- H  the holders: a sorted set. A shared or limited holder's score is the end of
+--    its lease. A minimum hold is SEP..token, scored minus the time it ends.
+-- X  the fence or the Once record, for the operations that have one.
+--
+-- Times are milliseconds on Redis's clock. K outlives every lease in H, and H
+-- counts only while K holds a mode.
+local K, Q, H, X
+local SEP = '\31'
+local call = redis.call
+
+local clock
+local function micros()
+  if not clock then
+    local time = redis.pcall('TIME')
+    if time.err then error('TIME: ' .. time.err, 0) end
+    clock = time[1] * 1000000 + time[2]
+  end
+  return clock
+end
+
+local function now()
+  return math.floor(micros() / 1000)
+end
+
+local function score(key, member)
+  return tonumber(call('ZSCORE', key, member) or 0)
+end
+
+-- value is what K holds, or false, here and below.
+local function shared(value)
+  return value and string.sub(value, 1, 9) == 'redlatch:'
+end
+
+local function holds(value, token)
+  if shared(value) then return score(H, token) >= now() end
+  return value == token
+end
+
+-- Whether there is room for one more holder of this mode.
+local function admits(value, mode)
+  if not value then return true end
+  if mode == '' or value ~= mode then return false end
+  local limit = string.match(mode, '%d+$')
+  return not limit or call('ZCOUNT', H, now(), '+inf') < tonumber(limit)
+end
+
+-- Forgets what has run out in H and makes K last as long as the longest lease.
+local function cover(mode)
+  call('ZREMRANGEBYSCORE', H, string.format('(-%d', now()), string.format('(%d', now()))
+  local left = tonumber(call('ZRANGE', H, -1, -1, 'WITHSCORES')[2] or 0) - now() + 1
+  if left <= 0 then
+    call('DEL', K, H)
+    return false
+  end
+  call('SET', K, mode, 'PX', left)
+  call('PEXPIRE', H, left)
+  return mode
+end
+
+-- Makes token a holder for at least lease, and returns K's new value.
+local function grant(value, token, mode, lease)
+  if mode == '' then
+    if value then lease = math.max(lease, call('PTTL', K)) end
+    call('SET', K, token, 'PX', lease)
+    return token
+  end
+  if not value then
+    call('SET', K, mode, 'PX', lease)
+    call('DEL', H) -- holders whose K was deleted under them must not come back
+  end
+  call('ZADD', H, math.max(now() + lease, score(H, token)), token)
+  return cover(mode)
+end
