@@ -1,0 +1,150 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// jam holds up every acquire until it is opened, and counts their requests.
+func jam(w *world, proxy *redistest.Proxy) (requests *atomic.Int64, open func()) {
+	requests, opened := new(atomic.Int64), make(chan struct{})
+	proxy.Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "acquire") {
+			requests.Add(1)
+			<-opened
+		}
+		return redistest.Pass
+	})
+	open = sync.OnceFunc(func() { close(opened) })
+	w.Cleanup(open)
+	return requests, open
+}
+
+// together makes one TryLock for each name while earlier ones are held up, so
+// that they travel in one batch. It returns their errors and how many requests
+// carried them.
+func together(w *world, l *core.Locker, proxy *redistest.Proxy, names []string, ctxOf func(int) context.Context, meanwhile func()) ([]error, int64) {
+	requests, open := jam(w, proxy)
+	errs := make([]error, len(names))
+	var all sync.WaitGroup
+	for i, name := range names {
+		all.Go(func() { errs[i] = errOf(l.TryLock(ctxOf(i), name, core.WithoutRenewal())) })
+		await(w, "the call has begun", func() bool { return l.Tracked() == i+1 })
+	}
+	meanwhile()
+	open()
+	all.Wait()
+	return errs, requests.Load()
+}
+
+func numbered(n int) []string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = fmt.Sprint("n", i)
+	}
+	return names
+}
+
+func TestOneCallersTroubleTouchesNoOtherInItsBatch(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	w.ok(w.rdb.RPush(bg, w.prefix+"n20", "item").Err())
+	ctx, cancel := context.WithCancel(bg)
+	errs, requests := together(w, l, proxy, numbered(50), func(i int) context.Context {
+		if i == 0 || i == 30 {
+			return ctx
+		}
+		return bg
+	}, func() {
+		cancel()
+		await(w, "the cancelled calls have returned", func() bool { return l.Tracked() == 48 })
+	})
+	for i, err := range errs {
+		switch i {
+		case 0, 30:
+			w.is(err, context.Canceled)
+		case 20:
+			w.is(err, core.ErrUnavailable)
+			equal(w, strings.Contains(err.Error(), "WRONGTYPE"), true)
+		default:
+			w.ok(err)
+		}
+	}
+	if requests > 10 {
+		w.Errorf("50 concurrent calls took %d requests", requests)
+	}
+}
+
+func TestKeyThatAnACLForbidsFailsOnlyItsCaller(t *testing.T) {
+	w, server := private(t)
+	w.ok(server.Admin.ACLSetUser(bg, "default", "resetkeys", "~*n[0-9]*").Err())
+	proxy := redistest.NewProxy(w, server.Addr)
+	l := w.lockerOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}), core.WithTimeout(time.Minute))
+	errs, _ := together(w, l, proxy, append(numbered(10), "forbidden"), func(int) context.Context { return bg }, func() {})
+	w.ok(errors.Join(errs[:10]...))
+	w.is(errs[10], core.ErrUnavailable)
+}
+
+// Not parallel: it starts tens of thousands of operations.
+func TestFullBacklogRefusesAtOnceAndDelaysNoRenewal(t *testing.T) {
+	w := newWorld(t, deployment(t, redistest.Standalone).Target)
+	proxy := redistest.NewProxy(w, w.target.Addrs[0])
+	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr, ReadTimeout: -1})
+	defer func() { _ = rdb.Close() }()
+	l := w.lockerOn(rdb, core.WithTimeout(time.Hour))
+	k := w.take(l, "held", core.WithTTL(time.Minute))
+
+	// Inspections share the acquirers' lane, and leave nothing to clean up.
+	ctx, cancel := context.WithCancel(bg)
+	refused := make(chan error, batch.MaxBacklog+2000)
+	var crowd sync.WaitGroup
+	proxy.Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "inspect") {
+			return redistest.Swallow
+		}
+		return redistest.Pass
+	})
+	for range cap(refused) {
+		crowd.Go(func() { refused <- errOf(l.Inspect(ctx, "n")) })
+	}
+	w.is(redistest.Receive(w, refused), core.ErrUnavailable, batch.ErrBacklog)
+	w.is(errOf(l.TryLock(bg, "n")), core.ErrUnavailable, batch.ErrBacklog)
+	w.ok(k.Extend(bg, time.Minute))
+	w.ok(k.Unlock(bg))
+	cancel()
+	crowd.Wait()
+}
+
+// Not parallel: it counts goroutines.
+func TestHoldingCostsNoGoroutine(t *testing.T) {
+	w := newWorld(t, deployment(t, redistest.Standalone).Target)
+	l := w.locker()
+	ctx, cancel := context.WithCancel(bg)
+	defer cancel()
+	before := runtime.NumGoroutine()
+	var locks []*core.Lock
+	for _, name := range numbered(500) {
+		k := must(l.Lock(ctx, name))(w)
+		w.ok(k.Context().Err())
+		locks = append(locks, k)
+	}
+	if grown := runtime.NumGoroutine() - before; grown > 20 {
+		w.Errorf("500 locks cost %d goroutines", grown)
+	}
+	for _, k := range locks {
+		w.ok(k.Unlock(bg))
+	}
+}

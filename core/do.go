@@ -1,0 +1,94 @@
+package core
+
+import (
+	"context"
+	"errors"
+)
+
+// Do waits for the lock as [Locker.Lock] does, and holds it until fn returns or
+// panics. fn's context ends when ctx does or the lock is lost.
+//
+// Do returns fn's error. If the lock was lost meanwhile it returns [ErrLost]
+// joined to that, so ErrLost means that fn ran. A release that merely fails is
+// logged: the work was done under the lock.
+func (l *Locker) Do(ctx context.Context, name string, fn func(context.Context) error, opts ...LockOption) error {
+	return l.DoAll(ctx, []string{name}, fn, opts...)
+}
+
+// DoAll is [Locker.Do] for the names of a [Locker.LockAll].
+func (l *Locker) DoAll(ctx context.Context, names []string, fn func(context.Context) error, opts ...LockOption) (err error) {
+	if fn == nil {
+		return errNilFunc
+	}
+	k, err := l.LockAll(ctx, names, opts...)
+	if err != nil {
+		return err
+	}
+	defer func() { err = k.finish(ctx, err) }()
+	return fn(k.workContext(ctx))
+}
+
+// Wrap returns fn guarded as by [Locker.Do], under the name that its input gives.
+func Wrap[In, Out any](l *Locker, name func(In) string, fn func(context.Context, In) (Out, error), opts ...LockOption) func(context.Context, In) (Out, error) {
+	return func(ctx context.Context, in In) (out Out, err error) {
+		if l == nil || name == nil || fn == nil {
+			return out, because(ErrInvalid, "Wrap needs a Locker and two functions")
+		}
+		err = l.Do(ctx, name(in), func(ctx context.Context) (err error) {
+			out, err = fn(ctx, in)
+			return err
+		}, opts...)
+		return out, err
+	}
+}
+
+// FromContext returns the innermost lock under which ctx was made. Inside
+// [Locker.Once] that is the call's claim, unless a lock encloses the call: a
+// fence must come from the lock that guards the resource.
+func FromContext(ctx context.Context) (*Lock, bool) {
+	k, ok := ctx.Value(lockKey{}).(*Lock)
+	return k, ok
+}
+
+var errNilFunc = because(ErrInvalid, "the function is nil")
+
+type (
+	lockKey  struct{}
+	claimKey struct{}
+)
+
+type heldContext struct {
+	context.Context
+	lock *Lock
+}
+
+func (c heldContext) Value(key any) any {
+	switch key.(type) {
+	case lockKey:
+		if c.lock.once == nil || c.Context.Value(key) == nil {
+			return c.lock
+		}
+	case claimKey:
+		if c.lock.once != nil {
+			return c.lock.once
+		}
+	}
+	return c.Context.Value(key)
+}
+
+func (k *Lock) workContext(ctx context.Context) context.Context {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.bind(ctx)
+}
+
+// finish releases the lock after work that ended with workErr.
+func (k *Lock) finish(ctx context.Context, workErr error) error {
+	switch err := k.Unlock(ctx); {
+	case errors.Is(err, ErrLost):
+		return errors.Join(err, workErr)
+	case errors.Is(err, ErrUnavailable):
+		k.log("redlatch: release failed; retrying until the lease ends", err)
+	}
+	return workErr
+}

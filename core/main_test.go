@@ -1,0 +1,306 @@
+package core_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// lease is short enough to wait out, and long enough to renew on a busy machine.
+const lease = 900 * time.Millisecond
+
+var (
+	bg    = context.Background()
+	await = redistest.Await
+)
+
+func TestMain(m *testing.M) {
+	redistest.Main(m, roles, func() {
+		for _, d := range deployed {
+			d.Close()
+		}
+	})
+}
+
+// One deployment of each kind serves all tests that do it no harm.
+var (
+	deployMu sync.Mutex
+	deployed []*redistest.Deployment
+	deploy   = map[string]func() (*redistest.Deployment, error){}
+	prefixes atomic.Int64
+)
+
+func deployment(t *testing.T, kind string) *redistest.Deployment {
+	t.Helper()
+	redistest.Require(t)
+	deployMu.Lock()
+	if deploy[kind] == nil {
+		deploy[kind] = sync.OnceValues(func() (*redistest.Deployment, error) {
+			d, err := redistest.LaunchDeployment(kind)
+			deployMu.Lock()
+			defer deployMu.Unlock()
+			if err == nil {
+				deployed = append(deployed, d)
+			}
+			return d, err
+		})
+	}
+	get := deploy[kind]
+	deployMu.Unlock()
+	return must(get())(t)
+}
+
+// world is one test's view of a Redis: a client and a key prefix of its own.
+type world struct {
+	*testing.T
+	rdb    redis.UniversalClient
+	target redistest.Target
+	prefix string
+	logs   logBuffer
+}
+
+func newWorld(t *testing.T, target redistest.Target) *world {
+	w := &world{T: t, target: target, prefix: fmt.Sprintf("t%d:", prefixes.Add(1))}
+	w.rdb = w.client(target)
+	return w
+}
+
+func embeddedWorld(t *testing.T) *world {
+	server := must(embedded.Start())(t)
+	t.Cleanup(func() { _ = server.Close() })
+	return &world{T: t, rdb: server.Client(), prefix: "lock:"}
+}
+
+// everywhere runs a test on the embedded Redis and on each real topology.
+func everywhere(t *testing.T, test func(*world)) {
+	t.Parallel()
+	for _, kind := range []string{"embedded", redistest.Standalone, redistest.Sentinel, redistest.Cluster} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			if kind == "embedded" {
+				test(embeddedWorld(t))
+			} else {
+				test(newWorld(t, deployment(t, kind).Target))
+			}
+		})
+	}
+}
+
+// standalone makes the test parallel and gives it the shared real server.
+func standalone(t *testing.T) *world {
+	t.Parallel()
+	return newWorld(t, deployment(t, redistest.Standalone).Target)
+}
+
+// private makes the test parallel and gives it a server to mistreat.
+func private(t *testing.T, config ...string) (*world, *redistest.Server) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.Standalone, config...)
+	return newWorld(t, d.Target), d.Nodes[0]
+}
+
+func (w *world) client(target redistest.Target) redis.UniversalClient {
+	rdb := target.Client()
+	w.Cleanup(func() { _ = rdb.Close() })
+	return rdb
+}
+
+func (w *world) locker(opts ...core.Option) *core.Locker { return w.lockerOn(w.rdb, opts...) }
+
+func (w *world) lockerOn(rdb redis.UniversalClient, opts ...core.Option) *core.Locker {
+	w.Helper()
+	defaults := []core.Option{core.WithPrefix(w.prefix), core.WithLogger(slog.New(slog.NewTextHandler(&w.logs, nil)))}
+	l := must(core.New(rdb, append(defaults, opts...)...))(w)
+	w.Cleanup(func() { _ = l.Close() })
+	return l
+}
+
+// proxied returns a Locker that reaches a standalone server through a proxy, and
+// has loaded its script.
+func (w *world) proxied(opts ...core.Option) (*core.Locker, *redistest.Proxy) {
+	w.Helper()
+	proxy := redistest.NewProxy(w, w.target.Addrs[0])
+	l := w.lockerOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}), opts...)
+	must(w.locker().Inspect(bg, "warm-up"))(w)
+	return l, proxy
+}
+
+// take gets a free lock.
+func (w *world) take(l *core.Locker, name string, opts ...core.LockOption) *core.Lock {
+	w.Helper()
+	return must(l.TryLock(bg, name, opts...))(w)
+}
+
+func (w *world) held(l *core.Locker, name string, opts ...core.LockOption) {
+	w.Helper()
+	_, err := l.TryLock(bg, name, opts...)
+	w.is(err, core.ErrHeld)
+}
+
+type outcome struct {
+	lock *core.Lock
+	err  error
+}
+
+// queue starts a waiter and returns once Redis has it.
+func (w *world) queue(ctx context.Context, l *core.Locker, name string, opts ...core.LockOption) <-chan outcome {
+	w.Helper()
+	direct := w.locker()
+	before := must(direct.Inspect(bg, name))(w).Waiters
+	done := make(chan outcome, 1)
+	go func() {
+		k, err := l.Lock(ctx, name, opts...)
+		done <- outcome{k, err}
+	}()
+	w.waiters(direct, name, before+1)
+	return done
+}
+
+func (w *world) waiters(l *core.Locker, name string, n int) {
+	w.Helper()
+	await(w, fmt.Sprint(n, " wait for ", name), func() bool { return must(l.Inspect(bg, name))(w).Waiters == n })
+}
+
+func (w *world) granted(waiter <-chan outcome) *core.Lock {
+	w.Helper()
+	got := redistest.Receive(w, waiter)
+	w.ok(got.err)
+	return got.lock
+}
+
+func (w *world) lost(k *core.Lock) {
+	w.Helper()
+	redistest.Receive(w, k.Context().Done())
+	w.is(context.Cause(k.Context()), core.ErrLost)
+}
+
+// staysHeld watches k for a span that the promise under test names.
+func (w *world) staysHeld(k *core.Lock, d time.Duration) {
+	w.Helper()
+	select {
+	case <-k.Context().Done():
+		w.Fatalf("the hold ended: %v", context.Cause(k.Context()))
+	case <-time.After(d):
+	}
+}
+
+// keys returns all keys under the world's prefix.
+func (w *world) keys() []string {
+	w.Helper()
+	cluster, ok := w.rdb.(*redis.ClusterClient)
+	if !ok {
+		return slices.Sorted(slices.Values(must(w.rdb.Keys(bg, w.prefix+"*").Result())(w)))
+	}
+	var mu sync.Mutex
+	var all []string
+	w.ok(cluster.ForEachMaster(bg, func(ctx context.Context, master *redis.Client) error {
+		keys, err := master.Keys(ctx, w.prefix+"*").Result()
+		mu.Lock()
+		defer mu.Unlock()
+		all = append(all, keys...)
+		return err
+	}))
+	return slices.Sorted(slices.Values(all))
+}
+
+func (w *world) empty() {
+	w.Helper()
+	if keys := w.keys(); len(keys) > 0 {
+		w.Fatalf("keys are left: %q", keys)
+	}
+}
+
+func (w *world) emptied() {
+	w.Helper()
+	await(w, "no key is left", func() bool { return len(w.keys()) == 0 })
+}
+
+func (w *world) pttl(name string) time.Duration {
+	w.Helper()
+	return must(w.rdb.PTTL(bg, w.prefix+name).Result())(w)
+}
+
+func (w *world) ok(err error) {
+	w.Helper()
+	if err != nil {
+		w.Fatal(err)
+	}
+}
+
+func (w *world) is(err error, targets ...error) {
+	w.Helper()
+	for _, target := range targets {
+		if !errors.Is(err, target) {
+			w.Fatalf("got error %v, want %v", err, target)
+		}
+	}
+	if errors.Is(err, core.ErrHeld) && errors.Is(err, core.ErrUnavailable) {
+		w.Fatalf("%v is both held and unavailable", err)
+	}
+}
+
+func must[T any](value T, err error) func(testing.TB) T {
+	return func(tb testing.TB) T {
+		tb.Helper()
+		if err != nil {
+			tb.Fatal(err)
+		}
+		return value
+	}
+}
+
+func equal[T comparable](tb testing.TB, got, want T) {
+	tb.Helper()
+	if got != want {
+		tb.Fatalf("got %#v, want %#v", got, want)
+	}
+}
+
+func errOf[T any](_ T, err error) error { return err }
+
+type logBuffer struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (b *logBuffer) Write(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.text.Write(p)
+}
+
+func (b *logBuffer) has(text string) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return strings.Contains(b.text.String(), text)
+}
+
+// gate holds up the first request that carries op until it is opened.
+func gate(w *world, proxy *redistest.Proxy, op string) (arrived <-chan struct{}, open func()) {
+	seen, opened := make(chan struct{}), make(chan struct{})
+	var used atomic.Bool
+	proxy.Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, op) && used.CompareAndSwap(false, true) {
+			close(seen)
+			<-opened
+		}
+		return redistest.Pass
+	})
+	open = sync.OnceFunc(func() { close(opened) })
+	w.Cleanup(open)
+	return seen, open
+}

@@ -1,0 +1,266 @@
+package core_test
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+func TestUnlockCanBeRetriedAfterANetworkError(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(lease))
+	k := w.take(l, "n", core.WithTTL(time.Hour))
+	proxy.Set(redistest.Always(redistest.Reset))
+	w.is(k.Unlock(bg), core.ErrUnavailable)
+	proxy.Set(nil)
+	w.ok(k.Unlock(bg))
+	w.empty()
+}
+
+func TestFailedReleaseIsLoggedAndFinishedInTheBackground(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(lease))
+	w.ok(l.Do(bg, "n", func(context.Context) error {
+		proxy.Set(redistest.Always(redistest.Reset))
+		return nil
+	}, core.WithTTL(time.Hour)))
+	equal(w, w.logs.has("release failed"), true)
+	proxy.Set(nil)
+	w.emptied()
+}
+
+func TestRenewalThatLandsAfterUnlock(t *testing.T) {
+	w := standalone(t)
+	for _, mode := range []core.LockOption{core.WithOwner("x"), core.WithShared()} {
+		l, proxy := w.proxied()
+		k := w.take(l, "n", core.WithTTL(3*time.Second), mode)
+		op := "renew"
+		if must(l.Inspect(bg, "n"))(w).Mode == core.ModeShared {
+			op = "renewShared"
+		}
+		arrived, open := gate(w, proxy, op)
+		redistest.Receive(w, arrived)
+		w.ok(k.Unlock(bg))
+		answered := make(chan struct{})
+		signal := sync.OnceFunc(func() { close(answered) })
+		proxy.BeforeReply(func([]byte) { signal() })
+		open()
+		redistest.Receive(w, answered)
+		w.empty()
+		w.is(k.Unlock(bg), core.ErrNotHeld)
+	}
+	equal(w, w.logs.has("lost"), false)
+}
+
+func TestRenewalRidesOutAResetAndABusyRedis(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied()
+	applied := proxy.Next("renew", redistest.Reset, redistest.Pass, redistest.Busy)
+	k := w.take(l, "n", core.WithTTL(lease))
+	w.staysHeld(k, 3*time.Second)
+	redistest.Receive(w, applied)
+	w.ok(k.Unlock(bg))
+}
+
+func TestCutOffHolderHearsBeforeARivalGetsIn(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	rival := w.locker()
+	first := w.take(rival, "handed")
+	waiter := w.queue(bg, l, "handed", core.WithTTL(time.Hour))
+	w.ok(first.Unlock(bg))
+	locks := map[string]*core.Lock{
+		"handed": w.granted(waiter), // on a lease of seconds, though it asked for an hour
+		"plain":  w.take(l, "plain", core.WithTTL(2*time.Second)),
+		"shared": w.take(l, "shared", core.WithTTL(2*time.Second), core.WithShared()),
+	}
+	proxy.Set(redistest.Always(redistest.Swallow))
+	if w.pttl("handed") > time.Minute {
+		delete(locks, "handed") // a slow machine let it renew first
+	}
+	var rivals sync.WaitGroup
+	for name, k := range locks {
+		ctx := k.Context()
+		rivals.Go(func() {
+			if !redistest.Poll(func() bool { return errOf(rival.TryLock(bg, name, core.WithoutRenewal())) == nil }) || ctx.Err() == nil {
+				w.Errorf("%s: the holder had not heard when its rival got in", name)
+			}
+		})
+	}
+	rivals.Wait()
+}
+
+// The lease counts from the request: a reply that took half of it leaves half.
+func TestLeaseIsCountedFromBeforeTheRequest(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	must(l.Inspect(bg, "n"))(w)
+	proxy.BeforeReply(func([]byte) {
+		redistest.Poll(func() bool { return w.rdb.PTTL(bg, w.prefix+"n").Val() < time.Second })
+	})
+	ctx := w.take(l, "n", core.WithTTL(2*time.Second), core.WithoutRenewal()).Context()
+	w.emptied()
+	w.is(context.Cause(ctx), core.ErrLost)
+}
+
+func TestGrantThatArrivesAfterItsLeaseIsNotUsed(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	proxy.BeforeReply(func([]byte) {
+		redistest.Poll(func() bool { return w.rdb.Exists(bg, w.prefix+"n").Val() == 0 })
+	})
+	w.is(errOf(l.TryLock(bg, "n", core.WithTTL(50*time.Millisecond))), core.ErrUnavailable)
+}
+
+func TestDroppedRepliesGiveTheTrueResult(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied()
+	for _, mode := range []core.LockOption{core.WithOwner("x"), core.WithLimit(1)} {
+		dropped := proxy.Next("acquire", redistest.DropReply, redistest.DropReply)
+		k := w.take(l, "n", mode)
+		redistest.Receive(w, dropped)
+		equal(w, len(must(l.Inspect(bg, "n"))(w).Holders), 1)
+
+		dropped = proxy.Next("acquire", redistest.DropReply)
+		waiter := w.queue(bg, l, "n", mode)
+		redistest.Receive(w, dropped)
+		await(w, "the waiter has its ticket", func() bool { return l.Seated() == 1 })
+		equal(w, must(l.Inspect(bg, "n"))(w).Waiters, 1)
+
+		dropped = proxy.Next("release", redistest.DropReply)
+		w.ok(k.Unlock(bg))
+		redistest.Receive(w, dropped)
+		next := w.granted(waiter)
+		w.held(l, "n", mode)
+
+		proxy.Next("release", redistest.DropReply)
+		w.ok(l.Unlock(bg, "n", next.Token()))
+		w.empty()
+	}
+}
+
+func TestCallReturnsWithItsContextAndALateGrantIsGivenBack(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	arrived, open := gate(w, proxy, "acquire")
+	ctx, cancel := context.WithTimeout(bg, 100*time.Millisecond)
+	defer cancel()
+	// The request is still held up when the call returns.
+	w.is(errOf(l.Lock(ctx, "n", core.WithTTL(time.Hour), core.WithMinHold(time.Hour))), core.ErrUnavailable, context.DeadlineExceeded)
+	redistest.Receive(w, arrived)
+
+	granted := make(chan struct{})
+	signal := sync.OnceFunc(func() { close(granted) })
+	proxy.BeforeReply(func(reply []byte) {
+		if string(reply) == "*1\r\n:1\r\n" {
+			signal()
+		}
+	})
+	open()
+	redistest.Receive(w, granted)
+	w.emptied()
+	equal(w, l.Tracked(), 0)
+}
+
+func TestSilentRedisIsUnavailableNotHeld(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(lease))
+	proxy.Set(redistest.Always(redistest.Swallow))
+	for range 3 { // more than a lane has workers
+		w.is(errOf(l.Lock(bg, "n", core.WithWait(time.Millisecond))), core.ErrUnavailable)
+	}
+	proxy.Set(nil)
+	w.ok(w.take(l, "other").Unlock(bg))
+}
+
+func TestEmptyRestartIsALossAndFencesStillRise(t *testing.T) {
+	w, server := private(t)
+	l := w.locker()
+	k := w.take(l, "n", core.WithTTL(3*time.Second))
+	before := must(k.Fence(bg))(w)
+	w.ok(server.Restart())
+	w.lost(k)
+	w.empty()
+	next := w.take(l, "n")
+	equal(w, must(next.Fence(bg))(w) > before, true)
+	w.ok(next.Unlock(bg))
+}
+
+func TestScriptCacheFlushedAtEveryStep(t *testing.T) {
+	w, server := private(t)
+	l, proxy := w.proxied()
+	proxy.Set(func([]byte) redistest.Fault {
+		server.Admin.ScriptFlush(bg)
+		return redistest.Pass
+	})
+	k := w.take(l, "n")
+	waiter := w.queue(bg, l, "n")
+	w.ok(k.Extend(bg, time.Minute))
+	must(k.Fence(bg))(w)
+	w.ok(k.Unlock(bg))
+	w.ok(w.granted(waiter).Unlock(bg))
+	equal(w, once(w, l, "key", "first"), "first")
+	equal(w, once(w, l, "key", "second"), "replayed first")
+}
+
+func (w *world) lockerAs(server *redistest.Server, rules ...string) *core.Locker {
+	w.Helper()
+	w.ok(server.Admin.ACLSetUser(bg, "app", append([]string{"reset", "on", ">secret", "~" + w.prefix + "*", "+@all"}, rules...)...).Err())
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})
+	w.Cleanup(func() { _ = rdb.Close() })
+	return w.lockerOn(rdb)
+}
+
+func TestUserWithoutChannelsIsServedInOrderByTheRecheck(t *testing.T) {
+	w, server := private(t)
+	l := w.lockerAs(server, "resetchannels")
+	k := w.take(l, "n")
+	first, second := w.queue(bg, l, "n"), w.queue(bg, l, "n")
+	w.ok(k.Unlock(bg))
+	w.ok(w.granted(first).Unlock(bg))
+	w.ok(w.granted(second).Unlock(bg))
+	w.empty()
+}
+
+func TestUserWithoutTimeIsToldSo(t *testing.T) {
+	w, server := private(t)
+	l := w.lockerAs(server, "-time")
+	k := w.take(l, "n")
+	for _, err := range []error{errOf(l.Lock(bg, "n")), errOf(l.Lock(bg, "other", core.WithShared())), errOf(k.Fence(bg))} {
+		w.is(err, core.ErrUnavailable)
+		if !strings.Contains(err.Error(), "TIME") {
+			w.Errorf("%v does not name the missing right", err)
+		}
+	}
+	w.ok(k.Unlock(bg))
+}
+
+func TestAtMaxmemoryOnlyAcquireFails(t *testing.T) {
+	w, server := private(t)
+	l := w.locker()
+	locks := []*core.Lock{
+		w.take(l, "a"), w.take(l, "b", core.WithMinHold(time.Minute)),
+		w.take(l, "c", core.WithShared()), w.take(l, "c", core.WithShared()),
+	}
+	_, _, err := l.Once(bg, "key", nil, func(context.Context) ([]byte, error) {
+		return []byte("stored"), server.Admin.ConfigSet(bg, "maxmemory", "1").Err()
+	})
+	w.ok(err)
+	equal(w, once(w, l, "key", "again"), "replayed stored")
+	for _, mode := range []core.LockOption{core.WithOwner("x"), core.WithShared()} {
+		err := errOf(l.TryLock(bg, "new", mode))
+		w.is(err, core.ErrUnavailable)
+		equal(w, strings.Contains(err.Error(), "OOM"), true)
+	}
+	for _, k := range locks {
+		w.ok(k.Extend(bg, time.Hour))
+		w.ok(k.Unlock(bg))
+	}
+}

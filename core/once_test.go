@@ -1,0 +1,252 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+type work = func(context.Context) ([]byte, error)
+
+// once calls Once with work that gives result, and describes what came back.
+func once(w *world, l *core.Locker, key, result string, opts ...core.OnceOption) string {
+	w.Helper()
+	got, replayed, err := l.Once(bg, key, nil, func(ctx context.Context) ([]byte, error) {
+		if n := core.Attempt(ctx); n > 1 {
+			result += fmt.Sprint(" at attempt ", n)
+		}
+		return []byte(result), nil
+	}, opts...)
+	w.ok(err)
+	if replayed {
+		return "replayed " + string(got)
+	}
+	return string(got)
+}
+
+// refused returns the error of a Once that must not run.
+func refused(w *world, l *core.Locker, key, fingerprint string, opts ...core.OnceOption) error {
+	return onceErr(l.Once(bg, key, []byte(fingerprint), func(context.Context) ([]byte, error) {
+		w.Error("the work ran")
+		return nil, nil
+	}, opts...))
+}
+
+func onceErr(_ []byte, _ bool, err error) error { return err }
+
+func panicOnce(l *core.Locker, key string) {
+	defer func() { _ = recover() }()
+	_, _, _ = l.Once(bg, key, nil, func(context.Context) ([]byte, error) { panic("boom") })
+}
+
+func (w *world) recordKey(key string) string { return keys.Of(w.prefix, keys.Claim(key)).Record() }
+
+func TestOnceRunsOnceAndReplays(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		same := w.take(l, "{k") // a lock of the same name is another thing
+		equal(w, once(w, l, "{k", "a\x00\n\xff"), "a\x00\n\xff")
+		w.ok(same.Unlock(bg))
+		equal(w, once(w, l, "{k", "b"), "replayed a\x00\n\xff")
+		w.is(refused(w, l, "{k", "other input"), core.ErrMismatch)
+		equal(w, len(w.keys()), 1)
+		equal(w, w.rdb.PTTL(bg, w.recordKey("{k")).Val() > 23*time.Hour, true)
+
+		equal(w, once(w, l, "empty", ""), "")
+		equal(w, once(w, l, "empty", "b"), "replayed ")
+		equal(w, once(w, l, "brief", "a", core.WithRetention(time.Millisecond)), "a")
+		await(w, "the record expires", func() bool { return once(w, l, "brief", "b") == "b" })
+		equal(w, l.Tracked(), 0)
+	})
+}
+
+func TestOnceDuplicatesWaitAndReplaysAreNeverHeld(t *testing.T) {
+	everywhere(t, func(w *world) {
+		lockers := []*core.Locker{w.locker(), w.locker()}
+		var all sync.WaitGroup
+		var replays atomic.Int64
+		duplicate := func(i int, opts ...core.OnceOption) {
+			all.Go(func() {
+				result, replayed, err := lockers[i%2].Once(bg, "k", nil, func(context.Context) ([]byte, error) { return nil, nil }, opts...)
+				if err == nil && replayed && string(result) == "first" {
+					replays.Add(1)
+				}
+			})
+		}
+		w.ok(onceErr(lockers[0].Once(bg, "k", nil, func(context.Context) ([]byte, error) {
+			w.is(refused(w, lockers[1], "k", "", core.WithWait(0)), core.ErrHeld)
+			w.is(refused(w, lockers[1], "k", "other"), core.ErrMismatch)
+			w.is(lockers[1].Forget(bg, "k"), core.ErrHeld)
+			for i := range 10 {
+				duplicate(i)
+			}
+			await(w, "all wait", func() bool { return lockers[0].Seated()+lockers[1].Seated() == 10 })
+			return []byte("first"), nil
+		})))
+		for i := range 20 {
+			duplicate(i, core.WithWait(0))
+		}
+		all.Wait()
+		equal(w, replays.Load(), 30)
+		equal(w, len(w.keys()), 1)
+	})
+}
+
+func TestOnceErrorIsNotStored(t *testing.T) {
+	failure := errors.New("declined")
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		w.is(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { return []byte("x"), failure })), failure)
+		w.is(refused(w, l, "k", "other"), core.ErrMismatch)
+		equal(w, once(w, l, "k", "paid"), "paid at attempt 2")
+	})
+}
+
+func TestOnceAfterAPanicIsUnknownUntilRerunOrForgotten(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		panicOnce(l, "k")
+		w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
+		w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
+		equal(w, once(w, l, "k", "paid", core.WithRerun()), "paid at attempt 2")
+
+		panicOnce(l, "j")
+		w.ok(l.Forget(bg, "j"))
+		w.is(l.Forget(bg, "j"), core.ErrNotHeld)
+		equal(w, once(w, l, "j", "paid"), "paid")
+	})
+}
+
+func TestOnceAfterALostLease(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		losing := func(key string, then work) ([]byte, bool, error) {
+			return l.Once(bg, key, nil, func(ctx context.Context) ([]byte, error) {
+				w.ok(w.rdb.Del(bg, w.prefix+keys.Claim(key)).Err())
+				claim, _ := core.FromContext(ctx)
+				w.is(claim.Extend(bg, time.Second), core.ErrLost)
+				w.is(context.Cause(ctx), core.ErrLost)
+				return then(ctx)
+			})
+		}
+		w.ok(onceErr(losing("finished", func(context.Context) ([]byte, error) { return []byte("late"), nil })))
+		equal(w, once(w, l, "finished", "again"), "replayed late")
+
+		w.is(onceErr(losing("cut short", func(ctx context.Context) ([]byte, error) { return nil, ctx.Err() })), core.ErrLost, context.Canceled)
+		w.is(refused(w, l, "cut short", ""), core.ErrOutcomeUnknown)
+
+		result, _, err := losing("overtaken", func(context.Context) ([]byte, error) {
+			equal(w, once(w, l, "overtaken", "new", core.WithRerun()), "new at attempt 2")
+			return []byte("old"), nil
+		})
+		w.is(err, core.ErrLost)
+		equal(w, string(result), "old")
+		equal(w, once(w, l, "overtaken", "again"), "replayed new at attempt 2")
+	})
+}
+
+func TestUnreadableRecordIsNeverARerun(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l, key := w.locker(), w.recordKey("k")
+		once(w, l, "k", "result")
+		good := w.rdb.Get(bg, key).Val()
+		unreadable := func() {
+			w.Helper()
+			if err := refused(w, l, "k", "", core.WithRerun()); err == nil || !strings.Contains(err.Error(), "corrupt or of an unknown version") {
+				w.Fatalf("got %v", err)
+			}
+		}
+		for _, bad := range []string{"", "junk", "2" + good[1:], good[:len(good)-1], good[:20], strings.Replace(good, "done", "gone", 1)} {
+			w.ok(w.rdb.Set(bg, key, bad, time.Minute).Err())
+			unreadable()
+		}
+		w.ok(l.Forget(bg, "k"))
+		w.ok(w.rdb.RPush(bg, key, "item").Err())
+		unreadable()
+	})
+}
+
+func TestOnceRefusesBadInput(t *testing.T) {
+	w := embeddedWorld(t)
+	l := w.locker()
+	for _, opt := range []core.OnceOption{nil, shared, core.WithLimit(2), core.WithoutRenewal(), core.WithMaxHold(1), core.WithMinHold(1), core.WithRetention(0)} {
+		w.is(refused(w, l, "k", "", opt), core.ErrInvalid)
+	}
+	w.is(refused(w, l, "", ""), core.ErrInvalid)
+	w.is(onceErr(l.Once(bg, "k", nil, nil)), core.ErrInvalid)
+	w.empty()
+}
+
+func TestOnceDoesNotHideAnEnclosingLock(t *testing.T) {
+	w := embeddedWorld(t)
+	l := w.locker()
+	k := w.take(l, "n")
+	w.ok(onceErr(l.Once(k.Context(), "k", nil, func(ctx context.Context) ([]byte, error) {
+		inner, _ := core.FromContext(ctx)
+		equal(w, inner, k)
+		return nil, nil
+	})))
+	w.ok(k.Unlock(bg))
+}
+
+func TestOnceCostsTwoRoundTripsAndAReplayOne(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied()
+	var trips atomic.Int64
+	proxy.Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "evalsha") {
+			trips.Add(1)
+		}
+		return redistest.Pass
+	})
+	once(w, l, "k", "a")
+	equal(w, trips.Load(), 2)
+	once(w, l, "k", "a")
+	equal(w, trips.Load(), 3)
+}
+
+func TestOnceWithDroppedReplies(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied()
+	for _, op := range []string{"claim", "store"} {
+		dropped := proxy.Next(op, redistest.DropReply)
+		equal(w, once(w, l, op, "a"), "a")
+		redistest.Receive(w, dropped)
+		equal(w, once(w, l, op, "b"), "replayed a")
+	}
+	equal(w, len(w.keys()), 2)
+}
+
+// A claim whose caller has gone must not be taken for an attempt.
+func TestOnceUndoesAClaimThatWasNeverUsed(t *testing.T) {
+	w := standalone(t)
+	direct := w.locker()
+	panicOnce(direct, "crashed")
+	for _, key := range []string{"fresh", "crashed"} {
+		l, proxy := w.proxied()
+		before := w.rdb.Get(bg, w.recordKey(key)).Val()
+		ctx, cancel := context.WithCancel(bg)
+		returned := make(chan struct{})
+		proxy.BeforeReply(func([]byte) {
+			if w.rdb.Get(bg, w.recordKey(key)).Val() != before {
+				cancel()
+				<-returned
+			}
+		})
+		err := onceErr(l.Once(ctx, key, nil, func(context.Context) ([]byte, error) { return nil, nil }, core.WithRerun(), core.WithTTL(time.Hour)))
+		close(returned)
+		w.is(err, context.Canceled)
+		await(w, "the record is as it was", func() bool { return w.rdb.Get(bg, w.recordKey(key)).Val() == before })
+	}
+	equal(w, once(w, direct, "fresh", "a"), "a")
+	w.is(refused(w, direct, "crashed", ""), core.ErrOutcomeUnknown)
+}

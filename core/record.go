@@ -1,0 +1,63 @@
+package core
+
+import (
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strconv"
+	"strings"
+)
+
+const (
+	recordVersion = "1"
+	uuidLen       = 36
+
+	stateRunning = "running" // written by once.lua
+	stateFailed  = "failed"
+	stateDone    = "done"
+)
+
+var errRecord = errors.New("redlatch: the Once record is corrupt or of an unknown version")
+
+// record is what Once keeps for a key. docs/storage.md has the format.
+type record struct {
+	state       string
+	attempt     int
+	fingerprint string
+	claim       string // the UUID of the attempt's token
+	result      []byte
+}
+
+func (r record) encode() string {
+	head := recordVersion + " " + r.state + " " + strconv.Itoa(r.attempt) + " " + r.fingerprint + " " + r.claim + "\n"
+	if r.state != stateDone {
+		return head
+	}
+	return head + checksum(r.result) + string(r.result)
+}
+
+func decodeRecord(stored string) (record, error) {
+	head, body, whole := strings.Cut(stored, "\n")
+	fields := strings.SplitN(head, " ", 5)
+	if !whole || len(fields) != 5 || fields[0] != recordVersion {
+		return record{}, errRecord
+	}
+	attempt, _ := strconv.Atoi(fields[2])
+	r := record{state: fields[1], attempt: attempt, fingerprint: fields[3], claim: fields[4]}
+	valid := r.state == stateRunning || r.state == stateFailed
+	if r.state == stateDone && len(body) >= 8 {
+		r.result = []byte(body[8:])
+		valid = body[:8] == checksum(r.result)
+	}
+	if !valid || attempt < 1 || strconv.Itoa(attempt) != fields[2] || !isHex(r.fingerprint, 64) ||
+		len(r.claim) != uuidLen || !isHex(strings.ReplaceAll(r.claim, "-", ""), 32) {
+		return record{}, errRecord
+	}
+	return r, nil
+}
+
+func checksum(result []byte) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE(result)) }
+
+func isHex(s string, length int) bool {
+	return len(s) == length && strings.Trim(s, "0123456789abcdef") == ""
+}
