@@ -1,0 +1,83 @@
+// Package fingerprint tells a retry from another request with the same
+// idempotency key. What it computes is a stored format: see docs/storage.md.
+package fingerprint
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"io"
+	"maps"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
+)
+
+// Of returns the fingerprint of a request's method, path, query and body.
+func Of(r *http.Request, body []byte) []byte {
+	segments := strings.Split(r.URL.EscapedPath(), "/")
+	for i, segment := range segments {
+		segments[i], _ = url.PathUnescape(segment) // EscapedPath is always valid
+	}
+	kind, form := normalize(r.Header.Get("Content-Type"), body)
+	hash := sha256.New()
+	hash.Write(appendList(appendList(make([]byte, 0, 128), r.Method, r.URL.RawQuery, kind), segments...))
+	hash.Write(form)
+	return hash.Sum(nil)
+}
+
+// normalize removes from a body what two sends of it may differ in.
+func normalize(contentType string, body []byte) (kind string, form []byte) {
+	media, params, _ := mime.ParseMediaType(contentType)
+	ok := false
+	switch {
+	case media == "application/json" || strings.HasSuffix(media, "+json"):
+		kind = "json"
+		form, ok = jsonscan.Canonical(body)
+	case strings.HasPrefix(media, "multipart/"):
+		kind = "multipart"
+		form, ok = parts(body, params["boundary"])
+	}
+	if !ok {
+		return "bytes", body
+	}
+	return kind, form
+}
+
+// parts returns a hash of the headers and content of each part, in order.
+func parts(body []byte, boundary string) ([]byte, bool) {
+	if !bytes.Contains(body, []byte("--"+boundary+"--")) {
+		return nil, false
+	}
+	reader, all, content := multipart.NewReader(bytes.NewReader(body), boundary), sha256.New(), sha256.New()
+	buf := make([]byte, 4096)
+	for {
+		part, err := reader.NextRawPart()
+		if err != nil {
+			return all.Sum(nil), err == io.EOF //nolint:errorlint // a wrapped EOF is a cut body
+		}
+		content.Reset()
+		if _, err := io.CopyBuffer(content, part, buf); err != nil {
+			return nil, false
+		}
+		names := slices.Sorted(maps.Keys(part.Header))
+		form := appendList(buf[:0], names...)
+		for _, name := range names {
+			form = appendList(form, part.Header[name]...)
+		}
+		all.Write(content.Sum(form))
+	}
+}
+
+func appendList(to []byte, items ...string) []byte {
+	to = binary.AppendUvarint(to, uint64(len(items)))
+	for _, item := range items {
+		to = append(binary.AppendUvarint(to, uint64(len(item))), item...)
+	}
+	return to
+}

@@ -1,0 +1,117 @@
+package jsonscan
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
+	"slices"
+	"unicode"
+	"unicode/utf8"
+)
+
+// An object's form is replaced by its hash once it is longer than this, so that
+// no byte is copied once for each level above it.
+const maxInline = 64
+
+// Canonical returns bytes that are equal for two documents if they differ only
+// in spacing, member order and string escapes. It reports false for invalid
+// JSON, and for members repeated in any letter case, whose order matters.
+//
+// The form is part of a stored format: see docs/storage.md.
+func Canonical(doc []byte) ([]byte, bool) {
+	if !json.Valid(doc) {
+		return nil, false
+	}
+	c := canonicalizer{scanner: scanner{doc: doc}, out: make([]byte, 0, len(doc)+len(doc)/8)}
+	ok := c.value()
+	return c.out, ok
+}
+
+type canonicalizer struct {
+	scanner
+	out     []byte
+	members []member // of the objects that are open, innermost last
+	scratch []byte
+}
+
+type member struct {
+	folded     []byte
+	start, end int // its name and value in out
+}
+
+func (c *canonicalizer) value() bool {
+	switch token := c.token(); token[0] {
+	case '{':
+		return c.object()
+	case '[':
+		c.out = append(c.out, '[')
+		for c.peek() != ']' {
+			if !c.value() {
+				return false
+			}
+		}
+		c.out = append(c.out, c.token()...)
+	case '"':
+		c.text(token)
+	default:
+		c.out = append(append(c.out, token...), ',')
+	}
+	return true
+}
+
+// text writes a string and returns it decoded. Decoding turns every malformed
+// character into U+FFFD, so a string that has one is written as it came.
+func (c *canonicalizer) text(token []byte) []byte {
+	text := unquote(token)
+	kind, form := byte('"'), text
+	if bytes.Contains(text, []byte("\uFFFD")) {
+		kind, form = '!', token
+	}
+	c.out = append(binary.AppendUvarint(append(c.out, kind), uint64(len(form))), form...)
+	return text
+}
+
+func (c *canonicalizer) object() bool {
+	start, outer := len(c.out), len(c.members)
+	for c.peek() != '}' {
+		m := member{start: len(c.out)}
+		m.folded = fold(c.text(c.token()))
+		if !c.value() {
+			return false
+		}
+		m.end = len(c.out)
+		c.members = append(c.members, m)
+	}
+	c.token()
+
+	members := c.members[outer:]
+	slices.SortFunc(members, func(a, b member) int { return bytes.Compare(a.folded, b.folded) })
+	form := append(c.scratch[:0], '{')
+	for i, m := range members {
+		if i > 0 && bytes.Equal(m.folded, members[i-1].folded) {
+			return false
+		}
+		form = append(form, c.out[m.start:m.end]...)
+	}
+	if form = append(form, '}'); len(form) > maxInline {
+		sum := sha256.Sum256(form)
+		form = append(append(form[:0], '#'), sum[:]...)
+	}
+	c.out, c.members, c.scratch = append(c.out[:start], form...), c.members[:outer], form
+	return true
+}
+
+// fold replaces each letter by the smallest of its cases.
+func fold(name []byte) []byte {
+	return bytes.Map(func(r rune) rune {
+		if r < utf8.RuneSelf {
+			return unicode.ToUpper(r)
+		}
+		least := r
+		for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
+			least = min(least, other)
+		}
+		return least
+	}, name)
+}

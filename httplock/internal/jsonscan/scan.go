@@ -1,0 +1,76 @@
+// Package jsonscan reads JSON as encoding/json would, but sees repeated members
+// and builds no tree: its time and memory are linear in the input.
+package jsonscan
+
+import (
+	"bytes"
+	"encoding/json"
+	"unicode/utf8"
+)
+
+// scanner walks a document that json.Valid has accepted, which also bounds its
+// depth.
+type scanner struct {
+	doc []byte
+	at  int
+}
+
+// peek moves to the next token and returns its first byte. Commas and colons
+// carry no information in a valid document.
+func (s *scanner) peek() byte {
+	for {
+		switch c := s.doc[s.at]; c {
+		case ' ', '\t', '\r', '\n', ',', ':':
+			s.at++
+		default:
+			return c
+		}
+	}
+}
+
+// token returns the next bracket, string or literal, as written.
+func (s *scanner) token() []byte {
+	first := s.peek()
+	start := s.at
+	s.at++
+	switch first {
+	case '{', '}', '[', ']':
+	case '"':
+		for ; s.doc[s.at] != '"'; s.at++ {
+			if s.doc[s.at] == '\\' {
+				s.at++
+			}
+		}
+		s.at++
+	default:
+		for s.at < len(s.doc) && s.doc[s.at] > ' ' && s.doc[s.at] != ',' && s.doc[s.at] != '}' && s.doc[s.at] != ']' {
+			s.at++
+		}
+	}
+	return s.doc[start:s.at]
+}
+
+// skip passes over the next value.
+func (s *scanner) skip() {
+	for depth := 0; ; {
+		switch s.token()[0] {
+		case '{', '[':
+			depth++
+		case '}', ']':
+			depth--
+		}
+		if depth == 0 {
+			return
+		}
+	}
+}
+
+// unquote decodes a string token.
+func unquote(token []byte) []byte {
+	if bytes.IndexByte(token, '\\') < 0 && utf8.Valid(token) {
+		return token[1 : len(token)-1]
+	}
+	var text string
+	_ = json.Unmarshal(token, &text) // the token is valid
+	return []byte(text)
+}

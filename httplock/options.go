@@ -1,0 +1,160 @@
+package httplock
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/redlatch/redlatch/core"
+)
+
+// An Option configures a middleware of this package, ginlock or echolock. One
+// that is invalid, or does not apply to the middleware, panics at set-up.
+type Option interface{ describe() option }
+
+type option struct {
+	name  string
+	uses  use
+	valid bool
+	set   func(*config)
+}
+
+func (o option) describe() option { return o }
+
+// use is a set of middlewares.
+type use uint8
+
+const (
+	forLock use = 1 << iota
+	forIdempotent
+	forBoth = forLock | forIdempotent
+)
+
+type config struct {
+	lock       []core.LockOption
+	once       []core.OnceOption
+	wait       time.Duration
+	maxWaiters int
+	failOpen   bool
+	maxBody    int64
+	skip       func(*http.Request) bool
+	vars       map[string]func(*http.Request) (string, error)
+	refusal    func(http.ResponseWriter, *http.Request, *Problem)
+
+	keyHeader   string
+	optionalKey bool
+	maxResponse int64
+	storeIf     func(status int) bool
+	fingerprint func(*http.Request, []byte) ([]byte, error)
+}
+
+// lockOption passes an option on to core, which checks it.
+func lockOption(name string, uses use, opt core.LockOption) Option {
+	return option{name, uses, true, func(c *config) { c.lock = append(c.lock, opt) }}
+}
+
+func onceOption(name string, opt core.OnceOption) Option {
+	return option{name, forIdempotent, true, func(c *config) { c.once = append(c.once, opt) }}
+}
+
+// WithWait makes a request wait up to d for its turn, or for the first answer to
+// its idempotency key, before it gets 409. The default is not to wait.
+func WithWait(d time.Duration) Option {
+	return option{"WithWait", forBoth, d >= 0, func(c *config) { c.wait = d }}
+}
+
+// WithMaxWaiters bounds how many requests wait for one name in this middleware.
+// Further ones get 409 if it is held. The default is 1,000.
+func WithMaxWaiters(n int) Option {
+	return option{"WithMaxWaiters", forBoth, n >= 0, func(c *config) { c.maxWaiters = n }}
+}
+
+// WithTTL sets how long a crashed instance blocks others; see [core.WithTTL]. It
+// does not limit the handler.
+func WithTTL(d time.Duration) Option { return lockOption("WithTTL", forBoth, core.WithTTL(d)) }
+
+// WithMaxHold ends a stuck handler's context after d; see [core.WithMaxHold]. It
+// does not apply to Idempotent.
+func WithMaxHold(d time.Duration) Option {
+	return lockOption("WithMaxHold", forLock, core.WithMaxHold(d))
+}
+
+// WithMinHold keeps the name taken for d, however soon the handler returns; see
+// [core.WithMinHold]. It does not apply to Idempotent.
+func WithMinHold(d time.Duration) Option {
+	return lockOption("WithMinHold", forLock, core.WithMinHold(d))
+}
+
+// WithShared takes a read lock; see [core.WithShared]. It does not apply to
+// Idempotent.
+func WithShared() Option { return lockOption("WithShared", forLock, core.WithShared()) }
+
+// WithLimit admits n requests for a name at a time; see [core.WithLimit]. It
+// does not apply to Idempotent.
+func WithLimit(n int) Option { return lockOption("WithLimit", forLock, core.WithLimit(n)) }
+
+// WithFailOpen runs the handler unguarded, in place of answering 503, when Redis
+// is unavailable. Requests may then overlap or run twice.
+func WithFailOpen() Option {
+	return option{"WithFailOpen", forBoth, true, func(c *config) { c.failOpen = true }}
+}
+
+// WithSkip lets the requests for which skip returns true through untouched.
+func WithSkip(skip func(*http.Request) bool) Option {
+	return option{"WithSkip", forBoth, skip != nil, func(c *config) { c.skip = skip }}
+}
+
+// WithVar supplies the placeholder {var:name}. An error or an empty value is
+// answered with 400; the error's text is not shown to the client.
+func WithVar(name string, value func(*http.Request) (string, error)) Option {
+	return option{"WithVar", forBoth, name != "" && value != nil, func(c *config) { c.vars[name] = value }}
+}
+
+// WithMaxBody bounds the request body that a {json:...} placeholder or Idempotent
+// reads into memory. A longer one is answered with 413. The default is 8 MiB.
+func WithMaxBody(bytes int64) Option {
+	return option{"WithMaxBody", forBoth, bytes > 0, func(c *config) { c.maxBody = bytes }}
+}
+
+// WithRefusal renders refusals in place of the default problem+json. Any
+// Retry-After or Location header is set before it is called.
+func WithRefusal(render func(http.ResponseWriter, *http.Request, *Problem)) Option {
+	return option{"WithRefusal", forBoth, render != nil, func(c *config) { c.refusal = render }}
+}
+
+// WithKeyHeader makes Idempotent read its key from another header than
+// Idempotency-Key, such as a webhook's delivery id.
+func WithKeyHeader(name string) Option {
+	return option{"WithKeyHeader", forIdempotent, visible(name), func(c *config) { c.keyHeader = http.CanonicalHeaderKey(name) }}
+}
+
+// WithOptionalKey makes Idempotent let a request without a key through.
+func WithOptionalKey() Option {
+	return option{"WithOptionalKey", forIdempotent, true, func(c *config) { c.optionalKey = true }}
+}
+
+// WithRetention sets how long Idempotent keeps an answer. The default is 24 hours.
+func WithRetention(d time.Duration) Option { return onceOption("WithRetention", core.WithRetention(d)) }
+
+// WithRerun makes Idempotent run the handler again after an attempt that left no
+// answer, in place of answering 500. The handler must check, when [Attempt] is
+// over 1, what was done before.
+func WithRerun() Option { return onceOption("WithRerun", core.WithRerun()) }
+
+// WithStoreIf sets which answers Idempotent stores. After any other, a retry runs
+// the handler again. The default is all but 5xx, 401, 403, 408, 409, 425 and 429.
+func WithStoreIf(store func(status int) bool) Option {
+	return option{"WithStoreIf", forIdempotent, store != nil, func(c *config) { c.storeIf = store }}
+}
+
+// WithMaxResponse bounds the response body that Idempotent stores. The first
+// caller gets all of a longer one, and retries get 410. The default is 1 MiB.
+func WithMaxResponse(bytes int64) Option {
+	return option{"WithMaxResponse", forIdempotent, bytes > 0, func(c *config) { c.maxResponse = bytes }}
+}
+
+// WithFingerprint replaces Idempotent's comparison of method, path, query and
+// body: requests with one key are the same if the function returns the same bytes
+// for them. It must not change body. An error is answered with 400.
+func WithFingerprint(fingerprint func(r *http.Request, body []byte) ([]byte, error)) Option {
+	return option{"WithFingerprint", forIdempotent, fingerprint != nil, func(c *config) { c.fingerprint = fingerprint }}
+}

@@ -1,0 +1,124 @@
+package httplock
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/adapter"
+)
+
+// request is one request on its way through a guard.
+type request struct {
+	*guard
+	x    adapter.Exchange
+	w    http.ResponseWriter // for our own answers
+	r    *http.Request
+	body []byte
+}
+
+// names builds the lock names, or refuses the request and reports false.
+func (q *request) names() ([]string, bool) {
+	if q.needsBody && !q.readBody() {
+		return nil, false
+	}
+	names := make([]string, len(q.patterns))
+	for i, p := range q.patterns {
+		var err error
+		names[i], err = p.Name(q.lookup)
+		if _, ours := errors.AsType[setupError](err); ours {
+			q.log("redlatch: the route cannot name its lock", err)
+			q.refuse(problem(http.StatusInternalServerError, "misconfigured", "The route cannot name its lock. The server's log says why."))
+			return nil, false
+		} else if err != nil {
+			q.refuse(badLockKey("The " + err.Error() + "."))
+			return nil, false
+		}
+	}
+	return names, true
+}
+
+func badLockKey(detail string) *Problem {
+	return problem(http.StatusBadRequest, "bad_lock_key", detail)
+}
+
+// readBody reads the body and leaves a copy for the handler, or refuses the
+// request and reports false.
+func (q *request) readBody() bool {
+	if q.r.Body == nil || q.r.Body == http.NoBody {
+		return true
+	}
+	var err error = &http.MaxBytesError{Limit: q.maxBody}
+	if q.r.ContentLength <= q.maxBody {
+		// Memory follows the bytes that arrive, not the length that is claimed.
+		q.body, err = io.ReadAll(http.MaxBytesReader(q.x.Writer(), q.r.Body, q.maxBody))
+	}
+	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		q.refuse(problem(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("The body is over %d bytes.", tooLarge.Limit)))
+	} else if err != nil {
+		q.refuse(problem(http.StatusBadRequest, "bad_request", "The body could not be read."))
+	}
+	return err == nil
+}
+
+// run runs the handler on w, with ctx as its request's context.
+func (q *request) run(ctx context.Context, w http.ResponseWriter, render bool) (failed bool) {
+	r := q.r.WithContext(ctx)
+	if q.body != nil {
+		r.Body = io.NopCloser(bytes.NewReader(q.body))
+	}
+	defer func() {
+		if r.MultipartForm != nil && q.r.MultipartForm == nil {
+			q.r.MultipartForm = r.MultipartForm // net/http removes the files of the original only
+		}
+	}()
+	return q.x.Next(w, r, render)
+}
+
+// pass runs the handler unguarded.
+func (q *request) pass() {
+	if q.body != nil {
+		q.run(q.r.Context(), q.x.Writer(), false)
+	} else {
+		q.x.Next(q.x.Writer(), q.r, false)
+	}
+}
+
+// denied answers for a lock or a claim that was not granted.
+func (q *request) denied(err error, held *Problem) {
+	// A client must not be able to open the door by hanging up.
+	down := errors.Is(err, core.ErrUnavailable) && q.r.Context().Err() == nil
+	switch {
+	case errors.Is(err, core.ErrHeld):
+		q.refuse(held)
+	case errors.Is(err, core.ErrInvalid): // all else was checked at set-up
+		q.refuse(badLockKey("The values that name the resource are too long."))
+	case down && q.failOpen:
+		q.log("redlatch: running the handler unguarded", err)
+		q.locker.Observe(q.r.Context(), core.Event{Kind: core.EventFailedOpen, Label: q.label})
+		q.pass()
+	default:
+		if down {
+			q.log("redlatch: answering 503", err)
+		}
+		q.refuse(problem(http.StatusServiceUnavailable, "lock_unavailable", "The lock service is unavailable. The request was not run."))
+	}
+}
+
+func (q *request) refuse(p *Problem) {
+	if rec, ok := q.r.Context().Value(recorderKey{}).(*recorder); ok {
+		rec.refused.Store(true) // an Idempotent further out must not store this
+	}
+	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
+		q.w.Header().Set("Retry-After", "1")
+	}
+	q.refusal(q.w, q.r, p)
+}
+
+func (q *request) log(message string, err error) {
+	q.locker.Logger().ErrorContext(q.r.Context(), message, "middleware", q.what, "pattern", q.label, "error", err)
+}

@@ -1,0 +1,132 @@
+package httplock
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
+	"github.com/redlatch/redlatch/httplock/internal/pattern"
+)
+
+// The errors here end a sentence that starts with the placeholder.
+var (
+	errMissing   = errors.New("is missing")
+	errAmbiguous = errors.New("is given more than once with different values")
+)
+
+// setupError is the developer's fault, not the client's.
+type setupError string
+
+func (e setupError) Error() string { return string(e) }
+
+// lookup returns a placeholder's value.
+func (q *request) lookup(p *pattern.Placeholder) (string, error) {
+	switch p.Source {
+	case pattern.Header:
+		if strings.EqualFold(p.Key, "Host") { // net/http moves it out of the headers
+			return q.r.Host, nil
+		}
+		return only(q.r.Header.Values(p.Key))
+	case pattern.Query:
+		return only(q.r.URL.Query()[p.Key])
+	case pattern.Cookie:
+		var values []string
+		for _, cookie := range q.r.CookiesNamed(p.Key) {
+			values = append(values, cookie.Value)
+		}
+		return only(values)
+	case pattern.JSON:
+		return q.member(p.Key)
+	case pattern.Var:
+		return q.variable(p.Key)
+	default:
+		return q.param(p.Key)
+	}
+}
+
+func only(values []string) (string, error) {
+	if len(values) == 0 {
+		return "", errMissing
+	}
+	if slices.ContainsFunc(values, func(value string) bool { return value != values[0] }) {
+		return "", errAmbiguous
+	}
+	return values[0], nil
+}
+
+func (q *request) member(key string) (string, error) {
+	path := strings.Split(key, ".")
+	// A handler that binds by Content-Type would read {"id":1,"x":"&id=2&"} as a form.
+	if strings.Contains(strings.ToLower(q.r.Header.Get("Content-Type")), "x-www-form-urlencoded") {
+		for field := range strings.SplitSeq(string(q.body), "&") {
+			name, _, _ := strings.Cut(field, "=")
+			if name, _ = url.QueryUnescape(name); strings.EqualFold(name, path[len(path)-1]) || strings.EqualFold(name, key) {
+				return "", errors.New("is sent as a form field")
+			}
+		}
+	}
+	return jsonscan.Lookup(q.body, path)
+}
+
+func (q *request) variable(name string) (string, error) {
+	if supply := q.vars[name]; supply != nil {
+		value, err := supply(q.r)
+		if err != nil {
+			return "", errors.New("is missing or invalid")
+		}
+		return value, nil
+	}
+	stored := q.x.Var(name)
+	value := reflect.ValueOf(stored)
+	stringer, prints := stored.(fmt.Stringer)
+	switch {
+	case stored == nil || value.Kind() == reflect.Pointer && value.IsNil():
+		return "", setupError("is supplied by nothing: add httplock.WithVar, or c.Set it in an earlier Gin or Echo middleware")
+	case prints:
+		return stringer.String(), nil
+	case value.Kind() == reflect.String || value.CanInt() || value.CanUint():
+		return fmt.Sprint(stored), nil
+	}
+	return "", setupError(fmt.Sprintf("is a %T: c.Set a string, an integer or a fmt.Stringer, or add httplock.WithVar", stored))
+}
+
+func (q *request) param(name string) (string, error) {
+	route, _ := q.x.Route()
+	value, ok := q.x.Param(name)
+	switch {
+	case ok:
+		return decodeParam(q.r.URL, route, name, value)
+	case route == "":
+		return "", setupError("is not known before routing: put the middleware on the route, not around the mux, in chi's root Use or in Echo's Pre")
+	}
+	return "", setupError(fmt.Sprintf("is not in the route %q: correct the pattern, or put the middleware on the route that has it", route))
+}
+
+// decodeParam decodes a route parameter exactly once. Where the URL has a RawPath,
+// some routers hand parameters over still encoded, and nothing says which ran. So
+// the URL itself must tell.
+func decodeParam(u *url.URL, route, name, value string) (string, error) {
+	decoded, err := url.PathUnescape(value)
+	if u.RawPath == "" || err != nil || decoded == value {
+		return value, nil //nolint:nilerr // what cannot be decoded has been
+	}
+	// Best is the segment at the parameter's place in the route.
+	_, route, _ = strings.Cut(route, "/")
+	place := slices.IndexFunc(strings.Split(route, "/"), func(s string) bool { return s == "{"+name+"}" || s == ":"+name })
+	if segments := strings.Split(u.RawPath, "/")[1:]; place >= 0 && place < len(segments) {
+		if segment, _ := url.PathUnescape(segments[place]); segment == value || segments[place] == value {
+			return segment, nil
+		}
+	}
+	switch encoded := strings.Contains(u.RawPath, value); {
+	case encoded && strings.Contains(u.Path, value):
+		return "", errors.New("is percent-encoded ambiguously")
+	case encoded:
+		return decoded, nil
+	}
+	return value, nil
+}
