@@ -203,7 +203,21 @@ func (k *Lock) bind(ctx context.Context) context.Context {
 	if k.cancels = append(k.cancels, cancel); k.ended != nil {
 		k.cancelContexts()
 	}
-	return ctx
+	return leaseContext{ctx, k}
+}
+
+// leaseContext reads the clock in Err. A process that wakes from a pause may ask
+// before its timers have fired.
+type leaseContext struct {
+	context.Context
+	lock *Lock
+}
+
+func (c leaseContext) Err() error {
+	if c.Context.Err() == nil {
+		_ = c.lock.state()
+	}
+	return c.Context.Err()
 }
 
 func (k *Lock) cancelContexts() {

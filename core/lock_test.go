@@ -101,7 +101,7 @@ func TestHolderHearsBeforeTheNextIsGranted(t *testing.T) {
 			k := w.take(l, "n", core.WithTTL(lease), end)
 			ctx := k.Context()
 			next := must(l.Lock(bg, "n"))(w)
-			w.is(context.Cause(ctx), core.ErrLost)
+			equal(w, heard(ctx), true)
 			w.is(k.Extend(bg, time.Minute), core.ErrLost)
 			w.is(errOf(k.Fence(bg)), core.ErrLost)
 			w.is(k.Unlock(bg), core.ErrLost)

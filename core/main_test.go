@@ -188,6 +188,17 @@ func (w *world) lost(k *core.Lock) {
 	w.is(context.Cause(k.Context()), core.ErrLost)
 }
 
+// heard reports whether ctx's Done is closed. Err would look at the clock, and so
+// hide a timer that failed.
+func heard(ctx context.Context) bool {
+	select {
+	case <-ctx.Done():
+		return errors.Is(context.Cause(ctx), core.ErrLost)
+	default:
+		return false
+	}
+}
+
 // staysHeld watches k for a span that the promise under test names.
 func (w *world) staysHeld(k *core.Lock, d time.Duration) {
 	w.Helper()

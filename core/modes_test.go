@@ -72,7 +72,7 @@ func TestEachReaderHasItsOwnLease(t *testing.T) {
 		equal(w, w.pttl("n") < 2*lease, true)
 		ctx := short.Context()
 		w.emptied()
-		w.is(context.Cause(ctx), core.ErrLost)
+		equal(w, heard(ctx), true)
 	})
 }
 

@@ -89,7 +89,7 @@ func TestCutOffHolderHearsBeforeARivalGetsIn(t *testing.T) {
 	for name, k := range locks {
 		ctx := k.Context()
 		rivals.Go(func() {
-			if !redistest.Poll(func() bool { return errOf(rival.TryLock(bg, name, core.WithoutRenewal())) == nil }) || ctx.Err() == nil {
+			if !redistest.Poll(func() bool { return errOf(rival.TryLock(bg, name, core.WithoutRenewal())) == nil }) || !heard(ctx) {
 				w.Errorf("%s: the holder had not heard when its rival got in", name)
 			}
 		})
@@ -107,7 +107,7 @@ func TestLeaseIsCountedFromBeforeTheRequest(t *testing.T) {
 	})
 	ctx := w.take(l, "n", core.WithTTL(2*time.Second), core.WithoutRenewal()).Context()
 	w.emptied()
-	w.is(context.Cause(ctx), core.ErrLost)
+	equal(w, heard(ctx), true)
 }
 
 func TestGrantThatArrivesAfterItsLeaseIsNotUsed(t *testing.T) {
