@@ -1,0 +1,243 @@
+//go:build unix
+
+package faults
+
+import (
+	"context"
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+var (
+	duration = flag.Duration("faults.time", 0, "keep injecting faults for this long; by default each kind is injected once")
+	seed     = flag.Uint64("faults.seed", 1, "seed of the schedule and of the workers' choices")
+	bg       = context.Background()
+)
+
+func TestMain(m *testing.M) {
+	redistest.Main(m, map[string]func([]byte) error{"worker": redistest.Role(work)}, nil)
+}
+
+func TestFaults(t *testing.T) {
+	for i, c := range []struct {
+		kind     string
+		replicas int
+	}{{redistest.Standalone, 0}, {redistest.Sentinel, 1}, {redistest.Cluster, 0}, {redistest.Cluster, 1}} {
+		t.Run(fmt.Sprintf("%s,replicas=%d", c.kind, c.replicas), func(t *testing.T) {
+			t.Parallel()
+			var config []string
+			if c.kind == redistest.Standalone {
+				config = []string{"appendonly yes", "appendfsync no"} // enough to survive a killed process
+			}
+			s := &suite{
+				T: t, Deployment: redistest.Deploy(t, c.kind, config...), register: redistest.Start(t), replicas: c.replicas,
+				random: rand.New(rand.NewPCG(*seed, uint64(i))), history: newHistory(),
+			}
+			s.run()
+		})
+	}
+}
+
+type suite struct {
+	*testing.T
+	*redistest.Deployment
+	register *redistest.Server
+	replicas int
+	random   *rand.Rand
+	history  *history
+	workers  [3]process
+	readers  sync.WaitGroup
+}
+
+// process is a worker, with a proxy of its own before each node.
+type process struct {
+	*redistest.Child
+	target  redistest.Target
+	proxies []*redistest.Proxy
+}
+
+func (s *suite) run() {
+	for i := range s.workers {
+		p := &s.workers[i]
+		p.target = redistest.Target{Kind: s.Kind, Addrs: s.Addrs, Via: map[string]string{}}
+		for _, node := range s.Nodes {
+			proxy := redistest.NewProxy(s, node.Addr)
+			p.proxies, p.target.Via[node.Addr] = append(p.proxies, proxy), proxy.Addr
+		}
+		s.spawn(p)
+	}
+
+	faults, injected, total := s.faults(), map[string]int{}, 0
+	kinds := slices.Sorted(maps.Keys(faults))
+	for start := time.Now(); total == 0 || time.Since(start) < *duration; {
+		s.random.Shuffle(len(kinds), func(i, j int) { kinds[i], kinds[j] = kinds[j], kinds[i] })
+		for _, kind := range kinds {
+			s.progress()
+			faults[kind](&s.workers[s.random.IntN(len(s.workers))])
+			injected[kind]++
+			total++
+			s.lockKeys()
+		}
+	}
+	s.progress()
+	s.windDown()
+
+	violations, summary := s.history.check()
+	s.Logf("seed %d: %d faults %v; %s", *seed, total, injected, summary)
+	for _, violation := range violations[:min(len(violations), 5)] {
+		s.Error(violation)
+	}
+}
+
+func (s *suite) spawn(p *process) {
+	child := redistest.Spawn(s, "worker", workerInput{p.target, s.register.Addr, s.replicas, s.random.Uint64()})
+	p.Child = child
+	s.readers.Go(func() {
+		for line := range child.Lines {
+			var e event
+			if err := json.Unmarshal([]byte(line), &e); err != nil {
+				e.Kind = "UNEXPECTED " + line
+			}
+			s.history.add(e)
+		}
+	})
+}
+
+// progress waits for service, so that each fault meets work in flight.
+func (s *suite) progress() {
+	before := s.history.count("granted, then ok")
+	redistest.Await(s, "service resumes", func() bool { return s.history.count("granted, then ok") >= before+30 })
+}
+
+func (s *suite) faults() map[string]func(*process) {
+	// A fault lasts from a quarter of a lease to two.
+	lasting := func() { time.Sleep(lease/4 + time.Duration(s.random.Int64N(int64(lease*7/4)))) }
+	traffic := func(rule redistest.Rule) func(*process) {
+		return func(p *process) {
+			for _, proxy := range p.proxies {
+				proxy.Set(rule)
+				defer proxy.Set(nil)
+			}
+			lasting()
+		}
+	}
+	sometimes := func(fault redistest.Fault) redistest.Rule {
+		return func([]byte) redistest.Fault {
+			return []redistest.Fault{fault, redistest.Pass, redistest.Pass}[rand.IntN(3)]
+		}
+	}
+	faults := map[string]func(*process){
+		"drop replies": traffic(sometimes(redistest.DropReply)),
+		"swallow":      traffic(redistest.Always(redistest.Swallow)),
+		"delay": traffic(func([]byte) redistest.Fault {
+			time.Sleep(rand.N(2 * lease))
+			return redistest.Pass
+		}),
+		"reset": func(p *process) {
+			for _, proxy := range p.proxies {
+				proxy.ResetAll()
+			}
+			traffic(sometimes(redistest.Reset))(p)
+		},
+		"flush scripts": func(*process) {
+			for _, node := range s.Nodes {
+				s.ok(node.Admin.ScriptFlush(bg).Err())
+			}
+		},
+		"kill": func(p *process) {
+			s.ok(p.Process.Kill())
+			s.spawn(p)
+		},
+		"pause": func(p *process) {
+			s.ok(p.Process.Signal(syscall.SIGSTOP))
+			lasting()
+			s.ok(p.Process.Signal(syscall.SIGCONT))
+		},
+	}
+	someKey := func() string { return "lock:" + names[s.random.IntN(len(names))] }
+	if s.Kind == redistest.Standalone {
+		faults["restart"] = func(*process) { s.ok(s.Nodes[0].Restart()) }
+		faults["restart empty"] = func(*process) {
+			s.losing(func() { s.ok(s.Nodes[0].Admin.FlushAll(bg).Err()) })
+			s.ok(s.Nodes[0].Restart())
+		}
+		return faults
+	}
+	faults["fail over"] = func(*process) {
+		s.ok(s.Settle())
+		master := s.MasterOf(someKey())
+		if s.replicas == 0 {
+			s.losing(master.Kill)
+		}
+		s.ok(s.FailOver(master))
+	}
+	if s.Kind == redistest.Cluster {
+		faults["migrate"] = func(*process) {
+			s.ok(s.Settle())
+			s.ok(s.Migrate(someKey(), lasting))
+		}
+	}
+	return faults
+}
+
+// losing notes a fault that may cost Redis what it had.
+func (s *suite) losing(fault func()) {
+	from := now()
+	fault()
+	s.history.mu.Lock()
+	defer s.history.mu.Unlock()
+	s.history.losses = append(s.history.losses, span{from, now()})
+}
+
+// lockKeys counts the keys that block someone, and checks that each will go
+// within a lease, or a queue within its sign of life.
+func (s *suite) lockKeys() (n int) {
+	for _, master := range s.Masters() {
+		for _, key := range master.Admin.Keys(bg, "*[^rf]").Val() { // not records or fences
+			limit := lease + 50*time.Millisecond
+			if strings.HasSuffix(key, "\x1fq") {
+				limit = 2550 * time.Millisecond
+			}
+			if left := master.Admin.PTTL(bg, key).Val(); left == -1 || left > limit {
+				s.Errorf("%q has %v left", key, left)
+			}
+			n++
+		}
+	}
+	return n
+}
+
+// windDown checks, while the workers live but hold nothing, that no key stays.
+func (s *suite) windDown() {
+	for _, p := range s.workers {
+		_, err := fmt.Fprintln(p.Stdin)
+		s.ok(err)
+	}
+	redistest.Await(s, "the workers are idle", func() bool { return s.history.count("idle") == len(s.workers) })
+	redistest.Await(s, "no ownerless key is left", func() bool { return s.lockKeys() == 0 })
+	for _, p := range s.workers {
+		s.ok(p.Stdin.Close())
+	}
+	s.readers.Wait()
+	if clean := s.history.count("clean"); clean != len(s.workers) {
+		s.Errorf("%d of %d workers ended without a leaked goroutine", clean, len(s.workers))
+	}
+}
+
+func (s *suite) ok(err error) {
+	s.Helper()
+	if err != nil {
+		s.Fatal(err)
+	}
+}

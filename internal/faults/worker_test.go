@@ -1,0 +1,186 @@
+//go:build unix
+
+package faults
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+const lease = 600 * time.Millisecond
+
+// event is a line of a worker's report. Times are the machine's, in nanoseconds.
+type event struct {
+	Kind     string
+	ID       string   `json:",omitempty"` // of a hold or a run
+	Names    []string `json:",omitempty"`
+	Mode     int      `json:",omitempty"` // 0 exclusive, -1 shared, else the limit
+	From, To int64    `json:",omitempty"`
+
+	Fence              int64 `json:",omitempty"`
+	FenceFrom, FenceTo int64 `json:",omitempty"`
+	Accepted           bool  `json:",omitempty"`
+}
+
+type workerInput struct {
+	Target   redistest.Target
+	Register string // a Redis that suffers no faults
+	Replicas int
+	Seed     uint64
+}
+
+var fencedWrite = redis.NewScript(`
+if tonumber(ARGV[1]) < tonumber(redis.call('GET', KEYS[1]) or 0) then return 0 end
+redis.call('SET', KEYS[1], ARGV[1])
+return 1`)
+
+var names = []string{"a", "b", "c{", "{d}"}
+
+type worker struct {
+	locker   *core.Locker
+	register *redis.Client
+}
+
+func now() int64 { return time.Now().UnixNano() }
+
+// report is one write, so a kill cannot cut it.
+func report(e event) {
+	line, _ := json.Marshal(e)
+	fmt.Println(string(line))
+}
+
+// work contends until it reads a line, stays idle until its input ends, and then
+// checks that it leaves no goroutine.
+func work(in workerInput) error {
+	rdb := in.Target.Client()
+	l, err := core.New(rdb, core.WithReplicas(in.Replicas), core.WithTimeout(time.Second), core.WithLogger(slog.New(slog.DiscardHandler)))
+	if err != nil {
+		return err
+	}
+	w := worker{l, redis.NewClient(&redis.Options{Addr: in.Register})}
+	var stop atomic.Bool
+	var all sync.WaitGroup
+	for i := range uint64(4) {
+		all.Go(func() {
+			for random := rand.New(rand.NewPCG(in.Seed, i)); !stop.Load(); time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond) {
+				if random.IntN(4) == 0 {
+					w.once(random)
+				} else {
+					w.hold(random)
+				}
+			}
+		})
+	}
+	input := bufio.NewReader(os.Stdin)
+	_, _ = input.ReadString('\n')
+	stop.Store(true)
+	all.Wait()
+	report(event{Kind: "idle"})
+	_, _ = io.Copy(io.Discard, input)
+	if err := errors.Join(l.Close(), rdb.Close(), w.register.Close(), redistest.Leaks()); err != nil {
+		return err
+	}
+	report(event{Kind: "clean"})
+	return nil
+}
+
+func (w worker) hold(random *rand.Rand) {
+	e := event{Kind: "alive", Names: []string{names[random.IntN(len(names))]}, Mode: []int{0, 0, 0, -1, -1, 2}[random.IntN(6)]}
+	opts := []core.LockOption{core.WithTTL(lease), core.WithWait(time.Duration(random.IntN(3)) * lease)}
+	if e.Mode < 0 {
+		opts = append(opts, core.WithShared())
+	} else if e.Mode > 0 {
+		opts = append(opts, core.WithLimit(e.Mode))
+	}
+	span, overstay, patience := time.Duration(random.IntN(4))*time.Millisecond, time.Duration(0), time.Minute
+	switch dice := random.IntN(100); {
+	case dice < 1: // long enough to need its renewals
+		span = lease * 3 / 2
+	case dice < 4: // a holder that outlives its lease, and then writes and unlocks
+		span, overstay = lease/4, lease/10
+		opts = append(opts, core.WithTTL(lease/10), core.WithoutRenewal())
+	case dice < 10:
+		patience = time.Duration(random.IntN(2000)) * time.Microsecond
+	case dice < 12:
+		opts = append(opts, core.WithMinHold(5*time.Millisecond))
+	case dice < 20 && e.Names[0] != names[0]:
+		e.Names = append(e.Names, names[0])
+	}
+
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	e.From = now()
+	k, err := w.locker.LockAll(ctx, e.Names, opts...)
+	if err != nil {
+		report(event{Kind: outcome(err)})
+		return
+	}
+	e.ID = k.Token()[:36]
+	write := event{Kind: "write", Names: e.Names, FenceFrom: now()}
+	for end := time.Now().Add(span); ; time.Sleep(min(time.Until(end), 15*time.Millisecond)) {
+		// The holder was alive at a time that it read before a check that passed.
+		if e.To = now(); k.Context().Err() != nil {
+			break
+		}
+		report(e)
+		if write.FenceTo == 0 {
+			write.Fence, _ = k.Fence(k.Context()) // 0 if the mode has none
+			write.FenceTo = now()
+		} else if time.Now().After(end) {
+			break
+		}
+	}
+	time.Sleep(overstay)
+	if write.Fence > 0 { // whether or not it still holds the lock: the store must decide
+		write.From = now()
+		if write.Accepted, err = fencedWrite.Run(context.Background(), w.register, e.Names, write.Fence).Bool(); err == nil {
+			write.To = now()
+			report(write)
+		}
+	}
+	report(event{Kind: "granted, then " + outcome(k.Unlock(ctx))})
+}
+
+// once picks its key by the time, so that the processes collide.
+func (w worker) once(random *rand.Rand) {
+	key, from := []string{fmt.Sprint("key", time.Now().UnixMilli()/200, "-", random.IntN(3))}, now()
+	result, replayed, err := w.locker.Once(context.Background(), key[0], nil, func(ctx context.Context) ([]byte, error) {
+		claim, _ := core.FromContext(ctx)
+		report(event{Kind: "run", Names: key, ID: claim.Token(), From: from, To: now()})
+		time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
+		return []byte(claim.Token()), nil
+	}, core.WithTTL(lease), core.WithWait(time.Duration(random.IntN(2))*lease))
+	if replayed {
+		report(event{Kind: "replay", Names: key, ID: string(result)})
+	}
+	report(event{Kind: "once " + outcome(err)})
+}
+
+func outcome(err error) string {
+	for name, known := range map[string]error{
+		"ok": nil, "held": core.ErrHeld, "unavailable": core.ErrUnavailable, "lost": core.ErrLost, "unknown": core.ErrOutcomeUnknown,
+	} {
+		if errors.Is(err, known) {
+			return name
+		}
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "cancelled"
+	}
+	return "UNEXPECTED " + err.Error()
+}
