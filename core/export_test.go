@@ -19,3 +19,6 @@ func (l *Locker) Seated() (n int) {
 
 // Channel is where the Locker listens.
 func (l *Locker) Channel() string { return l.channel }
+
+// Quiet reports whether no call is on its way to Redis or back.
+func (l *Locker) Quiet() bool { return l.batch.Quiet() }
