@@ -21,6 +21,8 @@ var errSlow = errors.New("the lease ran out before the grant could be used")
 
 // acquire takes the names in order, or none of them.
 func (k *Lock) acquire(ctx context.Context, names []string) error {
+	k.locker.acquiring.Add(1)
+	defer k.locker.acquiring.Add(-1)
 	id, err := uuid.NewV7()
 	if err != nil {
 		return err
@@ -36,8 +38,9 @@ func (k *Lock) acquire(ctx context.Context, names []string) error {
 		err = h.take(ctx)
 		tried++
 	}
-	if err == nil && k.fixed && len(names) > 1 {
-		err = k.prolong(ctx, k.ttl) // the earlier leases have aged
+	if err == nil && len(names) > 1 && (k.fixed || k.minHold > 0) {
+		// Both count from the grant of the last name.
+		err = k.prolong(ctx, max(k.ttl, k.minHold), func(h *hold) *batch.Op { return h.acquireOp(false) })
 	}
 	began := k.since
 	if err == nil {
@@ -66,7 +69,6 @@ func (h *hold) take(ctx context.Context) error {
 	waiting, seated, slow := ctx, false, 0
 	for {
 		op, asked := h.acquireOp(queue), time.Now()
-		op.Late = h.late
 		reply := l.batch.Wait(waiting, l.closed, l.batch.Start(op))
 		h.touched = h.touched || reply.Doubt || reply.N != 0
 		h.answered = reply.N > 0 || reply.IsText
@@ -116,6 +118,8 @@ func (h *hold) take(ctx context.Context) error {
 		switch {
 		case ctx.Err() != nil:
 			return fmt.Errorf("%w: %w", ErrHeld, ctx.Err())
+		case h != &k.holds[0] && k.state() != nil:
+			return ErrLost
 		case handed && h.accept(began):
 			return nil
 		case waiting.Err() != nil:
@@ -136,18 +140,18 @@ func (h *hold) accept(began time.Time) bool {
 	k := h.lock
 	lease := min(k.ttl, script.Life)
 	plain := !k.fixed && k.minHold == 0 && k.once == nil && k.locker.replicas == 0
-	return plain && time.Since(began) < lease/2 && h.adopt(began, lease)
+	return plain && time.Since(began) < lease/8 && h.adopt(began, lease)
 }
 
-// abandon gives back what a failed acquisition may have left in Redis. If Redis
-// has just answered, it waits for that.
+// abandon gives back what a failed acquisition may have left in Redis. After
+// ErrHeld it waits briefly for that, so that the caller finds nothing left.
 func (k *Lock) abandon(ctx context.Context, holds []hold, cause error) {
 	k.end(ErrNotHeld)
 	k.retire()
 	done, sent := make(chan struct{}, len(holds)), 0
 	for i := range holds {
 		if h := &holds[i]; h.touched {
-			op := h.undoOp()
+			op := h.undoOp(false)
 			op.Then = func(batch.Reply) { done <- struct{}{} }
 			k.insist(op, k.ttl)
 			sent++
@@ -156,7 +160,7 @@ func (k *Lock) abandon(ctx context.Context, holds []hold, cause error) {
 	if sent == 0 || !errors.Is(cause, ErrHeld) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, k.locker.timeout)
+	ctx, cancel := context.WithTimeout(ctx, min(k.locker.timeout, 500*time.Millisecond))
 	defer cancel()
 	for ; sent > 0 && ctx.Err() == nil; sent-- {
 		select {
@@ -175,17 +179,15 @@ func (h *hold) late() {
 	k.mu.Lock()
 	granted := k.granted
 	k.mu.Unlock()
-	if granted {
-		// The work may have run, so its minimum hold and its record must stay.
-		k.insist(releaseOp(h.keys, k.token), k.ttl)
-	} else {
-		k.insist(h.undoOp(), k.ttl)
-	}
+	k.insist(h.undoOp(granted), k.ttl)
 }
 
 // insist sends a clean-up in the background for as long as there may be
 // something to clean up.
 func (k *Lock) insist(op *batch.Op, lease time.Duration) {
+	if k.once != nil { // a wrong record would outlast the lease by far
+		lease, op.Stubborn = max(lease, storeFor), true
+	}
 	op.Deadline = time.Now().Add(max(lease, k.minHold, script.Life)).Add(k.locker.timeout)
 	k.locker.batch.Go(op)
 }

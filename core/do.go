@@ -42,9 +42,8 @@ func Wrap[In, Out any](l *Locker, name func(In) string, fn func(context.Context,
 	}
 }
 
-// FromContext returns the innermost lock under which ctx was made. Inside
-// [Locker.Once] that is the call's claim, unless a lock encloses the call: a
-// fence must come from the lock that guards the resource.
+// FromContext returns the innermost lock under which ctx was made. The claim of
+// a [Locker.Once] does not count: it guards a key, not a resource.
 func FromContext(ctx context.Context) (*Lock, bool) {
 	k, ok := ctx.Value(lockKey{}).(*Lock)
 	return k, ok
@@ -65,7 +64,7 @@ type heldContext struct {
 func (c heldContext) Value(key any) any {
 	switch key.(type) {
 	case lockKey:
-		if c.lock.once == nil || c.Context.Value(key) == nil {
+		if c.lock.once == nil {
 			return c.lock
 		}
 	case claimKey:

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"context"
 	"errors"
 	"fmt"
 )
@@ -12,7 +13,8 @@ var (
 	ErrHeld = errors.New("redlatch: lock is held")
 
 	// ErrUnavailable means that Redis did not answer, or refused. It wraps the
-	// cause and never matches ErrHeld.
+	// cause, which may be the context's deadline, and never matches ErrHeld. A
+	// call that is cancelled before Redis answers returns just context.Canceled.
 	ErrUnavailable = errors.New("redlatch: Redis is unavailable")
 
 	// ErrLost means that a hold ended before its Unlock.
@@ -39,4 +41,10 @@ var (
 // because adds a reason to one of the errors above.
 func because(err error, reason string) error { return fmt.Errorf("%w: %s", err, reason) }
 
-func unavailable(cause error) error { return fmt.Errorf("%w: %w", ErrUnavailable, cause) }
+// unavailable blames Redis for an unanswered call, unless its caller cancelled it.
+func unavailable(cause error) error {
+	if errors.Is(cause, context.Canceled) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, cause)
+}

@@ -98,5 +98,5 @@ func TestListReturnsWithItsContext(t *testing.T) {
 	var last error
 	for _, last = range l.List(ctx, "") { //nolint:revive // only the last matters
 	}
-	w.is(last, core.ErrUnavailable, context.Canceled)
+	w.is(last, context.Canceled)
 }

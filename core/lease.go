@@ -8,6 +8,10 @@ import (
 	"github.com/redlatch/redlatch/core/internal/batch"
 )
 
+// firstRenewal is how soon a handed lease that is shorter than the TTL is made
+// whole. A hold that ends sooner saves the round trip.
+const firstRenewal = 50 * time.Millisecond
+
 var (
 	errExpired = because(ErrLost, "the lease ran out")
 	errGone    = because(ErrLost, "Redis no longer has this hold")
@@ -29,7 +33,11 @@ func (h *hold) adopt(start time.Time, lease time.Duration) bool {
 	if h.expires = expiry(start, lease); !now.Before(h.expires) {
 		return false
 	}
-	if at := start.Add(min(lease, k.ttl) / 3); k.taken == 0 || at.Before(k.renewAt) {
+	at := start.Add(k.ttl / 3)
+	if lease < k.ttl {
+		at = now.Add(firstRenewal)
+	}
+	if k.taken == 0 || at.Before(k.renewAt) {
 		k.renewAt = at
 	}
 	if k.taken++; k.taken < len(k.holds) {
@@ -98,6 +106,9 @@ func (k *Lock) tick() {
 			op.Deadline = now.Add(min(left, k.locker.timeout))
 			op.Then = func(reply batch.Reply) { h.renewed(reply, k.ttl) }
 			k.locker.batch.Go(op)
+			if k.once != nil {
+				k.locker.batch.Go(h.keepOp())
+			}
 		}
 		// Should these go unanswered, the next ones come while there is still time.
 		k.renewAt = now.Add(min(k.ttl/3, max(left/3*2, 10*time.Millisecond)))
@@ -122,8 +133,9 @@ func (h *hold) renewed(reply batch.Reply, ttl time.Duration) {
 	}
 }
 
-// prolong renews every name and waits for the answers.
-func (k *Lock) prolong(ctx context.Context, ttl time.Duration) error {
+// prolong sends, for every name, an operation that renews it for ttl, and waits
+// for the answers.
+func (k *Lock) prolong(ctx context.Context, ttl time.Duration, op func(*hold) *batch.Op) error {
 	if err := k.state(); err != nil {
 		return err
 	}
@@ -132,7 +144,7 @@ func (k *Lock) prolong(ctx context.Context, ttl time.Duration) error {
 	}
 	ops := make([]*batch.Op, len(k.holds))
 	for i := range ops {
-		ops[i] = k.locker.batch.Start(k.holds[i].renewOp(ttl))
+		ops[i] = k.locker.batch.Start(op(&k.holds[i]))
 	}
 	var failure error
 	for i, op := range ops {
@@ -174,6 +186,8 @@ func (k *Lock) lose(reason error) {
 	if k.end(reason) {
 		k.retire()
 		k.report()
+	} else {
+		k.wake() // a LockAll may be waiting for its next name
 	}
 }
 

@@ -122,7 +122,7 @@ func (k *Lock) Extend(ctx context.Context, ttl time.Duration) error {
 	if ttl < time.Millisecond {
 		return because(ErrInvalid, "the TTL is under 1 ms")
 	}
-	return k.prolong(ctx, ttl)
+	return k.prolong(ctx, ttl, func(h *hold) *batch.Op { return h.renewOp(ttl) })
 }
 
 // Fence returns a number above that of every earlier holder of the name, and the

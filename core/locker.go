@@ -2,9 +2,9 @@ package core
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -19,17 +19,13 @@ const maxNames = 1000
 // A Locker grants locks from one Redis deployment. It is safe for concurrent
 // use, and concurrent calls share round trips: make one for the process.
 type Locker struct {
-	prefix   string
-	timeout  time.Duration
-	replicas int
-	logger   *slog.Logger
-	observer Observer
-
-	rdb     redis.UniversalClient
-	batch   *batch.Batcher
-	channel string
-	closed  chan struct{}
-	closing sync.Once
+	config
+	rdb       redis.UniversalClient
+	batch     *batch.Batcher
+	channel   string
+	closed    chan struct{}
+	closing   sync.Once
+	acquiring atomic.Int64
 
 	mu        sync.Mutex
 	holds     map[holdID]*hold // from the first attempt until given up, released or lost
@@ -44,14 +40,14 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Locker, error) {
 		return nil, err
 	}
 	l := &Locker{
-		prefix: "lock:", timeout: 2 * time.Second,
-		rdb: rdb, closed: make(chan struct{}), holds: map[holdID]*hold{}, lines: map[string]*line{},
+		config: config{prefix: "lock:", timeout: 2 * time.Second},
+		rdb:    rdb, closed: make(chan struct{}), holds: map[holdID]*hold{}, lines: map[string]*line{},
 	}
 	for _, opt := range opts {
 		if opt == nil {
 			return nil, because(ErrInvalid, "an option is nil")
 		}
-		opt(l)
+		opt(&l.config)
 	}
 	switch {
 	case l.timeout < time.Millisecond:
@@ -138,8 +134,18 @@ func (l *Locker) Unlock(ctx context.Context, name, token string) error {
 
 // Close fails waiters and new calls with [ErrClosed]. Locks already granted go
 // on, renewed, until their own Unlock, so close the Redis client after those.
+//
+// It waits, for a second at most, until Redis has been told of the calls that
+// gave up. Left untold, they would hold up others for a lease.
 func (l *Locker) Close() error {
-	l.closing.Do(func() { close(l.closed) })
+	l.closing.Do(func() {
+		close(l.closed)
+		for end := time.Now().Add(min(l.timeout, time.Second)); time.Now().Before(end); time.Sleep(time.Millisecond) {
+			if l.acquiring.Load() == 0 && l.batch.Quiet() {
+				return
+			}
+		}
+	})
 	return nil
 }
 

@@ -137,6 +137,29 @@ func TestLockAllLosesOneNameAndFreesTheOthers(t *testing.T) {
 	})
 }
 
+func TestLockAllFailsAsSoonAsAnEarlierNameIsLost(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		k := w.take(l, "b")
+		ahead, failed := w.queue(bg, l, "b"), make(chan error)
+		go func() { failed <- errOf(l.LockAll(bg, []string{"a", "b"}, core.WithTTL(lease))) }()
+		w.waiters(l, "b", 2)
+		w.ok(l.ForceUnlock(bg, "a"))
+		w.is(redistest.Receive(w, failed), core.ErrUnavailable)
+		w.ok(k.Unlock(bg))
+		w.ok(w.granted(ahead).Unlock(bg))
+	})
+}
+
+func TestLockAllMinHoldCountsFromTheLastName(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		w.take(l, "b", core.WithTTL(2*lease), core.WithoutRenewal())
+		w.ok(must(l.LockAll(bg, []string{"a", "b"}, core.WithMinHold(time.Hour)))(w).Unlock(bg))
+		equal(w, w.pttl("b")-w.pttl("a") < lease, true)
+	})
+}
+
 func TestLockAllTakesAThousandNames(t *testing.T) {
 	w := standalone(t)
 	k := must(w.locker().LockAll(bg, numbered(1000)))(w)

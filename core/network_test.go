@@ -75,6 +75,8 @@ func TestCutOffHolderHearsBeforeARivalGetsIn(t *testing.T) {
 	rival := w.locker()
 	first := w.take(rival, "handed")
 	waiter := w.queue(bg, l, "handed", core.WithTTL(time.Hour))
+	w.subscribed(l)
+	proxy.Next("renew", redistest.Swallow, redistest.Swallow)
 	w.ok(first.Unlock(bg))
 	locks := map[string]*core.Lock{
 		"handed": w.granted(waiter), // on a lease of seconds, though it asked for an hour
@@ -83,7 +85,7 @@ func TestCutOffHolderHearsBeforeARivalGetsIn(t *testing.T) {
 	}
 	proxy.Set(redistest.Always(redistest.Swallow))
 	if w.pttl("handed") > time.Minute {
-		delete(locks, "handed") // a slow machine let it renew first
+		delete(locks, "handed") // a slow machine made it confirm the grant
 	}
 	var rivals sync.WaitGroup
 	for name, k := range locks {

@@ -11,8 +11,8 @@ import (
 	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
-// storeFor is how long storing a result is retried in the background.
-const storeFor = time.Minute
+// storeFor is how long a change to a record is retried in the background.
+const storeFor = 2 * time.Minute
 
 // errReplayed ends an acquisition that found a stored result.
 var errReplayed = errors.New("replayed")
@@ -35,11 +35,12 @@ type claim struct {
 // An error from fn is returned and not stored, so the next call runs fn again.
 // But if fn panics, its process dies, or it fails after losing its lease, nobody
 // knows what was done, and later calls get [ErrOutcomeUnknown] unless they have
-// [WithRerun]. A record that cannot be read is an error, and never a reason to
+// [WithRerun]. fn can say the same, after a timeout of its own for example, by
+// returning an error that wraps ErrOutcomeUnknown. A record that cannot be read is an error, and never a reason to
 // run fn.
 //
 // If the result cannot be stored, Once returns it all the same and keeps trying
-// for a minute. If a newer attempt has begun, it returns the result and [ErrLost].
+// for two minutes. If a newer attempt has begun, it returns the result and [ErrLost].
 func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn func(context.Context) ([]byte, error), opts ...OnceOption) (result []byte, replayed bool, err error) {
 	sum := sha256.Sum256(fingerprint)
 	k := &Lock{locker: l, parent: ctx, once: &claim{fingerprint: hex.EncodeToString(sum[:])}}
@@ -68,7 +69,7 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 		}
 	}()
 	result, err = fn(k.workContext(ctx))
-	if err != nil && errors.Is(k.state(), ErrLost) {
+	if errors.Is(err, ErrOutcomeUnknown) || err != nil && errors.Is(k.state(), ErrLost) {
 		return nil, false, err
 	}
 	concluded = true
@@ -121,7 +122,7 @@ func (k *Lock) conclude(ctx context.Context, state string, result []byte) bool {
 	}
 	k.log("redlatch: storing a Once record failed; retrying", reply.Err)
 	op := h.storeOp(stored)
-	op.Deadline = time.Now().Add(storeFor)
+	op.Deadline, op.Stubborn = time.Now().Add(storeFor), true
 	op.Then = func(reply batch.Reply) {
 		k.retire()
 		if reply.Err != nil {

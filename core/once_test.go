@@ -132,11 +132,10 @@ func TestOnceAfterALostLease(t *testing.T) {
 		losing := func(key string, then work) ([]byte, bool, error) {
 			return l.Once(bg, key, nil, func(ctx context.Context) ([]byte, error) {
 				w.ok(w.rdb.Del(bg, w.prefix+keys.Claim(key)).Err())
-				claim, _ := core.FromContext(ctx)
-				w.is(claim.Extend(bg, time.Second), core.ErrLost)
+				redistest.Receive(w, ctx.Done())
 				w.is(context.Cause(ctx), core.ErrLost)
 				return then(ctx)
-			})
+			}, core.WithTTL(lease))
 		}
 		w.ok(onceErr(losing("finished", func(context.Context) ([]byte, error) { return []byte("late"), nil })))
 		equal(w, once(w, l, "finished", "again"), "replayed late")
@@ -186,16 +185,66 @@ func TestOnceRefusesBadInput(t *testing.T) {
 	w.empty()
 }
 
-func TestOnceDoesNotHideAnEnclosingLock(t *testing.T) {
+func TestOnceClaimIsNotTheContextsLock(t *testing.T) {
 	w := embeddedWorld(t)
 	l := w.locker()
 	k := w.take(l, "n")
-	w.ok(onceErr(l.Once(k.Context(), "k", nil, func(ctx context.Context) ([]byte, error) {
-		inner, _ := core.FromContext(ctx)
-		equal(w, inner, k)
-		return nil, nil
-	})))
+	for ctx, want := range map[context.Context]*core.Lock{bg: nil, k.Context(): k} {
+		w.ok(onceErr(l.Once(ctx, fmt.Sprint(want == nil), nil, func(ctx context.Context) ([]byte, error) {
+			inner, _ := core.FromContext(ctx)
+			equal(w, inner, want)
+			return nil, nil
+		})))
+	}
 	w.ok(k.Unlock(bg))
+}
+
+func TestOnceThatOutlastsItsRetentionStillLeavesItsMark(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		w.is(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
+			<-time.After(3 * lease)
+			return nil, fmt.Errorf("the bank did not answer: %w", core.ErrOutcomeUnknown)
+		}, core.WithTTL(lease), core.WithRetention(lease))), core.ErrOutcomeUnknown)
+		w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
+	})
+}
+
+func TestRefusedStoreKeepsTheMarkAndIsRetried(t *testing.T) {
+	w, server := private(t)
+	l := w.lockerAs(server)
+	w.ok(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
+		return []byte("paid"), server.Admin.ACLSetUser(bg, "app", "-set").Err()
+	}, core.WithTTL(time.Hour))))
+	await(w, "the store was refused three times", func() bool { return server.Admin.ACLLog(bg, 1).Val()[0].Count >= 3 })
+	equal(w, strings.HasPrefix(w.rdb.Get(bg, w.recordKey("k")).Val(), "1 running"), true)
+	w.ok(server.Admin.ACLSetUser(bg, "app", "+set").Err())
+	equal(w, once(w, l, "k", "again"), "replayed paid")
+}
+
+func TestLateCopyOfAClaimIsNotAnAttempt(t *testing.T) {
+	w := standalone(t)
+	direct := w.locker()
+	l, proxy := w.proxied()
+	failure := errors.New("declined")
+	fail := func(context.Context) ([]byte, error) { return nil, failure }
+	var open func()
+	done := make(chan error, 1)
+	w.is(onceErr(direct.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) {
+		go func() { done <- onceErr(l.Once(bg, "k", nil, fail, core.WithTTL(time.Hour))) }()
+		await(w, "the duplicate waits", func() bool { return l.Seated() == 1 })
+		var arrived <-chan struct{}
+		arrived, open = gate(w, proxy, "claim")
+		redistest.Receive(w, arrived)
+		return fail(ctx)
+	})), failure)
+	w.is(redistest.Receive(w, done), failure)
+	w.is(onceErr(direct.Once(bg, "k", nil, fail)), failure)
+
+	undone := proxy.Next("unclaim", redistest.Pass)
+	open()
+	redistest.Receive(w, undone)
+	equal(w, once(w, direct, "k", "paid"), "paid at attempt 4")
 }
 
 func TestOnceCostsTwoRoundTripsAndAReplayOne(t *testing.T) {
@@ -245,7 +294,9 @@ func TestOnceUndoesAClaimThatWasNeverUsed(t *testing.T) {
 		err := onceErr(l.Once(ctx, key, nil, func(context.Context) ([]byte, error) { return nil, nil }, core.WithRerun(), core.WithTTL(time.Hour)))
 		close(returned)
 		w.is(err, context.Canceled)
-		await(w, "the record is as it was", func() bool { return w.rdb.Get(bg, w.recordKey(key)).Val() == before })
+		equal(w, errors.Is(err, core.ErrUnavailable), false)
+		w.ok(l.Close()) // which waits for the undoing
+		equal(w, w.rdb.Get(bg, w.recordKey(key)).Val(), before)
 	}
 	equal(w, once(w, direct, "fresh", "a"), "a")
 	w.is(refused(w, direct, "crashed", ""), core.ErrOutcomeUnknown)

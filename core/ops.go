@@ -24,30 +24,43 @@ func durable(op *batch.Op) *batch.Op {
 	return op
 }
 
-func (h *hold) acquireOp(queue bool) *batch.Op {
-	k, channel := h.lock, ""
+func (h *hold) acquireOp(queue bool) (op *batch.Op) {
+	k, channel, rerun := h.lock, "", ""
 	if queue {
 		channel = k.locker.channel
 	}
-	if k.once == nil {
-		return durable(newOp(batch.Acquire, h.keys, "", "acquire", k.token, k.mode(), millis(k.ttl), channel, millis(k.minHold)))
-	}
-	rerun := ""
 	if k.rerun {
 		rerun = "1"
 	}
-	// The mark of a running attempt outlasts its claim, however short the retention.
-	return durable(newOp(batch.Acquire, h.keys, h.keys.Record(),
-		"claim", k.token, millis(k.ttl), channel, k.once.fingerprint, millis(max(k.retention, k.retention+k.ttl)), rerun))
+	if k.once == nil {
+		op = newOp(batch.Acquire, h.keys, "", "acquire", k.token, k.mode(), millis(k.ttl), channel, millis(k.minHold))
+	} else {
+		op = newOp(batch.Acquire, h.keys, h.keys.Record(), "claim", k.token, millis(k.ttl), channel, k.once.fingerprint, k.markTTL(), rerun)
+	}
+	op.Late = h.late
+	return durable(op)
 }
 
-// undoOp takes back whatever acquireOp did.
-func (h *hold) undoOp() *batch.Op {
-	k := h.lock
-	if k.once == nil {
+// markTTL is the expiry of a running attempt's record: a retention beyond its claim.
+func (k *Lock) markTTL() string { return millis(max(k.retention, k.retention+k.ttl)) }
+
+func (h *hold) keepOp() *batch.Op {
+	return &batch.Op{Class: batch.Renew, Keys: []string{h.keys.Record()}, Args: []string{"keep", h.lock.token, h.lock.markTTL()}}
+}
+
+// undoOp takes back whatever acquireOp did. If the lock was granted its work may
+// have run, so its minimum hold and its attempt stay.
+func (h *hold) undoOp(granted bool) *batch.Op {
+	k, began := h.lock, 0
+	switch {
+	case k.once == nil && granted:
+		return releaseOp(h.keys, k.token)
+	case k.once == nil:
 		return newOp(batch.Release, h.keys, "", "leave", k.token, k.mode(), millis(k.ttl), k.locker.channel)
+	case granted:
+		began = k.once.attempt
 	}
-	return newOp(batch.Release, h.keys, h.keys.Record(), "unclaim", k.token, millis(k.ttl), k.locker.channel)
+	return newOp(batch.Release, h.keys, h.keys.Record(), "unclaim", k.token, millis(k.ttl), k.locker.channel, strconv.Itoa(began))
 }
 
 func (h *hold) renewOp(ttl time.Duration) *batch.Op {

@@ -10,28 +10,36 @@ import (
 )
 
 // An Option configures a [Locker].
-type Option func(*Locker)
+type Option func(*config)
+
+type config struct {
+	prefix   string
+	timeout  time.Duration
+	replicas int
+	logger   *slog.Logger
+	observer Observer
+}
 
 // WithPrefix sets what every key starts with. The default is "lock:". It may be
 // empty. It may not contain a control byte, or a "{" that opens no hash tag.
-func WithPrefix(prefix string) Option { return func(l *Locker) { l.prefix = prefix } }
+func WithPrefix(prefix string) Option { return func(c *config) { c.prefix = prefix } }
 
 // WithTimeout bounds one exchange with Redis, retries included. The default is
 // two seconds.
-func WithTimeout(d time.Duration) Option { return func(l *Locker) { l.timeout = d } }
+func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout = d } }
 
 // WithReplicas makes a grant, a renewal, a fence or a Once record count only
 // when n replicas have it. That narrows the window in which a failover loses a
 // lock, and cannot close it. With fewer replicas online, calls that need them
 // return [ErrUnavailable] and holds are lost when their leases end.
-func WithReplicas(n int) Option { return func(l *Locker) { l.replicas = n } }
+func WithReplicas(n int) Option { return func(c *config) { c.replicas = n } }
 
 // WithLogger sets where the Locker reports what no caller is told, such as a
 // failed release. The default is [slog.Default].
-func WithLogger(logger *slog.Logger) Option { return func(l *Locker) { l.logger = logger } }
+func WithLogger(logger *slog.Logger) Option { return func(c *config) { c.logger = logger } }
 
 // WithObserver sets a function that is told of each [Event].
-func WithObserver(observer Observer) Option { return func(l *Locker) { l.observer = observer } }
+func WithObserver(observer Observer) Option { return func(c *config) { c.observer = observer } }
 
 // A LockOption configures one acquisition. Options are values that any number
 // of goroutines may share.

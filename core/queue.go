@@ -54,6 +54,14 @@ func (k *Lock) retire() {
 	}
 }
 
+func (k *Lock) wake() {
+	k.locker.mu.Lock()
+	defer k.locker.mu.Unlock()
+	for i := range k.holds {
+		k.holds[i].signal()
+	}
+}
+
 func (l *Locker) registered(id holdID) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -159,11 +159,11 @@ func (w worker) hold(random *rand.Rand) {
 // once picks its key by the time, so that the processes collide.
 func (w worker) once(random *rand.Rand) {
 	key, from := []string{fmt.Sprint("key", time.Now().UnixMilli()/200, "-", random.IntN(3))}, now()
-	result, replayed, err := w.locker.Once(context.Background(), key[0], nil, func(ctx context.Context) ([]byte, error) {
-		claim, _ := core.FromContext(ctx)
-		report(event{Kind: "run", Names: key, ID: claim.Token(), From: from, To: now()})
+	result, replayed, err := w.locker.Once(context.Background(), key[0], nil, func(context.Context) ([]byte, error) {
+		id := fmt.Sprint(os.Getpid(), "-", now())
+		report(event{Kind: "run", Names: key, ID: id, From: from, To: now()})
 		time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
-		return []byte(claim.Token()), nil
+		return []byte(id), nil
 	}, core.WithTTL(lease), core.WithWait(time.Duration(random.IntN(2))*lease))
 	if replayed {
 		report(event{Kind: "replay", Names: key, ID: string(result)})

@@ -8,6 +8,7 @@ package batch
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"sync"
@@ -80,6 +81,19 @@ func (b *Batcher) Go(op *Op) {
 	if !queued {
 		deliver(op)
 	}
+}
+
+// Quiet reports whether there is nothing left to send or to await, renewals aside.
+func (b *Batcher) Quiet() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, ln := range b.lanes {
+		busy := slices.ContainsFunc(ln.workers, func(w *worker) bool { return !w.idle })
+		if ln.class != Renew && (busy || len(ln.queue)+len(ln.parked) > 0) {
+			return false
+		}
+	}
+	return true
 }
 
 // enqueue puts op in a lane, or fails it and reports false.
@@ -204,8 +218,9 @@ func (b *Batcher) settle(ln *lane, w *worker, ops []*Op, results []result, sent 
 			if !b.enqueue(op, res.node) {
 				finished = append(finished, op)
 			}
-		case res.retry:
-			op.reply, op.askAt, op.alone = res.Reply, res.askAt, op.alone || res.alone
+		case res.retry || op.Stubborn && res.Err != nil && !errors.Is(res.Err, redis.ErrClosed):
+			op.reply, op.alone = res.Reply, op.alone || res.alone
+			op.askAt.Store(res.askAt)
 			ln.park(op)
 		default:
 			op.reply, op.finished = res.Reply, true

@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 )
 
@@ -31,12 +32,15 @@ type Op struct {
 	Args     []string // the operation's name, then its arguments
 	Class    Class
 	Durable  bool      // a positive reply counts only once the replicas have it
+	Stubborn bool      // any refusal is tried again, not only those that pass
 	Deadline time.Time // zero for the Batcher's timeout
 
 	// Then receives the reply of an Op that nobody waits for. Late is called
 	// when an attempt comes back after it was given up. Neither may block.
 	Then func(Reply)
 	Late func()
+
+	askAt atomic.Pointer[string] // the Cluster node that is importing its key
 
 	// The rest is guarded by Batcher.mu.
 	done     chan struct{}
@@ -45,8 +49,7 @@ type Op struct {
 	flying   bool
 	tries    int
 	retryAt  time.Time
-	alone    bool   // it may be what made a shared script call fail
-	askAt    string // the Cluster node that is importing its key
+	alone    bool // it may be what made a shared script call fail
 }
 
 // Reply is the outcome of an Op.

@@ -20,7 +20,7 @@ type result struct {
 	Reply
 	retry bool
 	alone bool
-	askAt string
+	askAt *string
 	node  *redis.Client // not sent yet: this is where it goes
 }
 
@@ -70,11 +70,11 @@ func (b *Batcher) locate(ctx context.Context, ops []*Op) []result {
 			break
 		}
 		results[i].node = node
-		if op.askAt != "" {
+		if askAt := op.askAt.Load(); askAt != nil {
 			var importer atomic.Pointer[redis.Client]
 			importer.Store(node)
 			_ = b.cluster.ForEachMaster(ctx, func(_ context.Context, master *redis.Client) error {
-				if master.Options().Addr == op.askAt {
+				if master.Options().Addr == *askAt {
 					importer.Store(master)
 				}
 				return nil
@@ -98,7 +98,7 @@ func (b *Batcher) exchange(ctx context.Context, to route, ops []*Op, withSource 
 	pipe := client.Pipeline()
 	calls := make([]command, 0, len(ops)/perCall)
 	for group := range slices.Chunk(ops, perCall) {
-		if to.durable && group[0].askAt != "" {
+		if to.durable && group[0].askAt.Load() != nil {
 			pipe.Do(ctx, "asking")
 		}
 		calls = append(calls, b.call(ctx, group, withSource))
@@ -193,7 +193,7 @@ func failure(err error) result {
 	if refusal, ok := errors.AsType[redis.Error](err); ok {
 		res.retry = slices.ContainsFunc(passing, func(code string) bool { return redis.HasErrorPrefix(err, code) })
 		if words := strings.Fields(refusal.Error()); len(words) == 3 && words[0] == "ASK" {
-			res.askAt = words[2]
+			res.askAt = &words[2]
 		}
 		return res
 	}

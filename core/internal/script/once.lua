@@ -37,12 +37,21 @@ local function claim(token, ttl, channel, fingerprint, retention, rerun)
   return attempt
 end
 
--- unclaim: KEYS K Q H X; ARGV token, ttl, channel.
+-- keep: KEYS X; ARGV token, retention.
+-- Prolongs a running attempt's record, which must outlast its claim.
+local function keep(token, retention)
+  X = K
+  local _, state, _, _, id = load()
+  if state ~= 'running' or id ~= string.sub(token, 1, 36) then return 0 end
+  return call('PEXPIRE', X, retention)
+end
+
+-- unclaim: KEYS K Q H X; ARGV token, ttl, channel, the attempt that began or 0.
 -- Undoes a claim whose work never began.
-local function unclaim(token, ttl, channel)
+local function unclaim(token, ttl, channel, began)
   local was = leave(token, '', ttl, channel)
   local record, state, attempt, _, id = load()
-  if state == 'running' and id == string.sub(token, 1, 36) then
+  if state == 'running' and id == string.sub(token, 1, 36) and tonumber(attempt) > tonumber(began) then
     local before = string.match(record, '\n(.+)$')
     if before then
       call('SET', X, before, 'KEEPTTL')
@@ -59,7 +68,7 @@ local function store(token, new, retention)
   local record, _, _, _, id = load()
   local ours = not record or id == string.sub(token, 1, 36)
   if ours then
-    call('DEL', X) -- a first write that cannot allocate: see release
+    call('ZREM', H, '') -- a first write that cannot allocate: see release
     call('SET', X, new, 'PX', retention)
   end
   release(token)
