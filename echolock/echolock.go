@@ -57,9 +57,9 @@ func adapt(middleware func(http.Handler) http.Handler) echo.MiddlewareFunc {
 	policy, known := middleware(nil), &routes{}
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
-			x := &exchange{ResponseWriter: c.Response(), c: c, next: next, matched: known.match(c)}
+			x := &exchange{ResponseWriter: c.Response(), c: c, next: next, routing: known.match(c)}
 			r := c.Request()
-			if !x.matched {
+			if x.routing == adapter.NoRoute {
 				// Under Pre, a later rewrite could send this request to a route after
 				// all, unguarded. Echo routes by the original, so that gets a copy.
 				r = r.Clone(r.Context())

@@ -1,12 +1,12 @@
 package ginlock
 
 import (
-	"bufio"
-	"net"
 	"net/http"
 	"strings"
 
 	"github.com/gin-gonic/gin"
+
+	"github.com/redlatch/redlatch/internal/adapter"
 )
 
 // exchange is an adapter.Exchange.
@@ -16,8 +16,14 @@ type exchange struct {
 	continued bool
 }
 
-func (x *exchange) Route() (string, bool)       { return x.c.FullPath(), x.c.FullPath() != "" }
-func (x *exchange) Writer() http.ResponseWriter { return x.ResponseWriter }
+func (x *exchange) Writer(bool) http.ResponseWriter { return x.ResponseWriter }
+
+func (x *exchange) Route() (string, adapter.Routing) {
+	if x.c.FullPath() == "" {
+		return "", adapter.NoRoute
+	}
+	return x.c.FullPath(), adapter.Routed
+}
 
 func (x *exchange) Param(name string) (string, bool) {
 	value, ok := x.c.Params.Get(name)
@@ -32,60 +38,26 @@ func (x *exchange) Var(name string) any {
 	return value
 }
 
-func (x *exchange) Next(w http.ResponseWriter, r *http.Request, _ bool) bool {
+func (x *exchange) Next(w http.ResponseWriter, r *http.Request, _ bool) adapter.Ending {
 	c := x.c
 	x.continued = true
 	outer, request, errs := c.Writer, c.Request, len(c.Errors)
 	defer func() { c.Writer, c.Request = outer, request }()
-	c.Writer, c.Request = &writer{ResponseWriter: outer, through: w, size: max(0, outer.Size())}, r
+	inner := &writer{ResponseWriter: outer, through: w, size: outer.Size()}
+	c.Writer, c.Request = inner, r
 	c.Next()
-	if outer.Written() {
-		return false
+	switch {
+	case inner.Written():
+	case outer.Written(): // HandleContext resets c.Writer
+		w.WriteHeader(outer.Status())
+		return adapter.Bypassed
+	case len(c.Errors) > errs:
+		if inner.status != 0 {
+			outer.WriteHeader(inner.status)
+		}
+		return adapter.Failed
+	case inner.status != 0 || outer.Status() != http.StatusOK:
+		w.WriteHeader(inner.Status()) // which Gin only notes
 	}
-	if len(c.Errors) > errs {
-		return true
-	}
-	w.WriteHeader(outer.Status()) // which Gin only notes
-	return false
+	return adapter.Answered
 }
-
-// writer sends what Gin's handlers write through the policy's writer, which
-// passes it on to the embedded one.
-type writer struct {
-	gin.ResponseWriter
-	through http.ResponseWriter
-	size    int
-}
-
-func (w *writer) WriteHeaderNow() {
-	if !w.Written() {
-		w.through.WriteHeader(w.Status())
-		w.ResponseWriter.WriteHeaderNow()
-	}
-}
-
-func (w *writer) Write(p []byte) (int, error) {
-	w.WriteHeaderNow()
-	n, err := w.through.Write(p)
-	w.size += n
-	return n, err
-}
-
-func (w *writer) Size() int {
-	if !w.Written() {
-		return w.ResponseWriter.Size()
-	}
-	return w.size
-}
-
-func (w *writer) Flush() {
-	w.WriteHeaderNow()
-	_ = http.NewResponseController(w.through).Flush()
-}
-
-func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	return http.NewResponseController(w.through).Hijack()
-}
-
-func (w *writer) WriteString(s string) (int, error) { return w.Write([]byte(s)) }
-func (w *writer) Unwrap() http.ResponseWriter       { return w.through }

@@ -3,6 +3,8 @@ package httplock
 import (
 	"net/http"
 	"strings"
+
+	"github.com/redlatch/redlatch/internal/adapter"
 )
 
 // plainExchange is a request under ServeMux, chi or any router that sets path
@@ -13,9 +15,9 @@ type plainExchange struct {
 	next http.Handler
 }
 
-func (x *plainExchange) Route() (string, bool)       { return x.r.Pattern, true }
-func (x *plainExchange) Var(string) any              { return nil }
-func (x *plainExchange) Writer() http.ResponseWriter { return x.ResponseWriter }
+func (x *plainExchange) Route() (string, adapter.Routing) { return x.r.Pattern, adapter.Routed }
+func (x *plainExchange) Var(string) any                   { return nil }
+func (x *plainExchange) Writer(bool) http.ResponseWriter  { return x.ResponseWriter }
 
 func (x *plainExchange) Param(name string) (string, bool) {
 	value, route := x.r.PathValue(name), x.r.Pattern
@@ -23,7 +25,7 @@ func (x *plainExchange) Param(name string) (string, bool) {
 		strings.Contains(route, "{"+name+"}") || strings.Contains(route, "{"+name+"...}") || strings.Contains(route, "{"+name+":")
 }
 
-func (x *plainExchange) Next(w http.ResponseWriter, r *http.Request, _ bool) bool {
+func (x *plainExchange) Next(w http.ResponseWriter, r *http.Request, _ bool) adapter.Ending {
 	x.next.ServeHTTP(w, r)
-	return false
+	return adapter.Answered
 }

@@ -96,7 +96,7 @@ func (g *guard) middleware(serve func(*request)) func(http.Handler) http.Handler
 				x = &plainExchange{w, r, next}
 			}
 			q := &request{guard: g, x: x, w: w, r: r}
-			if _, matched := x.Route(); !matched || g.skip != nil && g.skip(r) {
+			if _, routing := x.Route(); routing == adapter.NoRoute || g.skip != nil && g.skip(r) {
 				q.pass()
 				return
 			}

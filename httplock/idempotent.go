@@ -3,11 +3,13 @@ package httplock
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock/internal/fingerprint"
+	"github.com/redlatch/redlatch/internal/adapter"
 )
 
 // Idempotent returns a middleware that runs the handler once for each
@@ -33,9 +35,6 @@ func Idempotent(l *core.Locker, scope string, opts ...Option) func(http.Handler)
 		_, _, err := l.Once(ended, "key", nil, func(context.Context) ([]byte, error) { return nil, nil }, g.once...)
 		return err
 	})
-	if g.fingerprint == nil {
-		g.fingerprint = func(r *http.Request, body []byte) ([]byte, error) { return fingerprint.Of(r, body), nil }
-	}
 	return g.middleware(serveIdempotent)
 }
 
@@ -69,12 +68,26 @@ func serveIdempotent(q *request) {
 	if !ok {
 		return
 	}
-	digest, err := q.fingerprint(q.r, q.body)
-	if err != nil {
-		q.refuse(problem(http.StatusBadRequest, "bad_request", "The request could not be compared with earlier ones."))
-		return
+	if digest, ok := q.digest(); ok {
+		q.runOnce(scope[0]+":"+core.Name(key), digest)
 	}
-	q.runOnce(scope[0]+":"+core.Name(key), digest)
+}
+
+// digest returns the fingerprint, or refuses the request and reports false.
+func (q *request) digest() ([]byte, bool) {
+	if q.fingerprint != nil {
+		digest, err := q.fingerprint(q.r, q.body)
+		if err != nil {
+			q.log("redlatch: WithFingerprint's function failed; answering 400", err)
+			q.refuse(problem(http.StatusBadRequest, "bad_request", "The request could not be compared with earlier ones."))
+		}
+		return digest, err == nil
+	}
+	if q.drained() {
+		q.misconfigured(fmt.Errorf("the fingerprint %w, or use WithFingerprint", errDrained))
+		return nil, false
+	}
+	return fingerprint.Of(q.r, q.body), true
 }
 
 func (q *request) runOnce(key string, digest []byte) {
@@ -106,13 +119,16 @@ func (q *request) runOnce(key string, digest []byte) {
 	case errors.Is(err, core.ErrMismatch):
 		q.refuse(problem(http.StatusUnprocessableEntity, "idempotency_key_reused", "The key was used before for a different request."))
 	case errors.Is(err, core.ErrOutcomeUnknown):
-		q.refuse(problem(http.StatusInternalServerError, "outcome_unknown",
-			"An earlier request with this key began and left no answer. It may or may not have taken effect."))
+		q.refuse(outcomeUnknown())
 	case slices.ContainsFunc(denials, func(denial error) bool { return errors.Is(err, denial) }):
 		q.denied(err, problem(http.StatusConflict, "request_in_progress", "A request with this key is still running."))
 	default:
 		q.unreadable(err)
 	}
+}
+
+func outcomeUnknown() *Problem {
+	return problem(http.StatusInternalServerError, "outcome_unknown", "A request with this key began and left no answer. It may or may not have taken effect.")
 }
 
 var denials = []error{core.ErrHeld, core.ErrUnavailable, core.ErrInvalid, core.ErrClosed, context.Canceled, context.DeadlineExceeded}
@@ -141,14 +157,24 @@ func detach(ctx context.Context) (context.Context, func()) {
 
 // record runs the handler and returns its answer for storing.
 func (q *request) record(ctx context.Context, out *tap) ([]byte, error) {
-	w := q.x.Writer()
-	rec := &recorder{outer: w.Header().Clone(), limit: q.maxResponse}
+	w := q.x.Writer(true)
+	rec := &recorder{live: w.Header(), outer: w.Header().Clone(), limit: q.maxResponse}
 	out.rec = rec
-	if failed := q.run(context.WithValue(ctx, recorderKey{}, rec), out.wrap(w), true); failed {
+	switch ending := q.run(context.WithValue(ctx, recorderKey{}, rec), out.wrap(w), true); {
+	case ending == adapter.Failed:
 		out.commit(http.StatusInternalServerError)
+	case ending == adapter.Bypassed:
+		rec.lose()
+	case out.status == 0 && ctx.Err() != nil:
+		// It was told to stop and said nothing, which is not a 200. A deadline is
+		// for whoever set it to answer.
+		if errors.Is(context.Cause(ctx), core.ErrLost) {
+			q.refuse(outcomeUnknown())
+		}
+		return nil, core.ErrOutcomeUnknown
 	}
 	out.commit(http.StatusOK)
-	if rec.status = out.status; rec.refused.Load() || !q.storeIf(rec.status) {
+	if rec.status = out.status; rec.isRefusal() || !q.storeIf(rec.status) {
 		return nil, errNotStored
 	}
 	rec.trailers(w.Header())

@@ -43,7 +43,7 @@ func serveLocked(q *request) {
 	err := q.locker.DoAll(ctx, names, func(ctx context.Context) error {
 		waited()
 		ran = true
-		q.run(ctx, out.wrap(q.x.Writer()), false)
+		q.run(ctx, out.wrap(q.x.Writer(false)), false)
 		return nil
 	}, append(slices.Clip(q.lock), wait)...)
 	if !ran {

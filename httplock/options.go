@@ -104,7 +104,7 @@ func WithSkip(skip func(*http.Request) bool) Option {
 }
 
 // WithVar supplies the placeholder {var:name}. An error or an empty value is
-// answered with 400; the error's text is not shown to the client.
+// answered with 400; the error is logged, and not shown to the client.
 func WithVar(name string, value func(*http.Request) (string, error)) Option {
 	return option{"WithVar", forBoth, name != "" && value != nil, func(c *config) { c.vars[name] = value }}
 }

@@ -3,6 +3,7 @@ package httplock
 import (
 	"maps"
 	"net/http"
+	"reflect"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -15,8 +16,24 @@ type recorder struct {
 	answer
 	outer     http.Header // as middleware further out had set it
 	limit     int64
-	wentEarly bool        // the header was flushed
-	refused   atomic.Bool // the answer is a refusal of a middleware further in
+	wentEarly bool // the header was flushed
+
+	live    http.Header  // the response's own map
+	refusal atomic.Int64 // the status of a refusal further in; -1 if it went to this response
+}
+
+// noteRefusal tells of a refusal by a middleware further in, which is not to be
+// stored. It may answer this request, or one that the handler made in-process.
+func (rec *recorder) noteRefusal(to http.Header, status int) {
+	if reflect.ValueOf(to).Pointer() == reflect.ValueOf(rec.live).Pointer() {
+		status = -1
+	}
+	rec.refusal.Store(int64(status))
+}
+
+func (rec *recorder) isRefusal() bool {
+	status := rec.refusal.Load()
+	return status == -1 || status == int64(rec.status)
 }
 
 // unstored are the headers that belong to one client or one connection.

@@ -23,6 +23,10 @@ type request struct {
 
 // names builds the lock names, or refuses the request and reports false.
 func (q *request) names() ([]string, bool) {
+	if _, routing := q.x.Route(); routing == adapter.TooEarly {
+		q.misconfigured(errors.New("the middleware runs before routing: put it on the route or in Use, not in Echo's Pre"))
+		return nil, false
+	}
 	if q.needsBody && !q.readBody() {
 		return nil, false
 	}
@@ -31,8 +35,7 @@ func (q *request) names() ([]string, bool) {
 		var err error
 		names[i], err = p.Name(q.lookup)
 		if _, ours := errors.AsType[setupError](err); ours {
-			q.log("redlatch: the route cannot name its lock", err)
-			q.refuse(problem(http.StatusInternalServerError, "misconfigured", "The route cannot name its lock. The server's log says why."))
+			q.misconfigured(err)
 			return nil, false
 		} else if err != nil {
 			q.refuse(badLockKey("The " + err.Error() + "."))
@@ -40,6 +43,11 @@ func (q *request) names() ([]string, bool) {
 		}
 	}
 	return names, true
+}
+
+func (q *request) misconfigured(mend error) {
+	q.log("redlatch: the route is misconfigured", mend)
+	q.refuse(problem(http.StatusInternalServerError, "misconfigured", "The route is misconfigured. The server's log says how."))
 }
 
 func badLockKey(detail string) *Problem {
@@ -55,7 +63,7 @@ func (q *request) readBody() bool {
 	var err error = &http.MaxBytesError{Limit: q.maxBody}
 	if q.r.ContentLength <= q.maxBody {
 		// Memory follows the bytes that arrive, not the length that is claimed.
-		q.body, err = io.ReadAll(http.MaxBytesReader(q.x.Writer(), q.r.Body, q.maxBody))
+		q.body, err = io.ReadAll(http.MaxBytesReader(q.x.Writer(false), q.r.Body, q.maxBody))
 	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		q.refuse(problem(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("The body is over %d bytes.", tooLarge.Limit)))
@@ -65,8 +73,15 @@ func (q *request) readBody() bool {
 	return err == nil
 }
 
+const errDrained = setupError("cannot be read because earlier middleware has consumed the body: mount this one before it")
+
+// drained reports whether the request had a body of which nothing was left.
+func (q *request) drained() bool {
+	return len(q.body) == 0 && (q.r.ContentLength > 0 || len(q.r.PostForm) > 0 || q.r.MultipartForm != nil)
+}
+
 // run runs the handler on w, with ctx as its request's context.
-func (q *request) run(ctx context.Context, w http.ResponseWriter, render bool) (failed bool) {
+func (q *request) run(ctx context.Context, w http.ResponseWriter, record bool) adapter.Ending {
 	r := q.r.WithContext(ctx)
 	if q.body != nil {
 		r.Body = io.NopCloser(bytes.NewReader(q.body))
@@ -76,21 +91,21 @@ func (q *request) run(ctx context.Context, w http.ResponseWriter, render bool) (
 			q.r.MultipartForm = r.MultipartForm // net/http removes the files of the original only
 		}
 	}()
-	return q.x.Next(w, r, render)
+	return q.x.Next(w, r, record)
 }
 
 // pass runs the handler unguarded.
 func (q *request) pass() {
 	if q.body != nil {
-		q.run(q.r.Context(), q.x.Writer(), false)
+		q.run(q.r.Context(), q.x.Writer(false), false)
 	} else {
-		q.x.Next(q.x.Writer(), q.r, false)
+		q.x.Next(q.x.Writer(false), q.r, false)
 	}
 }
 
 // denied answers for a lock or a claim that was not granted.
 func (q *request) denied(err error, held *Problem) {
-	// A client must not be able to open the door by hanging up.
+	// A request that has ended must not open the door.
 	down := errors.Is(err, core.ErrUnavailable) && q.r.Context().Err() == nil
 	switch {
 	case errors.Is(err, core.ErrHeld):
@@ -111,7 +126,7 @@ func (q *request) denied(err error, held *Problem) {
 
 func (q *request) refuse(p *Problem) {
 	if rec, ok := q.r.Context().Value(recorderKey{}).(*recorder); ok {
-		rec.refused.Store(true) // an Idempotent further out must not store this
+		rec.noteRefusal(q.w.Header(), p.Status)
 	}
 	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
 		q.w.Header().Set("Retry-After", "1")

@@ -20,6 +20,7 @@ type tap struct {
 	status  int       // 0 until the final header
 	missing int64     // bytes until the response is whole; -1 if unknown
 	held    []byte
+	closed  chan bool // stands in for CloseNotify while recording
 }
 
 // wrap returns a writer with w's abilities, all of which go through the tap.
@@ -34,6 +35,7 @@ func (t *tap) wrap(w http.ResponseWriter) http.ResponseWriter {
 		Flush:       func(httpsnoop.FlushFunc) httpsnoop.FlushFunc { return func() { _ = t.flush() } },
 		FlushError:  func(httpsnoop.FlushErrorFunc) httpsnoop.FlushErrorFunc { return t.flush },
 		Hijack:      func(httpsnoop.HijackFunc) httpsnoop.HijackFunc { return t.hijack },
+		CloseNotify: t.closeNotify,
 		ReadFrom: func(httpsnoop.ReadFromFunc) httpsnoop.ReadFromFunc {
 			return func(src io.Reader) (int64, error) { return io.Copy(t, src) }
 		},
@@ -86,6 +88,10 @@ func (t *tap) Write(p []byte) (int, error) {
 		t.rec.write(p)
 	}
 	if err != nil && !t.recording() {
+		select {
+		case t.closed <- true:
+		default:
+		}
 		return n, err
 	}
 	return len(p), nil
@@ -94,6 +100,14 @@ func (t *tap) Write(p []byte) (int, error) {
 // recording reports whether a retry will read this response. If so the handler is
 // not told that its client has gone, or it would leave a cut body.
 func (t *tap) recording() bool { return t.rec != nil && !t.rec.gone }
+
+func (t *tap) closeNotify(plain httpsnoop.CloseNotifyFunc) httpsnoop.CloseNotifyFunc {
+	if t.rec == nil {
+		return plain
+	}
+	t.closed = make(chan bool, 1)
+	return func() <-chan bool { return t.closed }
+}
 
 func (t *tap) flush() error {
 	t.commit(http.StatusOK)

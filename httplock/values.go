@@ -3,6 +3,7 @@ package httplock
 import (
 	"errors"
 	"fmt"
+	"mime"
 	"net/url"
 	"reflect"
 	"slices"
@@ -38,7 +39,13 @@ func (q *request) lookup(p *pattern.Placeholder) (string, error) {
 		for _, cookie := range q.r.CookiesNamed(p.Key) {
 			values = append(values, cookie.Value)
 		}
-		return only(values)
+		// Gin's handlers read %61 as "a" and "+" as a space. Every spelling of what
+		// they read must give one name.
+		value, err := only(values)
+		if decoded, err := url.PathUnescape(value); err == nil {
+			value = decoded
+		}
+		return strings.ReplaceAll(value, " ", "+"), err
 	case pattern.JSON:
 		return q.member(p.Key)
 	case pattern.Var:
@@ -59,15 +66,23 @@ func only(values []string) (string, error) {
 }
 
 func (q *request) member(key string) (string, error) {
+	if q.drained() {
+		return "", errDrained
+	}
 	path := strings.Split(key, ".")
-	// A handler that binds by Content-Type would read {"id":1,"x":"&id=2&"} as a form.
-	if strings.Contains(strings.ToLower(q.r.Header.Get("Content-Type")), "x-www-form-urlencoded") {
-		for field := range strings.SplitSeq(string(q.body), "&") {
+	// A handler that binds by Content-Type may find another value than JSON has,
+	// as in the form {"id":1,"x":"&id=2&"}.
+	switch media, _, _ := mime.ParseMediaType(q.r.Header.Get("Content-Type")); {
+	case jsonscan.IsMediaType(media):
+	case q.r.Header.Get("Content-Type") == "" || media == "text/plain" || media == "application/x-www-form-urlencoded":
+		for field := range strings.SplitSeq(q.r.URL.RawQuery+"&"+string(q.body), "&") {
 			name, _, _ := strings.Cut(field, "=")
 			if name, _ = url.QueryUnescape(name); strings.EqualFold(name, path[len(path)-1]) || strings.EqualFold(name, key) {
-				return "", errors.New("is sent as a form field")
+				return "", errors.New("is also sent as a form field, and the Content-Type is not JSON")
 			}
 		}
+	default:
+		return "", errors.New("cannot be read: the Content-Type is not JSON")
 	}
 	return jsonscan.Lookup(q.body, path)
 }
@@ -76,6 +91,7 @@ func (q *request) variable(name string) (string, error) {
 	if supply := q.vars[name]; supply != nil {
 		value, err := supply(q.r)
 		if err != nil {
+			q.log("redlatch: WithVar's function failed; answering 400", err)
 			return "", errors.New("is missing or invalid")
 		}
 		return value, nil
@@ -101,7 +117,7 @@ func (q *request) param(name string) (string, error) {
 	case ok:
 		return decodeParam(q.r.URL, route, name, value)
 	case route == "":
-		return "", setupError("is not known before routing: put the middleware on the route, not around the mux, in chi's root Use or in Echo's Pre")
+		return "", setupError("is not known before routing: put the middleware on the route, not around the mux or in chi's root Use")
 	}
 	return "", setupError(fmt.Sprintf("is not in the route %q: correct the pattern, or put the middleware on the route that has it", route))
 }

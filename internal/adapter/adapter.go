@@ -13,9 +13,8 @@ import (
 type Exchange interface {
 	http.ResponseWriter
 
-	// Route returns the matched route's pattern, which is empty before routing.
-	// It reports false if routing is over and nothing matched.
-	Route() (pattern string, matched bool)
+	// Route returns the route's pattern, if known, and how far routing has come.
+	Route() (string, Routing)
 
 	// Param returns a route parameter as the framework gives it to handlers, and
 	// whether the route has it.
@@ -24,14 +23,34 @@ type Exchange interface {
 	// Var returns what earlier middleware stored in the framework's context, or nil.
 	Var(name string) any
 
-	// Writer returns the writer that Next's handlers would have had.
-	Writer() http.ResponseWriter
+	// Writer returns the writer below the rest of the chain. record says that the
+	// answer is to be stored, so all that is further out must be below it.
+	Writer(record bool) http.ResponseWriter
 
-	// Next runs the rest of the chain on w and r. With render it makes the
-	// framework answer a handler's error now; it reports true if there is an
-	// error that it could not have answered.
-	Next(w http.ResponseWriter, r *http.Request, render bool) (failed bool)
+	// Next runs the rest of the chain on r and w, which wraps Writer(record). With
+	// record it makes the framework answer a handler's error now.
+	Next(w http.ResponseWriter, r *http.Request, record bool) Ending
 }
+
+// Routing is how far a request has come.
+type Routing int
+
+// The stages.
+const (
+	Routed   Routing = iota // or the framework cannot tell
+	TooEarly                // routing is still to come
+	NoRoute                 // routing found nothing
+)
+
+// Ending is how the rest of the chain ended.
+type Ending int
+
+// The endings.
+const (
+	Answered Ending = iota // on w, or with nothing to say
+	Failed                 // with an error that is still to be answered
+	Bypassed               // with a body that did not pass w
+)
 
 // Owned is an httplock option that works in the named adapter only. httplock
 // panics if it meets one that Own has not unwrapped.

@@ -82,3 +82,19 @@ func TestEchoPreNeverRunsAHandlerUnguarded(t *testing.T) {
 	s.logged("Echo's Pre")
 	equal(t, s.post(url+"/old/o/1", "").StatusCode, 404)
 }
+
+func TestEchoBeforeHooksFurtherOutAreNotStored(t *testing.T) {
+	s := embeddedSite(t, "echo")
+	e := echo.New()
+	e.Use(func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			c.Response().Before(func() { c.Response().Header().Add("X-Trace", c.Request().Header.Get("X-Trace")) })
+			return next(c)
+		}
+	})
+	e.POST("/p", echo.WrapHandler(http.HandlerFunc(done)), echolock.Idempotent(s.locker, "s"))
+	url := s.listen(e) + "/p"
+	for _, trace := range []string{"1", "2"} {
+		equal(t, strings.Join(s.post(url, "", key, "X-Trace: "+trace).Header["X-Trace"], " "), trace)
+	}
+}

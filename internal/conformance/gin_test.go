@@ -1,8 +1,10 @@
 package conformance
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"testing"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
+	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 func TestGinAbortsVarsAndGlobalUse(t *testing.T) {
@@ -81,4 +84,61 @@ func TestGinUnwrittenAnswers(t *testing.T) {
 	s.replayed(s.post(url+"/p", "", key), 202, "")
 	s.answered(s.post(url+"/data", "", key+"b"), 200, "12345")
 	s.replayed(s.post(url+"/data", "", key+"b"), 200, "12345")
+}
+
+// stamping changes the header at the last moment, as Gin's gzip middlewares do.
+type stamping struct{ gin.ResponseWriter }
+
+func (w stamping) WriteHeader(status int) {
+	w.Header().Add("X-Status", "seen")
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w stamping) Write(p []byte) (int, error) {
+	w.Header().Add("X-Write", "seen")
+	return w.ResponseWriter.Write(p)
+}
+
+func TestGinWriterFurtherOutKeepsItsSay(t *testing.T) {
+	s := embeddedSite(t, "gin")
+	r := gin.New()
+	r.Use(func(c *gin.Context) { c.Writer = stamping{c.Writer} })
+	r.POST("/p", ginlock.Idempotent(s.locker, "s"), func(c *gin.Context) { c.JSON(201, 1) })
+	url := s.listen(r) + "/p"
+	for range 2 {
+		got := s.post(url, "", key)
+		equal(t, fmt.Sprint(got.StatusCode, got.Header["X-Status"], got.Header["X-Write"]), "201 [seen] [seen]")
+	}
+}
+
+func TestGinStreamIsWholeAfterAHangUp(t *testing.T) {
+	s := embeddedSite(t, "gin")
+	ctx, hangUp := context.WithCancel(bg)
+	r := gin.New()
+	r.POST("/p", func(c *gin.Context) { c.Set("client", c.Request.Context()) }, ginlock.Idempotent(s.locker, "s"), func(c *gin.Context) {
+		hangUp()
+		<-c.MustGet("client").(context.Context).Done()
+		n := 0
+		c.Stream(func(w io.Writer) bool {
+			n++
+			_, _ = fmt.Fprint(w, n)
+			return n < 9
+		})
+	})
+	url := s.listen(r) + "/p"
+	redistest.Receive(t, s.start(ctx, url, "", key))
+	s.replayed(s.retry(url), 200, "123456789")
+}
+
+func TestGinHandleContextIsNeverReplayedEmpty(t *testing.T) {
+	s := embeddedSite(t, "gin")
+	r := gin.New()
+	r.POST("/new", func(c *gin.Context) { c.String(201, "made") })
+	r.POST("/old", ginlock.Idempotent(s.locker, "s"), func(c *gin.Context) {
+		c.Request.URL.Path = "/new"
+		r.HandleContext(c)
+	})
+	url := s.listen(r) + "/old"
+	s.answered(s.post(url, "", key), 201, "made")
+	equal(t, s.refused(s.post(url, "", key), 410, "response_gone").OriginalStatus, 201)
 }

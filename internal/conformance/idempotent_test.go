@@ -322,3 +322,48 @@ func TestLossOfAnOuterLockReachesTheHandler(t *testing.T) {
 		equal(s, errors.Is(context.Cause(ctx), core.ErrLost), true)
 	})
 }
+
+func TestSilenceAfterBeingToldToStopIsNotSuccess(t *testing.T) {
+	each(t, func(s *site) {
+		router := s.router("/p", func(_ http.ResponseWriter, r *http.Request) {
+			if _, timed := r.Context().Deadline(); !timed {
+				s.rdb.Del(bg, s.prefix+"once\x1fs:k1")
+			}
+			<-r.Context().Done()
+		}, idempotent("s", httplock.WithTTL(lease)))
+		url := s.listen(router) + "/p"
+		s.refused(s.post(url, "", key), 500, "outcome_unknown")
+		s.refused(s.post(url, "", key), 500, "outcome_unknown")
+
+		s.post(s.listen(http.TimeoutHandler(router, lease, ""))+"/p", "", key+"b")
+		await(s, "the handler has returned", func() bool { return s.post(url, "", key+"b").StatusCode != 409 })
+		s.refused(s.post(url, "", key+"b"), 500, "outcome_unknown")
+		equal(s, s.runs.Load(), 2)
+	})
+}
+
+func TestBodyConsumedByEarlierMiddleware(t *testing.T) {
+	each(t, func(s *site) {
+		for _, y := range []layer{idempotent("s"), lock("{json:id}")} {
+			router := s.router("/p", done, y)
+			url := s.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				_, _ = io.Copy(io.Discard, r.Body)
+				router.ServeHTTP(w, r)
+			}))
+			s.refused(s.post(url+"/p", `{"id":1}`, key), 500, "misconfigured")
+		}
+		s.logged("consumed the body")
+	})
+}
+
+func TestRefusalOfAnInProcessRequestIsNotTheAnswer(t *testing.T) {
+	each(t, func(s *site) {
+		item := httplock.Lock(s.locker, "{header:X-Id}")(http.NotFoundHandler())
+		url := s.serve("/p", func(w http.ResponseWriter, r *http.Request) {
+			item.ServeHTTP(httptest.NewRecorder(), r)
+			done(w, r)
+		}, idempotent("s")) + "/p"
+		s.answered(s.post(url, "", key), 200, "done")
+		s.replayed(s.post(url, "", key), 200, "done")
+	})
+}

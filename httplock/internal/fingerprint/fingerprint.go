@@ -36,7 +36,7 @@ func normalize(contentType string, body []byte) (kind string, form []byte) {
 	media, params, _ := mime.ParseMediaType(contentType)
 	ok := false
 	switch {
-	case media == "application/json" || strings.HasSuffix(media, "+json"):
+	case jsonscan.IsMediaType(media):
 		kind = "json"
 		form, ok = jsonscan.Canonical(body)
 	case strings.HasPrefix(media, "multipart/"):

@@ -5,8 +5,14 @@ package jsonscan
 import (
 	"bytes"
 	"encoding/json"
+	"strings"
 	"unicode/utf8"
 )
+
+// IsMediaType reports whether a media type, without parameters, means JSON.
+func IsMediaType(media string) bool {
+	return media == "application/json" || strings.HasSuffix(media, "+json")
+}
 
 // scanner walks a document that json.Valid has accepted, which also bounds its
 // depth.
