@@ -60,15 +60,19 @@ func (k *Lock) acquire(ctx context.Context, names []string) error {
 // queue wakes this hold.
 func (h *hold) take(ctx context.Context) error {
 	k, l := h.lock, h.lock.locker
-	began := time.Now()
+	began := k.since
+	if h != &k.holds[0] {
+		began = time.Now()
+	}
 	queue := k.wait > began.Sub(k.since)
 	defer l.unseat(h)
 
 	// waiting also ends with WithWait, which starts to count only once Redis has
 	// said that the lock is held: until then the truth may be ErrUnavailable.
 	waiting, seated, slow := ctx, false, 0
-	for {
-		op, asked := h.acquireOp(queue), time.Now()
+	for asked := began; ; asked = time.Now() {
+		op := h.acquireOp(queue)
+		op.Deadline = asked.Add(l.timeout)
 		reply := l.batch.Wait(waiting, l.closed, l.batch.Start(op))
 		h.touched = h.touched || reply.Doubt || reply.N != 0
 		h.answered = reply.N > 0 || reply.IsText

@@ -107,18 +107,17 @@ func TestFullBacklogRefusesAtOnceAndDelaysNoRenewal(t *testing.T) {
 	l := w.lockerOn(rdb, core.WithTimeout(time.Hour))
 	k := w.take(l, "held", core.WithTTL(time.Minute))
 
-	// Inspections share the acquirers' lane, and leave nothing to clean up.
 	ctx, cancel := context.WithCancel(bg)
 	refused := make(chan error, batch.MaxBacklog+2000)
 	var crowd sync.WaitGroup
 	proxy.Set(func(request []byte) redistest.Fault {
-		if redistest.Carries(request, "inspect") {
+		if redistest.Carries(request, "acquire") {
 			return redistest.Swallow
 		}
 		return redistest.Pass
 	})
 	for range cap(refused) {
-		crowd.Go(func() { refused <- errOf(l.Inspect(ctx, "n")) })
+		crowd.Go(func() { refused <- errOf(l.TryLock(ctx, "n")) })
 	}
 	w.is(redistest.Receive(w, refused), core.ErrUnavailable, batch.ErrBacklog)
 	w.is(errOf(l.TryLock(bg, "n")), core.ErrUnavailable, batch.ErrBacklog)

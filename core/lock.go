@@ -44,6 +44,7 @@ type hold struct {
 	expires time.Time // guarded by Lock.mu; always before the lease ends in Redis
 
 	// These belong to the acquiring goroutine.
+	crowded  bool // others were waiting here when it began
 	touched  bool // Redis may have a grant or a place in the queue for it
 	answered bool // the last call ended its wait
 	heard    bool // a message has reached it

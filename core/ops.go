@@ -16,7 +16,7 @@ func newOp(class batch.Class, ks keys.Set, fourth string, args ...string) *batch
 	if fourth == "" {
 		all = all[:3]
 	}
-	return &batch.Op{Class: class, Keys: all, Args: args}
+	return batch.NewOp(class, all, args...)
 }
 
 func durable(op *batch.Op) *batch.Op {
@@ -34,6 +34,7 @@ func (h *hold) acquireOp(queue bool) (op *batch.Op) {
 	}
 	if k.once == nil {
 		op = newOp(batch.Acquire, h.keys, "", "acquire", k.token, k.mode(), millis(k.ttl), channel, millis(k.minHold))
+		op.Plain = k.mode() == "" && k.minHold == 0 && !h.touched && !h.crowded
 	} else {
 		op = newOp(batch.Acquire, h.keys, h.keys.Record(), "claim", k.token, millis(k.ttl), channel, k.once.fingerprint, k.markTTL(), rerun)
 	}
@@ -45,7 +46,7 @@ func (h *hold) acquireOp(queue bool) (op *batch.Op) {
 func (k *Lock) markTTL() string { return millis(max(k.retention, k.retention+k.ttl)) }
 
 func (h *hold) keepOp() *batch.Op {
-	return &batch.Op{Class: batch.Renew, Keys: []string{h.keys.Record()}, Args: []string{"keep", h.lock.token, h.lock.markTTL()}}
+	return batch.NewOp(batch.Renew, []string{h.keys.Record()}, "keep", h.lock.token, h.lock.markTTL())
 }
 
 // undoOp takes back whatever acquireOp did. If the lock was granted its work may
@@ -68,7 +69,7 @@ func (h *hold) renewOp(ttl time.Duration) *batch.Op {
 		return durable(newOp(batch.Renew, h.keys, "", "renewShared", h.lock.token, millis(ttl)))
 	}
 	// One key, so that it works while the slot migrates.
-	return durable(&batch.Op{Class: batch.Renew, Keys: []string{h.keys.Lock}, Args: []string{"renew", h.lock.token, millis(ttl)}})
+	return durable(batch.NewOp(batch.Renew, []string{h.keys.Lock}, "renew", h.lock.token, millis(ttl)))
 }
 
 func (h *hold) fenceOp() *batch.Op {

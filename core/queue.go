@@ -41,6 +41,7 @@ func (l *Locker) register(h *hold) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.holds[h.id()] = h
+	h.crowded = l.lines[h.keys.Lock] != nil
 }
 
 // retire makes the Locker give back whatever this token is granted from now on.

@@ -1,8 +1,9 @@
 package core
 
 import (
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"strconv"
 	"strings"
@@ -29,11 +30,11 @@ type record struct {
 }
 
 func (r record) encode() string {
-	head := recordVersion + " " + r.state + " " + strconv.Itoa(r.attempt) + " " + r.fingerprint + " " + r.claim + "\n"
-	if r.state != stateDone {
-		return head
+	var sum string
+	if r.state == stateDone {
+		sum = checksum(r.result)
 	}
-	return head + checksum(r.result) + string(r.result)
+	return recordVersion + " " + r.state + " " + strconv.Itoa(r.attempt) + " " + r.fingerprint + " " + r.claim + "\n" + sum + string(r.result)
 }
 
 func decodeRecord(stored string) (record, error) {
@@ -56,7 +57,9 @@ func decodeRecord(stored string) (record, error) {
 	return r, nil
 }
 
-func checksum(result []byte) string { return fmt.Sprintf("%08x", crc32.ChecksumIEEE(result)) }
+func checksum(result []byte) string {
+	return hex.EncodeToString(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(result)))
+}
 
 func isHex(s string, length int) bool {
 	return len(s) == length && strings.Trim(s, "0123456789abcdef") == ""

@@ -96,7 +96,10 @@ func (q *request) runOnce(key string, digest []byte) {
 	// A hang-up ends a wait, but never the work.
 	present := func() bool { return true }
 	if q.wait > 0 {
-		present = context.AfterFunc(q.r.Context(), cancel)
+		var giveUp func()
+		ctx, giveUp = context.WithCancel(ctx)
+		defer giveUp()
+		present = context.AfterFunc(q.r.Context(), giveUp)
 		defer present()
 	}
 	wait, waited := q.queue(key)
@@ -136,19 +139,19 @@ var denials = []error{core.ErrHeld, core.ErrUnavailable, core.ErrInvalid, core.E
 // detach returns ctx without its cancellation. What the server itself has set
 // still counts: a deadline, and the loss of an enclosing lock.
 func detach(ctx context.Context) (context.Context, func()) {
-	detached, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	detached := context.WithoutCancel(ctx)
 	var stops []func()
 	for _, k := range enclosingLocks(ctx) {
 		held := k.Context()
+		bound, cancel := context.WithCancelCause(detached)
 		stop := context.AfterFunc(held, func() { cancel(context.Cause(held)) })
-		stops = append(stops, func() { stop() })
+		detached, stops = bound, append(stops, func() { stop(); cancel(nil) })
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		timed, stop := context.WithDeadline(detached, deadline)
 		detached, stops = timed, append(stops, stop)
 	}
 	return detached, func() {
-		cancel(nil)
 		for _, stop := range stops {
 			stop()
 		}

@@ -1,7 +1,6 @@
 package httplock
 
 import (
-	"maps"
 	"net/http"
 	"reflect"
 	"slices"
@@ -45,9 +44,8 @@ var unstored = []string{
 // header records how the handler changed the header.
 func (rec *recorder) header(h http.Header) {
 	skip := append(listed(h, "Connection"), listed(h, "Trailer")...)
-	for _, name := range slices.Sorted(maps.Keys(h)) {
-		values, before := h[name], rec.outer[name]
-		canonical := http.CanonicalHeaderKey(name)
+	for name, values := range h {
+		before, canonical := rec.outer[name], http.CanonicalHeaderKey(name)
 		if _, had := rec.outer[name]; had && slices.Equal(values, before) ||
 			slices.Contains(unstored, canonical) || slices.Contains(skip, canonical) || strings.HasPrefix(name, http.TrailerPrefix) {
 			continue

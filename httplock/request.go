@@ -62,8 +62,7 @@ func (q *request) readBody() bool {
 	}
 	var err error = &http.MaxBytesError{Limit: q.maxBody}
 	if q.r.ContentLength <= q.maxBody {
-		// Memory follows the bytes that arrive, not the length that is claimed.
-		q.body, err = io.ReadAll(http.MaxBytesReader(q.x.Writer(false), q.r.Body, q.maxBody))
+		q.body, err = readAll(http.MaxBytesReader(q.x.Writer(false), q.r.Body, q.maxBody), q.r.ContentLength)
 	}
 	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		q.refuse(problem(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("The body is over %d bytes.", tooLarge.Limit)))
@@ -71,6 +70,22 @@ func (q *request) readBody() bool {
 		q.refuse(problem(http.StatusBadRequest, "bad_request", "The body could not be read."))
 	}
 	return err == nil
+}
+
+// readAll is io.ReadAll that spends less on a short body. Memory follows the bytes
+// that arrive, not the length that is claimed.
+func readAll(r io.Reader, claimed int64) ([]byte, error) {
+	if claimed < 0 || claimed >= bytes.MinRead {
+		return io.ReadAll(r)
+	}
+	body := make([]byte, claimed+1)
+	n, err := r.Read(body)
+	if err == io.EOF {
+		return body[:n], nil
+	} else if err != nil {
+		return nil, err
+	}
+	return io.ReadAll(io.MultiReader(bytes.NewReader(body[:n]), r))
 }
 
 const errDrained = setupError("cannot be read because earlier middleware has consumed the body: mount this one before it")

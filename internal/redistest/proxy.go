@@ -96,9 +96,10 @@ func (p *Proxy) Next(op string, faults ...Fault) <-chan struct{} {
 	return done
 }
 
-// Carries reports whether word is a whole argument in the request.
+// Carries reports whether word is a whole argument in the request. An acquire
+// may travel as a plain SET, so that counts as one.
 func Carries(request []byte, word string) bool {
-	return bytes.Contains(request, []byte("\r\n"+word+"\r\n"))
+	return bytes.Contains(request, []byte("\r\n"+word+"\r\n")) || word == "acquire" && Carries(request, "set")
 }
 
 // Always is the rule that gives every request one fault.

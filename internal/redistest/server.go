@@ -87,7 +87,7 @@ func (s *Server) configure(lines []string) (err error) {
 	if s.dir, err = os.MkdirTemp("", "redistest"); err != nil {
 		return err
 	}
-	port := freePort()
+	port := FreePort()
 	s.Addr = "127.0.0.1:" + port
 	s.Admin = redis.NewClient(&redis.Options{Addr: s.Addr, DialerRetries: 1, PoolSize: 100})
 	s.args = []string{filepath.Join(s.dir, "redis.conf")}
@@ -95,7 +95,7 @@ func (s *Server) configure(lines []string) (err error) {
 	if len(lines) > 0 && strings.HasPrefix(lines[0], "sentinel ") {
 		s.args = append(s.args, "--sentinel")
 	} else {
-		conf += "save \"\"\nrepl-diskless-sync-delay 0\ncluster-port " + freePort() + "\n"
+		conf += "save \"\"\nrepl-diskless-sync-delay 0\ncluster-port " + FreePort() + "\n"
 	}
 	return os.WriteFile(s.args[0], []byte(conf+strings.Join(lines, "\n")+"\n"), 0o600)
 }
@@ -176,10 +176,10 @@ var ports struct {
 	next int
 }
 
-// freePort picks from below the range that systems hand to outgoing connections,
+// FreePort picks from below the range that systems hand to outgoing connections,
 // so that a killed server finds its port free again. Each process starts
 // elsewhere in it.
-func freePort() string {
+func FreePort() string {
 	ports.Lock()
 	defer ports.Unlock()
 	for {

@@ -44,6 +44,7 @@ type route struct {
 	node    *redis.Client
 	class   Class
 	durable bool
+	plain   bool
 }
 
 type lane struct {
@@ -98,7 +99,7 @@ func (b *Batcher) Quiet() bool {
 
 // enqueue puts op in a lane, or fails it and reports false.
 func (b *Batcher) enqueue(op *Op, node *redis.Client) bool {
-	to := route{node, op.Class, op.Durable && b.replicas > 0}
+	to := route{node, op.Class, op.Durable && b.replicas > 0, op.Plain && op.tries == 0}
 	ln := b.lanes[to]
 	if ln == nil {
 		ln = &lane{route: to}
@@ -139,6 +140,7 @@ func (b *Batcher) staff(ln *lane) {
 func (b *Batcher) work(ctx context.Context, ln *lane, w *worker) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	var results []result
 	for !w.dismissed {
 		if ln.crowded {
 			// Callers that are ready to run get to join this batch.
@@ -159,7 +161,8 @@ func (b *Batcher) work(ctx context.Context, ln *lane, w *worker) {
 			b.staff(ln)
 		}
 		b.mu.Unlock()
-		results := b.send(ctx, ln.route, ops)
+		results = append(results[:0], make([]result, len(ops))...)
+		b.send(ctx, ln.route, ops, results)
 		b.mu.Lock()
 		finished, late := b.settle(ln, w, ops, results, sent)
 		b.mu.Unlock()
@@ -206,7 +209,7 @@ func (b *Batcher) settle(ln *lane, w *worker, ops []*Op, results []result, sent 
 	for i, op := range ops {
 		res := &results[i]
 		if op.finished || w.dismissed {
-			if op.Late != nil && (res.Doubt || res.Err == nil && res.node == nil) {
+			if op.Late != nil && (res.Doubt || res.Err == nil && !res.next) {
 				late = append(late, op)
 			}
 			continue
@@ -214,7 +217,8 @@ func (b *Batcher) settle(ln *lane, w *worker, ops []*Op, results []result, sent 
 		op.flying = false
 		res.Sent, res.Doubt = sent, res.Doubt || op.reply.Doubt
 		switch {
-		case res.node != nil:
+		case res.next:
+			op.Plain = op.Plain && res.node != nil
 			if !b.enqueue(op, res.node) {
 				finished = append(finished, op)
 			}

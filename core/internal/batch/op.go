@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"errors"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -35,6 +36,10 @@ type Op struct {
 	Stubborn bool      // any refusal is tried again, not only those that pass
 	Deadline time.Time // zero for the Batcher's timeout
 
+	// Plain marks an acquire to try first as SET Keys[0] Args[1] NX PX Args[3].
+	// If that is refused or unanswered, only the script can tell what to do.
+	Plain bool
+
 	// Then receives the reply of an Op that nobody waits for. Late is called
 	// when an attempt comes back after it was given up. Neither may block.
 	Then func(Reply)
@@ -42,14 +47,27 @@ type Op struct {
 
 	askAt atomic.Pointer[string] // the Cluster node that is importing its key
 
+	done chan struct{}
+	text [12]string // backs Keys and Args
+
 	// The rest is guarded by Batcher.mu.
-	done     chan struct{}
+	awaited  bool
 	reply    Reply
 	finished bool
 	flying   bool
 	tries    int
 	retryAt  time.Time
 	alone    bool // it may be what made a shared script call fail
+}
+
+var spare = sync.Pool{New: func() any { return &Op{done: make(chan struct{}, 1)} }}
+
+// NewOp returns an Op on copies of keys and args.
+func NewOp(class Class, keys []string, args ...string) *Op {
+	op := spare.Get().(*Op)
+	text := append(append(op.text[:0], keys...), args...)
+	op.Class, op.Keys, op.Args = class, text[:len(keys)], text[len(keys):]
+	return op
 }
 
 // Reply is the outcome of an Op.
@@ -71,17 +89,23 @@ func (b *Batcher) Do(ctx context.Context, op *Op) Reply {
 
 // Start sends op, for a later Wait.
 func (b *Batcher) Start(op *Op) *Op {
-	op.done = make(chan struct{})
+	op.awaited = true
 	b.Go(op)
 	return op
 }
 
-// Wait returns op's reply, or gives op up when ctx ends or stop is closed.
+// Wait returns op's reply, or gives op up when ctx ends or stop is closed. The
+// caller must not touch op afterwards.
 func (b *Batcher) Wait(ctx context.Context, stop <-chan struct{}, op *Op) Reply {
 	err := context.Canceled
 	select {
 	case <-op.done:
-		return op.reply
+		reply := op.reply
+		if reply.Err == nil && op.tries == 0 { // so no worker still has it
+			*op = Op{done: op.done}
+			spare.Put(op)
+		}
+		return reply
 	case <-ctx.Done():
 		err = ctx.Err()
 	case <-stop:
@@ -102,8 +126,8 @@ func (op *Op) fail(err error) {
 // deliver hands out the replies of finished ops. Batcher.mu must not be held.
 func deliver(ops ...*Op) {
 	for _, op := range ops {
-		if op.done != nil {
-			close(op.done)
+		if op.awaited {
+			op.done <- struct{}{}
 		} else if op.Then != nil {
 			op.Then(op.reply)
 		}

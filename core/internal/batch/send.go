@@ -21,7 +21,8 @@ type result struct {
 	retry bool
 	alone bool
 	askAt *string
-	node  *redis.Client // not sent yet: this is where it goes
+	next  bool          // it did nothing, and goes on to another lane
+	node  *redis.Client // of that lane, if located
 }
 
 // command is a call that go-redis sends once. Its own retries would hide an
@@ -32,12 +33,13 @@ func (command) NoRetry() bool { return true }
 
 var digest = redis.NewScript(script.Source).Hash()
 
-// send makes one round trip.
-func (b *Batcher) send(ctx context.Context, to route, ops []*Op) []result {
+// send makes one attempt at ops, and puts what came of each in results.
+func (b *Batcher) send(ctx context.Context, to route, ops []*Op, results []result) {
 	if b.cluster != nil && to.node == nil {
-		return b.locate(ctx, ops)
+		b.locate(ctx, ops, results)
+		return
 	}
-	results := b.exchange(ctx, to, ops, false)
+	b.exchange(ctx, to, ops, results, false)
 
 	// A Redis that lacks the script ran nothing. EVAL both runs and caches it.
 	var again []*Op
@@ -48,19 +50,19 @@ func (b *Batcher) send(ctx context.Context, to route, ops []*Op) []result {
 		}
 	}
 	if len(again) > 0 {
-		for i, res := range b.exchange(ctx, to, again, true) {
+		second := make([]result, len(again))
+		b.exchange(ctx, to, again, second, true)
+		for i, res := range second {
 			results[places[i]] = res
 		}
 	}
 	if b.cluster != nil && slices.ContainsFunc(results, func(r result) bool { return r.retry }) {
 		b.cluster.ReloadState(ctx)
 	}
-	return results
 }
 
 // locate finds the Cluster node of each op.
-func (b *Batcher) locate(ctx context.Context, ops []*Op) []result {
-	results := make([]result, len(ops))
+func (b *Batcher) locate(ctx context.Context, ops []*Op, results []result) {
 	for i, op := range ops {
 		node, err := b.cluster.MasterForKey(ctx, op.Keys[0])
 		if err != nil {
@@ -69,7 +71,7 @@ func (b *Batcher) locate(ctx context.Context, ops []*Op) []result {
 			}
 			break
 		}
-		results[i].node = node
+		results[i].next, results[i].node = true, node
 		if askAt := op.askAt.Load(); askAt != nil {
 			var importer atomic.Pointer[redis.Client]
 			importer.Store(node)
@@ -82,44 +84,59 @@ func (b *Batcher) locate(ctx context.Context, ops []*Op) []result {
 			results[i].node = importer.Load()
 		}
 	}
-	return results
 }
 
-// exchange sends ops in one pipeline: as one script call, or on Cluster, where a
-// call may touch one slot only, as one call each.
-func (b *Batcher) exchange(ctx context.Context, to route, ops []*Op, withSource bool) []result {
+// exchange sends ops in one round trip. Every command carries its own error.
+func (b *Batcher) exchange(ctx context.Context, to route, ops []*Op, results []result, withSource bool) {
 	client, perCall := b.rdb, len(ops)
-	if b.cluster != nil {
+	if b.cluster != nil || to.plain { // on Cluster a call may touch one slot only
 		perCall = 1
-		if to.durable {
-			client = to.node // a Cluster pipeline would send WAIT to any node
-		}
 	}
-	pipe := client.Pipeline()
-	calls := make([]command, 0, len(ops)/perCall)
-	for group := range slices.Chunk(ops, perCall) {
-		if to.durable && group[0].askAt.Load() != nil {
-			pipe.Do(ctx, "asking")
+	if b.cluster != nil && to.durable {
+		client = to.node // a Cluster pipeline would send WAIT to any node
+	}
+	calls := make([]command, len(ops)/perCall)
+	for i := range calls {
+		if op := ops[i]; to.plain {
+			calls[i] = command{redis.NewCmd(ctx, "set", op.Keys[0], op.Args[1], "nx", "px", op.Args[3])}
+		} else {
+			calls[i] = b.call(ctx, ops[i:i+perCall], withSource)
 		}
-		calls = append(calls, b.call(ctx, group, withSource))
-		_ = pipe.Process(ctx, calls[len(calls)-1])
 	}
 	var wait *redis.Cmd
-	if to.durable {
-		wait = pipe.Do(ctx, "wait", b.replicas, max(1, min(b.timeout/2, 500*time.Millisecond).Milliseconds()))
+	if len(calls) == 1 && !to.durable && to.class != Renew {
+		_ = client.Process(ctx, calls[0])
+	} else {
+		// Pipelines have a pool of their own, so renewals go on when the
+		// application has every other connection.
+		pipe := client.Pipeline()
+		for i, call := range calls {
+			if to.durable && ops[i].askAt.Load() != nil {
+				pipe.Do(ctx, "asking")
+			}
+			_ = pipe.Process(ctx, call)
+		}
+		if to.durable {
+			wait = pipe.Do(ctx, "wait", b.replicas, max(1, min(b.timeout/2, 500*time.Millisecond).Milliseconds()))
+		}
+		_, _ = pipe.Exec(ctx)
 	}
-	_, _ = pipe.Exec(ctx) // each command carries its own error
 
-	results := make([]result, len(ops))
 	for i := range results {
-		replies, err := calls[i/perCall].Slice()
-		switch {
+		reply, err := calls[i/perCall].Result()
+		switch replies, each := reply.([]any); {
+		case to.plain && err == nil:
+			results[i].N = 1
+		case to.plain && errors.Is(err, redis.Nil):
+			results[i].next = true
 		case err != nil:
 			results[i] = failure(err)
 			if !results[i].retry && perCall > 1 && !errors.Is(err, redis.ErrClosed) && !redis.HasErrorPrefix(err, "NOSCRIPT") {
 				// One op's keys can get the whole call refused, by an ACL for one.
 				results[i].retry, results[i].alone = true, true
 			}
+		case !each:
+			results[i] = decode(reply)
 		case len(replies) != perCall:
 			results[i].Err, results[i].Doubt = fmt.Errorf("got %d replies to %d operations", len(replies), perCall), true
 		default:
@@ -132,11 +149,14 @@ func (b *Batcher) exchange(ctx context.Context, to route, ops []*Op, withSource 
 			}
 		}
 	}
-	return results
 }
 
 func (b *Batcher) call(ctx context.Context, ops []*Op, withSource bool) command {
-	args := append(make([]any, 0, 4+9*len(ops)), "evalsha", digest, 0)
+	size := 4
+	for _, op := range ops {
+		size += len(op.Keys) + len(op.Args)
+	}
+	args := append(make([]any, 0, size), "evalsha", digest, 0)
 	if withSource {
 		args[0], args[1] = "eval", script.Source
 	}

@@ -1,5 +1,4 @@
--- Runs a batch. KEYS are the operations' keys in order; ARGV is each operation's
--- name and arguments. Returns one reply for each, an error if it failed.
+-- Runs any other batch. A failure is that operation's reply.
 
 -- Returns an operation's function, number of keys and number of arguments.
 local function lookup(name)
@@ -17,7 +16,6 @@ local function lookup(name)
   if name == 'inspect' then return inspect, 3, 0 end
 end
 
-local KEYS, ARGV, pcall, unpack = KEYS, ARGV, pcall, unpack
 local replies, n, k, a = {}, 0, 0, 1
 while ARGV[a] do
   local run, keys, args = lookup(ARGV[a])

@@ -4,13 +4,13 @@
 
 -- Returns the record, or false, and its fields if this release can read them.
 local function load()
-  local record = redis.pcall('GET', X)
+  local record = try('GET', X)
   if type(record) == 'table' then
     if not string.find(record.err, 'WRONGTYPE') then error(record.err, 0) end
     return 'not a string'
   end
   if not record then return false end
-  return record, string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
+  return record, string.match(record, '^1 (%l+) ([1-9]%d*) ([^ ]+) ([^\n]+)\n')
 end
 
 -- claim: KEYS K Q H X; ARGV token, ttl, channel, fingerprint, retention, rerun.
@@ -19,10 +19,10 @@ end
 local function claim(token, ttl, channel, fingerprint, retention, rerun)
   local record, state, attempt, stored, id = load()
   if record and (stored ~= fingerprint or (state ~= 'running' and state ~= 'failed')) then
-    if call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
+    if channel ~= '' and call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
     return record
   end
-  local got = acquire(token, '', ttl, channel, '0')
+  local got = not record and call('SET', K, token, 'NX', 'PX', ttl) and 1 or acquire(token, '', ttl, channel, '0')
   if got <= 0 then return got end
 
   local me = string.sub(token, 1, 36)
@@ -67,7 +67,7 @@ end
 local function store(token, new, retention)
   local record, _, _, _, id = load()
   local ours = not record or id == string.sub(token, 1, 36)
-  if ours then
+  if ours and try('SET', X, new, 'PX', retention).err then
     call('ZREM', H, '') -- a first write that cannot allocate: see release
     call('SET', X, new, 'PX', retention)
   end

@@ -43,7 +43,7 @@ local function serve(value)
       if not admits(value, mode) then return value, true end
       value = grant(value, token, mode, math.min(tonumber(ttl), alive))
       -- An ACL may forbid the channel. The waiter's re-check then finds the grant.
-      redis.pcall('PUBLISH', channel, token .. SEP .. K)
+      try('PUBLISH', channel, token .. SEP .. K)
     end
     call('ZREM', Q, member)
   end

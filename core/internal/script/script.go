@@ -21,7 +21,7 @@ var files embed.FS
 var Source = func() string {
 	var source strings.Builder
 	fmt.Fprintf(&source, "local LIFE = %d\n", Life.Milliseconds())
-	for _, name := range []string{"state", "queue", "acquire", "release", "renew", "fence", "once", "inspect", "main"} {
+	for _, name := range []string{"recipe", "state", "queue", "acquire", "release", "renew", "fence", "once", "inspect", "main"} {
 		text, err := files.ReadFile(name + ".lua")
 		if err != nil {
 			panic(err)

@@ -12,12 +12,11 @@
 -- counts only while K holds a mode.
 local K, Q, H, X
 local SEP = '\31'
-local call = redis.call
 
 local clock
 local function micros()
   if not clock then
-    local time = redis.pcall('TIME')
+    local time = try('TIME')
     if time.err then error('TIME: ' .. time.err, 0) end
     clock = time[1] * 1000000 + time[2]
   end

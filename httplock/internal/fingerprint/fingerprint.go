@@ -33,7 +33,10 @@ func Of(r *http.Request, body []byte) []byte {
 
 // normalize removes from a body what two sends of it may differ in.
 func normalize(contentType string, body []byte) (kind string, form []byte) {
-	media, params, _ := mime.ParseMediaType(contentType)
+	media, params := contentType, map[string]string(nil)
+	if media != "application/json" { // the usual one needs no parsing
+		media, params, _ = mime.ParseMediaType(contentType)
+	}
 	ok := false
 	switch {
 	case jsonscan.IsMediaType(media):

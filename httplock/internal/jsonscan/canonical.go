@@ -23,7 +23,7 @@ func Canonical(doc []byte) ([]byte, bool) {
 	if !json.Valid(doc) {
 		return nil, false
 	}
-	c := canonicalizer{scanner: scanner{doc: doc}, out: make([]byte, 0, len(doc)+len(doc)/8)}
+	c := canonicalizer{scanner: scanner{doc: doc}, out: make([]byte, 0, len(doc)+len(doc)/8+8), members: make([]member, 0, 4)}
 	ok := c.value()
 	return c.out, ok
 }
@@ -36,7 +36,7 @@ type canonicalizer struct {
 }
 
 type member struct {
-	folded     []byte
+	name       []byte
 	start, end int // its name and value in out
 }
 
@@ -76,7 +76,7 @@ func (c *canonicalizer) object() bool {
 	start, outer := len(c.out), len(c.members)
 	for c.peek() != '}' {
 		m := member{start: len(c.out)}
-		m.folded = fold(c.text(c.token()))
+		m.name = c.text(c.token())
 		if !c.value() {
 			return false
 		}
@@ -86,10 +86,10 @@ func (c *canonicalizer) object() bool {
 	c.token()
 
 	members := c.members[outer:]
-	slices.SortFunc(members, func(a, b member) int { return bytes.Compare(a.folded, b.folded) })
-	form := append(c.scratch[:0], '{')
+	slices.SortFunc(members, func(a, b member) int { return compareFolded(a.name, b.name) })
+	form := append(slices.Grow(c.scratch[:0], len(c.out)-start+2), '{')
 	for i, m := range members {
-		if i > 0 && bytes.Equal(m.folded, members[i-1].folded) {
+		if i > 0 && compareFolded(m.name, members[i-1].name) == 0 {
 			return false
 		}
 		form = append(form, c.out[m.start:m.end]...)
@@ -102,16 +102,26 @@ func (c *canonicalizer) object() bool {
 	return true
 }
 
-// fold replaces each letter by the smallest of its cases.
-func fold(name []byte) []byte {
-	return bytes.Map(func(r rune) rune {
-		if r < utf8.RuneSelf {
-			return unicode.ToUpper(r)
+// compareFolded orders names as if each letter were the smallest of its cases.
+func compareFolded(a, b []byte) int {
+	for len(a) > 0 && len(b) > 0 {
+		x, xSize := utf8.DecodeRune(a)
+		y, ySize := utf8.DecodeRune(b)
+		if x != y && fold(x) != fold(y) {
+			return int(fold(x) - fold(y))
 		}
-		least := r
-		for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
-			least = min(least, other)
-		}
-		return least
-	}, name)
+		a, b = a[xSize:], b[ySize:]
+	}
+	return len(a) - len(b)
+}
+
+func fold(r rune) rune {
+	if r < utf8.RuneSelf {
+		return unicode.ToUpper(r)
+	}
+	least := r
+	for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
+		least = min(least, other)
+	}
+	return least
 }
