@@ -1,0 +1,201 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"math"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/bsm/redislock"
+	"github.com/go-redsync/redsync/v4"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/google/uuid"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislock"
+
+	"github.com/redlatch/redlatch/core"
+)
+
+const (
+	ours       = "redlatch"
+	plain      = "plain recipe"
+	redSync    = "redsync"
+	autoPipe   = "redsync, AutoPipeline"
+	fullDuplex = "redsync, AutoPipeline full duplex"
+	bsm        = "bsm/redislock"
+	rueidisLib = "rueidislock"
+
+	lease = 10 * time.Second
+	poll  = time.Millisecond // far below the peers' defaults, to their benefit
+)
+
+// client is one process's lock client. lock waits until ctx ends.
+type client struct {
+	lock  func(ctx context.Context, name string) (unlock func() error, err error)
+	close func()
+}
+
+// endpoint is where clients connect. If sent is set, it counts their commands.
+type endpoint struct {
+	addr string
+	sent *atomic.Int64
+}
+
+var contestants = []struct {
+	name string
+	open func(endpoint) (client, error)
+}{
+	{ours, openOurs},
+	{plain, openPlain},
+	{redSync, func(e endpoint) (client, error) {
+		rdb := e.goRedis()
+		return redsyncOn(rdb, rdb), nil
+	}},
+	{autoPipe, func(e endpoint) (client, error) {
+		rdb := e.goRedis()
+		pipelined, err := rdb.AutoPipeline()
+		return redsyncOn(pipelined, rdb), err
+	}},
+	{fullDuplex, func(e endpoint) (client, error) {
+		rdb := e.goRedis()
+		pipelined, err := rdb.AutoPipelineWithOptions(&redis.AutoPipelineOptions{FullDuplex: true})
+		return redsyncOn(pipelined, rdb), err
+	}},
+	{bsm, openBSM},
+	{rueidisLib, openRueidis},
+}
+
+func openOurs(e endpoint) (client, error) {
+	rdb := redis.NewClient(e.options())
+	locker, err := core.New(rdb)
+	return client{func(ctx context.Context, name string) (func() error, error) {
+		k, err := locker.Lock(ctx, name)
+		return func() error { return k.Unlock(ctx) }, err
+	}, func() { _, _ = locker.Close(), rdb.Close() }}, err
+}
+
+var compareAndDelete = redis.NewScript(`if redis.call("GET", KEYS[1]) == ARGV[1] then return redis.call("DEL", KEYS[1]) end return 0`)
+
+// tryPlain is the recipe by hand. It returns a nil unlock if the name is taken.
+func tryPlain(ctx context.Context, rdb *redis.Client, name string) (unlock func() error, err error) {
+	key, token := "lock:"+name, uuid.NewString()
+	if ok, err := rdb.SetNX(ctx, key, token, lease).Result(); !ok {
+		return nil, err
+	}
+	return func() error { return compareAndDelete.Run(context.WithoutCancel(ctx), rdb, []string{key}, token).Err() }, nil
+}
+
+func openPlain(e endpoint) (client, error) {
+	rdb := e.goRedis()
+	return client{func(ctx context.Context, name string) (func() error, error) {
+		for {
+			if unlock, err := tryPlain(ctx, rdb, name); unlock != nil || err != nil {
+				return unlock, err
+			}
+			time.Sleep(poll)
+		}
+	}, func() { _ = rdb.Close() }}, nil
+}
+
+func redsyncOn(via redis.UniversalClient, rdb *redis.Client) client {
+	rs := redsync.New(goredis.NewPool(via))
+	opts := []redsync.Option{redsync.WithExpiry(lease), redsync.WithTries(math.MaxInt), redsync.WithRetryDelay(poll)}
+	return client{func(ctx context.Context, name string) (func() error, error) {
+		mutex := rs.NewMutex("lock:"+name, opts...)
+		return func() error {
+			_, err := mutex.Unlock()
+			return err
+		}, mutex.LockContext(ctx)
+	}, func() { _ = rdb.Close() }}
+}
+
+func openBSM(e endpoint) (client, error) {
+	rdb := e.goRedis()
+	locks, opts := redislock.New(rdb), &redislock.Options{RetryStrategy: redislock.LinearBackoff(poll)}
+	return client{func(ctx context.Context, name string) (func() error, error) {
+		k, err := locks.Obtain(ctx, "lock:"+name, lease, opts)
+		return func() error { return k.Release(context.Background()) }, err
+	}, func() { _ = rdb.Close() }}, nil
+}
+
+func openRueidis(e endpoint) (client, error) {
+	option := rueidis.ClientOption{InitAddress: []string{e.addr}, ForceSingleClient: true}
+	if e.sent != nil {
+		option.DialCtxFn = func(ctx context.Context, addr string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
+			return e.dial(ctx, "tcp", addr)
+		}
+	}
+	locker, err := rueidislock.NewLocker(rueidislock.LockerOption{
+		ClientOption: option, KeyMajority: 1, NoLoopTracking: true, KeyValidity: lease, TryNextAfter: time.Second,
+	})
+	if err != nil {
+		return client{}, err
+	}
+	return client{func(ctx context.Context, name string) (func() error, error) {
+		_, release, err := locker.WithContext(ctx, name)
+		return func() error { release(); return nil }, err
+	}, locker.Close}, nil
+}
+
+// options are go-redis's defaults.
+func (e endpoint) options() *redis.Options {
+	options := &redis.Options{Addr: e.addr}
+	if e.sent != nil {
+		options.Dialer = e.dial
+	}
+	return options
+}
+
+// goRedis is a peer's client: it has a connection for each goroutine, since the
+// default pool would hold a peer back as soon as the network is slow.
+func (e endpoint) goRedis() *redis.Client {
+	options := e.options()
+	options.PoolSize = 256
+	return redis.NewClient(options)
+}
+
+func (e endpoint) dial(ctx context.Context, network, addr string) (net.Conn, error) {
+	conn, err := (&net.Dialer{}).DialContext(ctx, network, addr)
+	if err != nil {
+		return nil, err
+	}
+	return countingConn{conn, e.sent}, nil
+}
+
+// countingConn counts the RESP arrays that are written: one for each command.
+type countingConn struct {
+	net.Conn
+	sent *atomic.Int64
+}
+
+func (c countingConn) Write(p []byte) (int, error) {
+	n := bytes.Count(p, []byte("\r\n*"))
+	if bytes.HasPrefix(p, []byte("*")) {
+		n++
+	}
+	c.sent.Add(int64(n))
+	return c.Conn.Write(p)
+}
+
+// openAll opens n clients, as n processes would.
+func openAll(open func(endpoint) (client, error), e endpoint, n int) (clients []client, closeAll func(), err error) {
+	closeAll = func() {
+		for _, c := range clients {
+			c.close()
+		}
+	}
+	for range n {
+		c, err := open(e)
+		if err != nil {
+			closeAll()
+			return nil, nil, errors.Join(errors.New("open a client"), err)
+		}
+		clients = append(clients, c)
+	}
+	return clients, closeAll, nil
+}
