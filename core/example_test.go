@@ -1,0 +1,214 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
+)
+
+// newLocker stands for core.New(redis.NewClient(...)).
+func newLocker() (locker *core.Locker, stop func()) {
+	server, err := embedded.Start()
+	if err != nil {
+		log.Fatal(err)
+	}
+	if locker, err = core.New(server.Client()); err != nil {
+		log.Fatal(err)
+	}
+	return locker, func() { _, _ = locker.Close(), server.Close() }
+}
+
+func ExampleLocker_Do() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx, id := context.Background(), "42"
+
+	err := locker.Do(ctx, core.Name("order", id), func(ctx context.Context) error {
+		fmt.Println("paying order", id)
+		return ctx.Err() // pass ctx on: it ends if the lock is lost
+	}, core.WithWait(5*time.Second))
+
+	fmt.Println(err)
+	// Output:
+	// paying order 42
+	// <nil>
+}
+
+func ExampleLocker_TryLock() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+
+	lock, err := locker.TryLock(ctx, "import")
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer lock.Unlock(ctx)
+
+	_, err = locker.TryLock(ctx, "import")
+	fmt.Println(errors.Is(err, core.ErrHeld))
+	// Output: true
+}
+
+func ExampleWrap() {
+	locker, stop := newLocker()
+	defer stop()
+
+	reserve := core.Wrap(locker,
+		func(sku string) string { return core.Name("stock", sku) },
+		func(_ context.Context, sku string) (string, error) { return "reserved " + sku, nil })
+
+	fmt.Println(reserve(context.Background(), "hat"))
+	// Output: reserved hat <nil>
+}
+
+func ExampleName() {
+	fmt.Println(core.Name("user", "ann@example.org", "a:b"))
+	// Output: user:ann@example.org:a%3Ab
+}
+
+// Many readers or one writer on a document.
+func ExampleWithShared() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+
+	_ = locker.Do(ctx, "doc:7", func(ctx context.Context) error {
+		read := func(context.Context) error { return nil }
+		fmt.Println("second reader:", locker.Do(ctx, "doc:7", read, core.WithShared()))
+		_, err := locker.TryLock(ctx, "doc:7")
+		fmt.Println("writer:", err)
+		return nil
+	}, core.WithShared())
+	// Output:
+	// second reader: <nil>
+	// writer: redlatch: lock is held
+}
+
+// At most three reports for each tenant.
+func ExampleWithLimit() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+
+	for range 4 {
+		permit, err := locker.TryLock(ctx, core.Name("reports", "acme"), core.WithLimit(3))
+		if fmt.Println(err); err == nil {
+			defer permit.Unlock(ctx)
+		}
+	}
+	// Output:
+	// <nil>
+	// <nil>
+	// <nil>
+	// redlatch: lock is held
+}
+
+// A transfer between two accounts. One the other way cannot deadlock with it.
+func ExampleLocker_LockAll() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx, from, to := context.Background(), "ann", "bob"
+
+	lock, err := locker.LockAll(ctx, []string{core.Name("account", from), core.Name("account", to)})
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	fmt.Println("moving money from", from, "to", to)
+	fmt.Println(lock.Unlock(ctx))
+	// Output:
+	// moving money from ann to bob
+	// <nil>
+}
+
+// A paused holder's write is refused by the store.
+func ExampleLock_Fence() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+
+	// UPDATE orders SET state = $1, fence = $2 WHERE id = $3 AND fence <= $2
+	var stored int64
+	update := func(fence int64) bool {
+		stored = max(stored, fence)
+		return fence == stored
+	}
+
+	var fences []int64
+	for range 2 {
+		_ = locker.Do(ctx, "order:42", func(ctx context.Context) error {
+			lock, _ := core.FromContext(ctx)
+			fence, err := lock.Fence(ctx)
+			fences = append(fences, fence)
+			return err
+		})
+	}
+	fmt.Println("the second holder writes:", update(fences[1]))
+	fmt.Println("the first wakes up and writes:", update(fences[0]))
+	// Output:
+	// the second holder writes: true
+	// the first wakes up and writes: false
+}
+
+// A cron job that every instance starts runs once for each tick.
+func ExampleWithMinHold() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+
+	for instance := range 3 {
+		_ = locker.Do(ctx, "cron:invoices", func(context.Context) error {
+			fmt.Println("run by instance", instance)
+			return nil
+		}, core.WithWait(0), core.WithMinHold(30*time.Second))
+	}
+	// Output: run by instance 0
+}
+
+// A message that is delivered twice is handled once.
+func ExampleLocker_Once() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx, id, message := context.Background(), "m-1", []byte(`{"cents":1999}`)
+
+	for range 2 {
+		receipt, replayed, err := locker.Once(ctx, core.Name("charge", id), message, func(context.Context) ([]byte, error) {
+			fmt.Println("charging")
+			return []byte("receipt 1"), nil
+		})
+		fmt.Println(string(receipt), replayed, err)
+	}
+	// Output:
+	// charging
+	// receipt 1 false <nil>
+	// receipt 1 true <nil>
+}
+
+// Who holds this, and how do I free it?
+func ExampleLocker_List() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+	stuck, _ := locker.Lock(ctx, "order:42", core.WithOwner("web-3"))
+
+	for info, err := range locker.List(ctx, "order:") {
+		if err != nil {
+			log.Print(err)
+			return
+		}
+		fmt.Println(info.Name, info.Mode, info.Holders[0].Owner, info.Waiters)
+	}
+	fmt.Println(locker.ForceUnlock(ctx, "order:42"))
+	fmt.Println(errors.Is(stuck.Unlock(ctx), core.ErrLost))
+	// Output:
+	// order:42 exclusive web-3 0
+	// <nil>
+	// true
+}

@@ -1,0 +1,80 @@
+package httplock_test
+
+import (
+	"fmt"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
+	"github.com/redlatch/redlatch/httplock"
+)
+
+func ExampleLock() {
+	server, err := embedded.Start()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	locker, _ := core.New(server.Client())
+	defer locker.Close()
+
+	mux := http.NewServeMux()
+	pay := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "paid") })
+	mux.Handle("POST /orders/{id}/pay", httplock.Lock(locker, "order:{id}")(pay))
+
+	w := httptest.NewRecorder()
+	mux.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/orders/42/pay", nil))
+	fmt.Println(w.Code, w.Body)
+	// Output: 200 paid
+}
+
+func ExampleLockAll() {
+	server, err := embedded.Start()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	locker, _ := core.New(server.Client())
+	defer locker.Close()
+
+	mux := http.NewServeMux()
+	transfer := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "moved") })
+	mux.Handle("POST /transfers", httplock.LockAll(locker, []string{"account:{json:from}", "account:{json:to}"})(transfer))
+
+	w := httptest.NewRecorder()
+	mux.ServeHTTP(w, httptest.NewRequest(http.MethodPost, "/transfers", strings.NewReader(`{"from":"ann","to":"bob"}`)))
+	fmt.Println(w.Code, w.Body)
+	// Output: 200 moved
+}
+
+func ExampleIdempotent() {
+	server, err := embedded.Start()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	locker, _ := core.New(server.Client())
+	defer locker.Close()
+
+	mux := http.NewServeMux()
+	charge := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Println("charging")
+		fmt.Fprint(w, "receipt 1")
+	})
+	mux.Handle("POST /payments", httplock.Idempotent(locker, "account:{header:X-Account}")(charge))
+
+	for range 2 {
+		w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/payments", nil)
+		request.Header.Set("X-Account", "ann")
+		request.Header.Set("Idempotency-Key", "8e03978e")
+		mux.ServeHTTP(w, request)
+		fmt.Println(w.Body)
+	}
+	// Output:
+	// charging
+	// receipt 1
+	// receipt 1
+}
