@@ -83,7 +83,8 @@ func TestListTakesItsPrefixLiterally(t *testing.T) {
 		for prefix, want := range map[string]string{"a*": "a*b", "a?": "a?b", "a[": "a[x]", `a\`: `a\x`, "z": ""} {
 			equal(w, strings.Join(list(prefix), " "), want)
 		}
-		for range l.List(bg, "") {
+		for _, err := range l.List(bg, "") {
+			w.ok(err)
 			break // yielding again would panic
 		}
 		w.ok(k.Unlock(bg))

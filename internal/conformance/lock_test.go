@@ -260,7 +260,9 @@ func TestSkipAndOwnRefusal(t *testing.T) {
 	each(t, func(s *site) {
 		url := s.serve("/o", s.tellName, lock("{header:X-Id}",
 			httplock.WithSkip(func(r *http.Request) bool { return r.URL.RawQuery == "skip" }),
-			httplock.WithRefusal(func(w http.ResponseWriter, _ *http.Request, p *httplock.Problem) { http.Error(w, p.Code, 418) })))
+			httplock.WithRefusal(func(w http.ResponseWriter, _ *http.Request, p *httplock.Problem) {
+				http.Error(w, p.Code, http.StatusTeapot)
+			})))
 		s.answered(s.post(url+"/o?skip", ""), 200, "")
 		s.answered(s.post(url+"/o", ""), 418, "bad_lock_key\n")
 		equal(s, s.runs.Load(), 1)

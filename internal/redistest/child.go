@@ -107,7 +107,7 @@ func Spawn[In any](tb testing.TB, role string, in In) *Child {
 	}()
 	tb.Cleanup(func() {
 		_ = cmd.Process.Kill()
-		for range lines { //nolint:revive // until it has ended
+		for range lines { // until it has ended
 		}
 	})
 	return &Child{cmd.Process, stdin, lines}

@@ -62,7 +62,7 @@ func parts(body []byte, boundary string) ([]byte, bool) {
 	for {
 		part, err := reader.NextRawPart()
 		if err != nil {
-			return all.Sum(nil), err == io.EOF //nolint:errorlint // a wrapped EOF is a cut body
+			return all.Sum(nil), err == io.EOF // a wrapped EOF is a cut body
 		}
 		content.Reset()
 		if _, err := io.CopyBuffer(content, part, buf); err != nil {
