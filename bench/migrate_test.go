@@ -5,6 +5,10 @@ import (
 	"errors"
 	"sync"
 	"testing"
+	"time"
+
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislock"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -77,5 +81,38 @@ func TestRollingDeployFromEachPeer(t *testing.T) {
 				t.Errorf("the counter is %s, want 300", got)
 			}
 		})
+	}
+}
+
+// By default rueidislock holds a majority of three keys.
+func TestTwoOfThreeKeysExcludeDefaultRueidislock(t *testing.T) {
+	server := redistest.Start(t)
+	old, err := rueidislock.NewLocker(rueidislock.LockerOption{
+		ClientOption: rueidis.ClientOption{InitAddress: []string{server.Addr}}, TryNextAfter: redistest.Patience, KeyValidity: time.Minute,
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer old.Close()
+	l, err := core.New(server.Admin, core.WithPrefix("rueidislock:"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+	names := []string{"0:n", "1:n"}
+
+	_, release, err := old.TryWithContext(t.Context(), "n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := l.LockAll(t.Context(), names, core.WithWait(0)); !errors.Is(err, core.ErrHeld) {
+		t.Fatalf("got %v while rueidislock holds the lock", err)
+	}
+	release()
+	if err := l.DoAll(t.Context(), names, func(ctx context.Context) error {
+		_, _, err := old.TryWithContext(ctx, "n")
+		return err
+	}); !errors.Is(err, rueidislock.ErrNotLocked) {
+		t.Fatalf("rueidislock got %v while redlatch holds the lock", err)
 	}
 }

@@ -214,7 +214,8 @@ func TestScriptCacheFlushedAtEveryStep(t *testing.T) {
 
 func (w *world) lockerAs(server *redistest.Server, rules ...string) *core.Locker {
 	w.Helper()
-	w.ok(server.Admin.ACLSetUser(bg, "app", append([]string{"reset", "on", ">secret", "~" + w.prefix + "*", "+@all"}, rules...)...).Err())
+	documented := strings.Fields("on >secret ~" + w.prefix + "* &" + w.prefix + "* +@read +@write +@scripting +@pubsub +@connection +time")
+	w.ok(server.Admin.ACLSetUser(bg, "app", append(documented, rules...)...).Err())
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})
 	w.Cleanup(func() { _ = rdb.Close() })
 	return w.lockerOn(rdb)

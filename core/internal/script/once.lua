@@ -10,7 +10,7 @@ local function load()
     return 'not a string'
   end
   if not record then return false end
-  return record, string.match(record, '^1 (%l+) ([1-9]%d*) ([^ ]+) ([^\n]+)\n')
+  return record, string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
 end
 
 -- claim: KEYS K Q H X; ARGV token, ttl, channel, fingerprint, retention, rerun.
@@ -22,7 +22,8 @@ local function claim(token, ttl, channel, fingerprint, retention, rerun)
     if channel ~= '' and call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
     return record
   end
-  local got = not record and call('SET', K, token, 'NX', 'PX', ttl) and 1 or acquire(token, '', ttl, channel, '0')
+  local first = not record and channel == '' and call('SET', K, token, 'NX', 'PX', ttl)
+  local got = first and 1 or acquire(token, '', ttl, channel, '0')
   if got <= 0 then return got end
 
   local me = string.sub(token, 1, 36)
