@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"strings"
 	"time"
+
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // An Observer is told of each Event, with the context of the call that it
@@ -45,16 +47,20 @@ const (
 	EventFailedOpen  EventKind = "failed_open" // after EventUnavailable, a middleware ran its handler unguarded
 )
 
-// Observe passes an event to the Locker's [Observer], if it has one. It is for
-// code built on the Locker, such as a middleware.
-func (l *Locker) Observe(ctx context.Context, event Event) {
+func init() {
+	bridge.Logger = func(l any) *slog.Logger { return l.(*Locker).log() }
+	bridge.FailedOpen = func(ctx context.Context, l any, label string) {
+		l.(*Locker).observe(ctx, Event{Kind: EventFailedOpen, Label: label})
+	}
+}
+
+func (l *Locker) observe(ctx context.Context, event Event) {
 	if l.observer != nil {
 		l.observer(ctx, event)
 	}
 }
 
-// Logger returns the Locker's logger, for code built on the Locker.
-func (l *Locker) Logger() *slog.Logger {
+func (l *Locker) log() *slog.Logger {
 	if l.logger == nil {
 		return slog.Default()
 	}
@@ -64,7 +70,7 @@ func (l *Locker) Logger() *slog.Logger {
 func (k *Lock) observeQueued() {
 	if !k.queued {
 		k.queued = true
-		k.locker.Observe(k.parent, Event{Kind: EventQueued, Label: k.label})
+		k.locker.observe(k.parent, Event{Kind: EventQueued, Label: k.label})
 	}
 }
 
@@ -85,7 +91,7 @@ func (k *Lock) observeOutcome(began time.Time, err error) {
 	case errors.Is(err, errReplayed):
 		kind = EventReplayed
 	}
-	k.locker.Observe(k.parent, Event{Kind: kind, Label: k.label, Duration: time.Since(began), Queued: k.queued})
+	k.locker.observe(k.parent, Event{Kind: kind, Label: k.label, Duration: time.Since(began), Queued: k.queued})
 }
 
 // report tells of the end of a granted hold.
@@ -96,11 +102,11 @@ func (k *Lock) report() {
 		k.log("redlatch: lock lost", err)
 	}
 	if k.locker.observer != nil {
-		k.locker.Observe(k.parent, Event{Kind: kind, Label: k.label, Duration: time.Since(k.since)})
+		k.locker.observe(k.parent, Event{Kind: kind, Label: k.label, Duration: time.Since(k.since)})
 	}
 }
 
 func (k *Lock) log(message string, err error) {
 	name := strings.TrimPrefix(k.holds[0].keys.Lock, k.locker.prefix)
-	k.locker.Logger().ErrorContext(k.parent, message, "name", name, "error", err)
+	k.locker.log().ErrorContext(k.parent, message, "name", name, "error", err)
 }

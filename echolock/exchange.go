@@ -49,8 +49,12 @@ func (x *exchange) Next(w http.ResponseWriter, r *http.Request, record bool) ada
 	if x.err = x.next(c); x.err == nil || !record {
 		return adapter.Answered
 	}
+	begun := c.Response().Committed
 	c.Error(x.err)
-	if x.err = nil; !c.Response().Committed {
+	switch x.err = nil; {
+	case begun:
+		return adapter.Interrupted
+	case !c.Response().Committed:
 		return adapter.Failed
 	}
 	return adapter.Answered

@@ -47,6 +47,8 @@ func (x *exchange) Next(w http.ResponseWriter, r *http.Request, _ bool) adapter.
 	c.Writer, c.Request = inner, r
 	c.Next()
 	switch {
+	case inner.size > 0 && len(c.Errors) > errs && c.IsAborted(): // as when rendering fails
+		return adapter.Interrupted
 	case inner.Written():
 	case outer.Written(): // HandleContext resets c.Writer
 		w.WriteHeader(outer.Status())

@@ -84,7 +84,7 @@ func (q *request) digest() ([]byte, bool) {
 		return digest, err == nil
 	}
 	if q.drained() {
-		q.misconfigured(fmt.Errorf("the fingerprint %w, or use WithFingerprint", errDrained))
+		q.misconfigured(fmt.Errorf("the request %w", errDrained))
 		return nil, false
 	}
 	return fingerprint.Of(q.r, q.body), true
@@ -161,17 +161,21 @@ func detach(ctx context.Context) (context.Context, func()) {
 // record runs the handler and returns its answer for storing.
 func (q *request) record(ctx context.Context, out *tap) ([]byte, error) {
 	w := q.x.Writer(true)
-	rec := &recorder{live: w.Header(), outer: w.Header().Clone(), limit: q.maxResponse}
+	rec := &recorder{ctx: ctx, live: w.Header(), outer: w.Header().Clone(), limit: q.maxResponse}
 	out.rec = rec
-	switch ending := q.run(context.WithValue(ctx, recorderKey{}, rec), out.wrap(w), true); {
-	case ending == adapter.Failed:
-		out.commit(http.StatusInternalServerError)
-	case ending == adapter.Bypassed:
+	ending := q.run(context.WithValue(ctx, recorderKey{}, rec), out.wrap(w), true)
+	lost := rec.lockLost.Load() || errors.Is(context.Cause(ctx), core.ErrLost)
+	stopped := lost || ctx.Err() != nil
+	switch {
+	case ending == adapter.Failed || ending == adapter.Bypassed:
+		out.commit(http.StatusInternalServerError) // unless it has a status
 		rec.lose()
-	case out.status == 0 && ctx.Err() != nil:
+	case out.missing < 0 && out.status < http.StatusBadRequest && (ending == adapter.Interrupted || stopped && rec.beganInTime):
+		rec.lose() // no Content-Length vouches for a body that may have been cut
+	case out.status == 0 && stopped:
 		// It was told to stop and said nothing, which is not a 200. A deadline is
 		// for whoever set it to answer.
-		if errors.Is(context.Cause(ctx), core.ErrLost) {
+		if lost {
 			q.refuse(outcomeUnknown())
 		}
 		return nil, core.ErrOutcomeUnknown

@@ -2,6 +2,7 @@ package httplock
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 
@@ -46,6 +47,9 @@ func serveLocked(q *request) {
 		q.run(ctx, out.wrap(q.x.Writer(false)), false)
 		return nil
 	}, append(slices.Clip(q.lock), wait)...)
+	if rec, ok := ctx.Value(recorderKey{}).(*recorder); ok && errors.Is(err, core.ErrLost) {
+		rec.lockLost.Store(true)
+	}
 	if !ran {
 		waited()
 		q.denied(err, problem(http.StatusConflict, "lock_held", "Another request is working on this resource."))

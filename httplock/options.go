@@ -154,7 +154,8 @@ func WithMaxResponse(bytes int64) Option {
 
 // WithFingerprint replaces Idempotent's comparison of method, path, query and
 // body: requests with one key are the same if the function returns the same bytes
-// for them. It must not change body. An error is answered with 400.
+// for them. It must not change body, which is empty if earlier middleware has
+// consumed it. An error is answered with 400.
 func WithFingerprint(fingerprint func(r *http.Request, body []byte) ([]byte, error)) Option {
 	return option{"WithFingerprint", forIdempotent, fingerprint != nil, func(c *config) { c.fingerprint = fingerprint }}
 }

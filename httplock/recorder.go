@@ -1,6 +1,7 @@
 package httplock
 
 import (
+	"context"
 	"net/http"
 	"reflect"
 	"slices"
@@ -16,6 +17,10 @@ type recorder struct {
 	outer     http.Header // as middleware further out had set it
 	limit     int64
 	wentEarly bool // the header was flushed
+
+	ctx         context.Context // the handler's
+	beganInTime bool            // ctx had not ended when the answer began
+	lockLost    atomic.Bool     // by a Lock further in
 
 	live    http.Header  // the response's own map
 	refusal atomic.Int64 // the status of a refusal further in; -1 if it went to this response
@@ -43,6 +48,7 @@ var unstored = []string{
 
 // header records how the handler changed the header.
 func (rec *recorder) header(h http.Header) {
+	rec.beganInTime = rec.ctx.Err() == nil
 	skip := append(listed(h, "Connection"), listed(h, "Trailer")...)
 	for name, values := range h {
 		before, canonical := rec.outer[name], http.CanonicalHeaderKey(name)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/adapter"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // request is one request on its way through a guard.
@@ -64,7 +65,9 @@ func (q *request) readBody() bool {
 	if q.r.ContentLength <= q.maxBody {
 		q.body, err = readAll(http.MaxBytesReader(q.x.Writer(false), q.r.Body, q.maxBody), q.r.ContentLength)
 	}
-	if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
+	if errors.Is(err, http.ErrBodyReadAfterClose) {
+		q.misconfigured(fmt.Errorf("the request %w", errDrained))
+	} else if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		q.refuse(problem(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("The body is over %d bytes.", tooLarge.Limit)))
 	} else if err != nil {
 		q.refuse(problem(http.StatusBadRequest, "bad_request", "The body could not be read."))
@@ -129,7 +132,7 @@ func (q *request) denied(err error, held *Problem) {
 		q.refuse(badLockKey("The values that name the resource are too long."))
 	case down && q.failOpen:
 		q.log("redlatch: running the handler unguarded", err)
-		q.locker.Observe(q.r.Context(), core.Event{Kind: core.EventFailedOpen, Label: q.label})
+		bridge.FailedOpen(q.r.Context(), q.locker, q.label)
 		q.pass()
 	default:
 		if down {
@@ -150,5 +153,5 @@ func (q *request) refuse(p *Problem) {
 }
 
 func (q *request) log(message string, err error) {
-	q.locker.Logger().ErrorContext(q.r.Context(), message, "middleware", q.what, "pattern", q.label, "error", err)
+	bridge.Logger(q.locker).ErrorContext(q.r.Context(), message, "middleware", q.what, "pattern", q.label, "error", err)
 }

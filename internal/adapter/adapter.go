@@ -47,9 +47,10 @@ type Ending int
 
 // The endings.
 const (
-	Answered Ending = iota // on w, or with nothing to say
-	Failed                 // with an error that is still to be answered
-	Bypassed               // with a body that did not pass w
+	Answered    Ending = iota // on w, or with nothing to say
+	Failed                    // with an error that is still to be answered
+	Interrupted               // with an error after the answer had begun
+	Bypassed                  // with a body that did not pass w
 )
 
 // Owned is an httplock option that works in the named adapter only. httplock

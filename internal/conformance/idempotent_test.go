@@ -367,3 +367,18 @@ func TestRefusalOfAnInProcessRequestIsNotTheAnswer(t *testing.T) {
 		s.replayed(s.post(url, "", key), 200, "done")
 	})
 }
+
+func TestHandlerStoppedByAnInnerLockIsNotReplayedAsDone(t *testing.T) {
+	each(t, func(s *site) {
+		url := s.serve("/p", func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.RawQuery == "begun" {
+				_, _ = io.WriteString(w, "row 1,")
+			}
+			<-r.Context().Done()
+		}, idempotent("s"), lock("l", httplock.WithMaxHold(time.Millisecond))) + "/p"
+		s.refused(s.post(url, "", key), 500, "outcome_unknown")
+		s.refused(s.post(url, "", key), 500, "outcome_unknown")
+		s.answered(s.post(url+"?begun", "", key+"b"), 200, "row 1,")
+		s.refused(s.post(url+"?begun", "", key+"b"), 410, "response_gone")
+	})
+}

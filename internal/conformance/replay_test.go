@@ -8,7 +8,13 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 
+	"github.com/gin-gonic/gin"
+	"github.com/labstack/echo/v4"
+
+	"github.com/redlatch/redlatch/echolock"
+	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
 )
 
@@ -164,4 +170,18 @@ func TestAnswerThatCannotBeKeptGets410(t *testing.T) {
 		equal(s, s.refused(s.retry(url), 410, "response_gone").OriginalStatus, 101)
 		equal(s, s.runs.Load(), 3)
 	})
+}
+
+func TestStreamThatFailsMidwayIsNotReplayed(t *testing.T) {
+	s := embeddedSite(t, "gin")
+	failing := func() io.Reader {
+		return io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF))
+	}
+	r, e := gin.New(), echo.New()
+	r.POST("/p", ginlock.Idempotent(s.locker, "gin"), func(c *gin.Context) { c.DataFromReader(200, -1, "text/csv", failing(), nil) })
+	e.POST("/p", func(c echo.Context) error { return c.Stream(200, "text/csv", failing()) }, echolock.Idempotent(s.locker, "echo"))
+	for _, url := range []string{s.listen(r), s.listen(e)} {
+		s.answered(s.post(url+"/p", "", key), 200, "half")
+		s.refused(s.post(url+"/p", "", key), 410, "response_gone")
+	}
 }
