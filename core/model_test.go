@@ -65,7 +65,7 @@ var modelNames = []string{"a", "b"}
 func (m *machine) draw(t *rapid.T) (*core.Locker, *ticket) {
 	return m.lockers[rapid.IntRange(0, 1).Draw(t, "locker")], &ticket{
 		name:    rapid.SampledFrom(modelNames).Draw(t, "name"),
-		mode:    rapid.SampledFrom([]int{0, -1, 2, 3}).Draw(t, "mode"),
+		mode:    rapid.SampledFrom([]int{0, -1, 1, 2}).Draw(t, "mode"),
 		minHold: rapid.IntRange(0, 7).Draw(t, "min hold") == 7,
 	}
 }

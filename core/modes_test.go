@@ -55,7 +55,7 @@ func TestReadersEnterWhenTheWriterAheadGivesUp(t *testing.T) {
 		first := w.take(l, "n", shared)
 		ctx, cancel := context.WithCancel(bg)
 		writer := w.queue(ctx, l, "n")
-		behind := w.queue(bg, w.locker(), "n", shared)
+		behind := w.queue(bg, l, "n", shared)
 		cancel()
 		w.is(redistest.Receive(w, writer).err, context.Canceled)
 		w.ok(w.granted(behind).Unlock(bg))

@@ -69,6 +69,23 @@ func TestRenewalRidesOutAResetAndABusyRedis(t *testing.T) {
 	w.ok(k.Unlock(bg))
 }
 
+func TestSilentConnectionsDoNotBlockRenewals(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	k := w.take(l, "n", core.WithTTL(time.Hour))
+	ctx, cancel := context.WithCancel(bg)
+	defer cancel()
+	for range 2 { // as many as a lane has workers
+		swallowed := proxy.Next("renew", redistest.Swallow)
+		go func() { _ = k.Extend(ctx, time.Hour) }()
+		redistest.Receive(w, swallowed)
+	}
+	other := w.take(l, "other", core.WithTTL(2*lease))
+	w.staysHeld(other, 2*lease)
+	w.ok(other.Unlock(bg))
+	w.ok(k.Unlock(bg))
+}
+
 func TestCutOffHolderHearsBeforeARivalGetsIn(t *testing.T) {
 	w := standalone(t)
 	l, proxy := w.proxied(core.WithTimeout(time.Minute))
@@ -151,22 +168,23 @@ func TestDroppedRepliesGiveTheTrueResult(t *testing.T) {
 func TestCallReturnsWithItsContextAndALateGrantIsGivenBack(t *testing.T) {
 	w := standalone(t)
 	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	must(l.Inspect(bg, "n"))(w)
 	arrived, open := gate(w, proxy, "acquire")
-	ctx, cancel := context.WithTimeout(bg, 100*time.Millisecond)
+	ctx, cancel := context.WithTimeout(bg, lease)
 	defer cancel()
-	// The request is still held up when the call returns.
+	replies := make(chan string, 100)
+	proxy.BeforeReply(func(reply []byte) { replies <- string(reply) })
+	answered := func(want string) {
+		for redistest.Receive(w, replies) != want {
+			continue
+		}
+	}
+	// The request is still held up when the call returns, and when it is first undone.
 	w.is(errOf(l.Lock(ctx, "n", core.WithTTL(time.Hour), core.WithMinHold(time.Hour))), core.ErrUnavailable, context.DeadlineExceeded)
 	redistest.Receive(w, arrived)
-
-	granted := make(chan struct{})
-	signal := sync.OnceFunc(func() { close(granted) })
-	proxy.BeforeReply(func(reply []byte) {
-		if string(reply) == "*1\r\n:1\r\n" {
-			signal()
-		}
-	})
+	answered("*1\r\n:0\r\n")
 	open()
-	redistest.Receive(w, granted)
+	answered("*1\r\n:1\r\n")
 	w.emptied()
 	equal(w, l.Tracked(), 0)
 }

@@ -107,10 +107,12 @@ var lockModel = porcupine.Model{
 func (h *history) checkHolds() (violations []string, excused int) {
 	byName := map[string][]*hold{}
 	for _, k := range slices.SortedFunc(maps.Values(h.holds), func(a, b *hold) int { return cmp.Compare(a.first, b.first) }) {
-		// Only a hold that Redis may have had when it lost data is excused.
-		if slices.ContainsFunc(h.losses, func(loss span) bool { return k.asked <= loss.to && loss.from <= k.last }) {
+		// A hold that Redis may have had when it lost data is excused from then on.
+		if i := slices.IndexFunc(h.losses, func(loss span) bool { return k.asked <= loss.to && loss.from <= k.last }); i >= 0 {
 			excused++
-			continue
+			if k.last = h.losses[i].from; k.last < k.first {
+				continue
+			}
 		}
 		for _, name := range k.names {
 			byName[name] = append(byName[name], k)
@@ -148,14 +150,18 @@ var registerModel = porcupine.Model{
 }
 
 func (h *history) checkWrites() (violations []string, refused int) {
-	accepted, highest := map[string][]porcupine.Operation{}, map[string]event{}
+	accepted := map[string][]porcupine.Operation{}
+	latest := map[string]event{} // of the writers with lower fences, the last to ask
 	slices.SortFunc(h.writes, func(a, b event) int { return cmp.Compare(a.Fence, b.Fence) })
 	for _, w := range h.writes {
 		name := w.Names[0]
-		if lower := highest[name]; w.FenceTo < lower.FenceFrom || w.Fence == lower.Fence {
+		if lower := latest[name]; w.FenceTo < lower.FenceFrom || w.Fence == lower.Fence {
 			violations = append(violations, fmt.Sprintf("fences did not rise: %+v, then %+v", w, lower))
 		}
-		if highest[name] = w; w.Accepted {
+		if w.FenceFrom > latest[name].FenceFrom {
+			latest[name] = w
+		}
+		if w.Accepted {
 			accepted[name] = append(accepted[name], porcupine.Operation{Input: w, Call: w.From, Return: w.To})
 		} else {
 			refused++

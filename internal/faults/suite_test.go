@@ -10,7 +10,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -87,7 +86,8 @@ func (s *suite) run() {
 			faults[kind](&s.workers[s.random.IntN(len(s.workers))])
 			injected[kind]++
 			total++
-			s.lockKeys()
+			s.ok(s.Settle())
+			s.lockKeys(false)
 		}
 	}
 	s.progress()
@@ -175,7 +175,6 @@ func (s *suite) faults() map[string]func(*process) {
 		return faults
 	}
 	faults["fail over"] = func(*process) {
-		s.ok(s.Settle())
 		master := s.MasterOf(someKey())
 		if s.replicas == 0 {
 			s.losing(master.Kill)
@@ -184,7 +183,6 @@ func (s *suite) faults() map[string]func(*process) {
 	}
 	if s.Kind == redistest.Cluster {
 		faults["migrate"] = func(*process) {
-			s.ok(s.Settle())
 			s.ok(s.Migrate(someKey(), lasting))
 		}
 	}
@@ -200,19 +198,30 @@ func (s *suite) losing(fault func()) {
 	s.history.losses = append(s.history.losses, span{from, now()})
 }
 
-// lockKeys counts the keys that block someone, and checks that each will go
-// within a lease, or a queue within its sign of life.
-func (s *suite) lockKeys() (n int) {
+// lockKeys counts the keys that block someone. It checks that each will go within
+// a lease, or a queue within its sign of life; with all, also that records and
+// fences expire.
+func (s *suite) lockKeys(all bool) (n int) {
 	for _, master := range s.Masters() {
-		for _, key := range master.Admin.Keys(bg, "*[^rf]").Val() { // not records or fences
+		keys, err := master.Admin.Keys(bg, "*").Result()
+		s.ok(err)
+		for _, key := range keys {
 			limit := lease + 50*time.Millisecond
-			if strings.HasSuffix(key, "\x1fq") {
+			switch key[len(key)-2:] {
+			case "\x1fr", "\x1ff":
+				if limit = 25 * time.Hour; !all {
+					continue
+				}
+			case "\x1fq":
 				limit = 2550 * time.Millisecond
+				fallthrough
+			default:
+				n++
 			}
-			if left := master.Admin.PTTL(bg, key).Val(); left == -1 || left > limit {
+			left, err := master.Admin.PTTL(bg, key).Result()
+			if s.ok(err); left == -1 || left > limit {
 				s.Errorf("%q has %v left", key, left)
 			}
-			n++
 		}
 	}
 	return n
@@ -225,7 +234,8 @@ func (s *suite) windDown() {
 		s.ok(err)
 	}
 	redistest.Await(s, "the workers are idle", func() bool { return s.history.count("idle") == len(s.workers) })
-	redistest.Await(s, "no ownerless key is left", func() bool { return s.lockKeys() == 0 })
+	redistest.Await(s, "no ownerless key is left", func() bool { return s.lockKeys(false) == 0 })
+	s.lockKeys(true)
 	for _, p := range s.workers {
 		s.ok(p.Stdin.Close())
 	}

@@ -100,7 +100,7 @@ func work(in workerInput) error {
 }
 
 func (w worker) hold(random *rand.Rand) {
-	e := event{Kind: "alive", Names: []string{names[random.IntN(len(names))]}, Mode: []int{0, 0, 0, -1, -1, 2}[random.IntN(6)]}
+	e := event{Kind: "alive", Names: []string{names[random.IntN(len(names))]}, Mode: []int{0, 0, 0, -1, -1, 1, 2}[random.IntN(7)]}
 	opts := []core.LockOption{core.WithTTL(lease), core.WithWait(time.Duration(random.IntN(3)) * lease)}
 	if e.Mode < 0 {
 		opts = append(opts, core.WithShared())
@@ -156,12 +156,22 @@ func (w worker) hold(random *rand.Rand) {
 	report(event{Kind: "granted, then " + outcome(k.Unlock(ctx))})
 }
 
-// once picks its key by the time, so that the processes collide.
+var errDeclined = errors.New("declined")
+
+// once picks its key by the time, so that the processes collide. Half of the calls
+// go back to a key of the last 15 s, whose runner or Redis may have died since.
 func (w worker) once(random *rand.Rand) {
-	key, from := []string{fmt.Sprint("key", time.Now().UnixMilli()/200, "-", random.IntN(3))}, now()
+	slot := time.Now().UnixMilli()/200 - random.Int64N(2)*random.Int64N(75)
+	key, from := []string{fmt.Sprint("key", slot, "-", random.IntN(2))}, now()
 	result, replayed, err := w.locker.Once(context.Background(), key[0], nil, func(context.Context) ([]byte, error) {
+		if random.IntN(10) == 0 {
+			return nil, errDeclined // without effect, so it may run again
+		}
 		id := fmt.Sprint(os.Getpid(), "-", now())
 		report(event{Kind: "run", Names: key, ID: id, From: from, To: now()})
+		if random.IntN(10) == 0 {
+			return nil, core.ErrOutcomeUnknown // as a crash would leave it
+		}
 		time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
 		return []byte(id), nil
 	}, core.WithTTL(lease), core.WithWait(time.Duration(random.IntN(2))*lease))
@@ -174,6 +184,7 @@ func (w worker) once(random *rand.Rand) {
 func outcome(err error) string {
 	for name, known := range map[string]error{
 		"ok": nil, "held": core.ErrHeld, "unavailable": core.ErrUnavailable, "lost": core.ErrLost, "unknown": core.ErrOutcomeUnknown,
+		"declined": errDeclined,
 	} {
 		if errors.Is(err, known) {
 			return name

@@ -18,12 +18,15 @@ import (
 )
 
 const (
-	// MaxBacklog is how many Acquire ops may wait for one Redis node.
+	// MaxBacklog is how many ops may wait in one lane before it refuses; see Class.
 	MaxBacklog = 1 << 15
 
 	maxWorkers    = 2       // round trips in flight on one lane
 	maxBatch      = 256     // a script blocks Redis for about a millisecond
 	maxBatchBytes = 1 << 20 // and its arguments stay small
+
+	maxRenewers = 8 // on a lane whose round trips have all stalled
+	stallAfter  = 100 * time.Millisecond
 )
 
 // Batcher sends Ops. It runs goroutines only while it has work.
@@ -105,7 +108,7 @@ func (b *Batcher) enqueue(op *Op, node *redis.Client) bool {
 		ln = &lane{route: to}
 		b.lanes[to] = ln
 	}
-	if op.Class == Acquire && len(ln.queue)+len(ln.parked) >= MaxBacklog {
+	if (op.Class == Acquire || op.Class == Release && !op.awaited) && len(ln.queue)+len(ln.parked) >= MaxBacklog {
 		op.fail(ErrBacklog)
 		return false
 	}
@@ -129,9 +132,12 @@ func (b *Batcher) staff(ln *lane) {
 			return
 		}
 	}
-	if len(ln.workers) < maxWorkers {
+	// A renewal cannot wait for a silent connection to time out: its lease is running.
+	stalled := ln.class == Renew && len(ln.workers) < maxRenewers &&
+		!slices.ContainsFunc(ln.workers, func(w *worker) bool { return time.Since(w.since) < stallAfter })
+	if len(ln.workers) < maxWorkers || stalled {
 		ctx, cancel := context.WithCancel(context.Background())
-		w := &worker{wake: make(chan struct{}, 1), cancel: cancel}
+		w := &worker{since: time.Now(), wake: make(chan struct{}, 1), cancel: cancel}
 		ln.workers = append(ln.workers, w)
 		go b.work(ctx, ln, w)
 	}
@@ -234,9 +240,10 @@ func (b *Batcher) settle(ln *lane, w *worker, ops []*Op, results []result, sent 
 	return finished, late
 }
 
-// park sets op aside for a pause that grows to 160 ms.
+// park sets op aside for a pause that grows to 160 ms and, once an outage has
+// lasted five seconds, to 1.3 s.
 func (ln *lane) park(op *Op) {
-	op.retryAt = time.Now().Add(5 * time.Millisecond << min(op.tries, 5))
+	op.retryAt = time.Now().Add(5 * time.Millisecond << min(op.tries, max(5, op.tries-30), 8))
 	op.tries++
 	ln.parked = append(ln.parked, op)
 }

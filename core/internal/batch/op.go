@@ -12,8 +12,8 @@ import (
 // another.
 type Class uint8
 
-// The classes. Only Acquire is refused when its lane is full: the others are
-// bounded by the locks already granted.
+// The classes. A full lane refuses an Acquire, and a Release that nobody waits
+// for. The other ops are bounded by the locks already granted.
 const (
 	Acquire Class = iota
 	Release

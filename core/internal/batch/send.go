@@ -7,7 +7,7 @@ import (
 	"net"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -36,7 +36,7 @@ var digest = redis.NewScript(script.Source).Hash()
 // send makes one attempt at ops, and puts what came of each in results.
 func (b *Batcher) send(ctx context.Context, to route, ops []*Op, results []result) {
 	if b.cluster != nil && to.node == nil {
-		b.locate(ctx, ops, results)
+		b.locate(ctx, to, ops, results)
 		return
 	}
 	b.exchange(ctx, to, ops, results, false)
@@ -62,7 +62,15 @@ func (b *Batcher) send(ctx context.Context, to route, ops []*Op, results []resul
 }
 
 // locate finds the Cluster node of each op.
-func (b *Batcher) locate(ctx context.Context, ops []*Op, results []result) {
+func (b *Batcher) locate(ctx context.Context, to route, ops []*Op, results []result) {
+	masters := sync.OnceValue(func() *sync.Map { // it reloads the topology
+		var byAddr sync.Map
+		_ = b.cluster.ForEachMaster(ctx, func(_ context.Context, master *redis.Client) error {
+			byAddr.Store(master.Options().Addr, master)
+			return nil
+		})
+		return &byAddr
+	})
 	for i, op := range ops {
 		node, err := b.cluster.MasterForKey(ctx, op.Keys[0])
 		if err != nil {
@@ -72,16 +80,11 @@ func (b *Batcher) locate(ctx context.Context, ops []*Op, results []result) {
 			break
 		}
 		results[i].next, results[i].node = true, node
-		if askAt := op.askAt.Load(); askAt != nil {
-			var importer atomic.Pointer[redis.Client]
-			importer.Store(node)
-			_ = b.cluster.ForEachMaster(ctx, func(_ context.Context, master *redis.Client) error {
-				if master.Options().Addr == *askAt {
-					importer.Store(master)
-				}
-				return nil
-			})
-			results[i].node = importer.Load()
+		// Only a durable op is sent to its node directly. go-redis redirects the others.
+		if askAt := op.askAt.Load(); askAt != nil && to.durable {
+			if importer, ok := masters().Load(*askAt); ok {
+				results[i].node = importer.(*redis.Client)
+			}
 		}
 	}
 }
