@@ -36,12 +36,12 @@ func jam(w *world, proxy *redistest.Proxy) (requests *atomic.Int64, open func())
 // together makes one TryLock for each name while earlier ones are held up, so
 // that they travel in one batch. It returns their errors and how many requests
 // carried them.
-func together(w *world, l *core.Locker, proxy *redistest.Proxy, names []string, ctxOf func(int) context.Context, meanwhile func()) ([]error, int64) {
+func together(w *world, l *core.Locker, proxy *redistest.Proxy, names []string, mode core.LockOption, ctxOf func(int) context.Context, meanwhile func()) ([]error, int64) {
 	requests, open := jam(w, proxy)
 	errs := make([]error, len(names))
 	var all sync.WaitGroup
 	for i, name := range names {
-		all.Go(func() { errs[i] = errOf(l.TryLock(ctxOf(i), name, core.WithoutRenewal())) })
+		all.Go(func() { errs[i] = errOf(l.TryLock(ctxOf(i), name, mode, core.WithTTL(time.Hour))) })
 		await(w, "the call has begun", func() bool { return l.Tracked() == i+1 })
 	}
 	meanwhile()
@@ -59,11 +59,15 @@ func numbered(n int) []string {
 }
 
 func TestOneCallersTroubleTouchesNoOtherInItsBatch(t *testing.T) {
-	w := standalone(t)
+	t.Run("plain SETs", func(t *testing.T) { troubleInABatch(standalone(t), core.WithOwner("x")) })
+	t.Run("one script", func(t *testing.T) { troubleInABatch(standalone(t), shared) })
+}
+
+func troubleInABatch(w *world, mode core.LockOption) {
 	l, proxy := w.proxied(core.WithTimeout(time.Minute))
 	w.ok(w.rdb.RPush(bg, w.prefix+"n20", "item").Err())
 	ctx, cancel := context.WithCancel(bg)
-	errs, requests := together(w, l, proxy, numbered(50), func(i int) context.Context {
+	errs, requests := together(w, l, proxy, numbered(50), mode, func(i int) context.Context {
 		if i == 0 || i == 30 {
 			return ctx
 		}
@@ -93,7 +97,7 @@ func TestKeyThatAnACLForbidsFailsOnlyItsCaller(t *testing.T) {
 	w.ok(server.Admin.ACLSetUser(bg, "default", "resetkeys", "~*n[0-9]*").Err())
 	proxy := redistest.NewProxy(w, server.Addr)
 	l := w.lockerOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}), core.WithTimeout(time.Minute))
-	errs, _ := together(w, l, proxy, append(numbered(10), "forbidden"), func(int) context.Context { return bg }, func() {})
+	errs, _ := together(w, l, proxy, append(numbered(10), "forbidden"), shared, func(int) context.Context { return bg }, func() {})
 	w.ok(errors.Join(errs[:10]...))
 	w.is(errs[10], core.ErrUnavailable)
 }
