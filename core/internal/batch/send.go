@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -58,34 +55,6 @@ func (b *Batcher) send(ctx context.Context, to route, ops []*Op, results []resul
 	}
 	if b.cluster != nil && slices.ContainsFunc(results, func(r result) bool { return r.retry }) {
 		b.cluster.ReloadState(ctx)
-	}
-}
-
-// locate finds the Cluster node of each op.
-func (b *Batcher) locate(ctx context.Context, to route, ops []*Op, results []result) {
-	masters := sync.OnceValue(func() *sync.Map { // it reloads the topology
-		var byAddr sync.Map
-		_ = b.cluster.ForEachMaster(ctx, func(_ context.Context, master *redis.Client) error {
-			byAddr.Store(master.Options().Addr, master)
-			return nil
-		})
-		return &byAddr
-	})
-	for i, op := range ops {
-		node, err := b.cluster.MasterForKey(ctx, op.Keys[0])
-		if err != nil {
-			for j := i; j < len(ops); j++ {
-				results[j] = result{Reply: Reply{Err: err}, retry: failure(err).retry}
-			}
-			break
-		}
-		results[i].next, results[i].node = true, node
-		// Only a durable op is sent to its node directly. go-redis redirects the others.
-		if askAt := op.askAt.Load(); askAt != nil && to.durable {
-			if importer, ok := masters().Load(*askAt); ok {
-				results[i].node = importer.(*redis.Client)
-			}
-		}
 	}
 }
 
@@ -181,47 +150,4 @@ func (b *Batcher) call(ctx context.Context, ops []*Op, withSource bool) command 
 		}
 	}
 	return command{redis.NewCmd(ctx, args...)}
-}
-
-func decode(reply any) (res result) {
-	switch reply := reply.(type) {
-	case int64:
-		res.N = reply
-	case string:
-		res.Text, res.IsText = reply, true
-	case []any:
-		for _, item := range reply {
-			text, _ := item.(string)
-			res.List = append(res.List, text)
-		}
-	case error:
-		res = failure(reply)
-		res.Doubt = true // Redis does not roll a script back
-	default:
-		res.Err, res.Doubt = fmt.Errorf("unexpected reply %v", reply), true
-	}
-	return res
-}
-
-// passing are the refusals that a later attempt may not meet.
-var passing = []string{
-	"ASK ", "BUSY ", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MOVED ", "NOREPLICAS", "READONLY", "TRYAGAIN",
-	"max number of clients",
-}
-
-// failure says of an error whether the attempt may have run, and whether
-// another is worth making.
-func failure(err error) result {
-	res := result{Reply: Reply{Err: err}}
-	if refusal, ok := errors.AsType[redis.Error](err); ok {
-		res.retry = slices.ContainsFunc(passing, func(code string) bool { return redis.HasErrorPrefix(err, code) })
-		if words := strings.Fields(refusal.Error()); len(words) == 3 && words[0] == "ASK" {
-			res.askAt = &words[2]
-		}
-		return res
-	}
-	netErr, _ := errors.AsType[*net.OpError](err)
-	unsent := netErr != nil && netErr.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout)
-	res.retry, res.Doubt = !errors.Is(err, redis.ErrClosed), !unsent
-	return res
 }
