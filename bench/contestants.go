@@ -31,7 +31,7 @@ const (
 	rueidisLib = "rueidislock"
 
 	lease = 10 * time.Second
-	poll  = time.Millisecond // far below the peers' defaults, to their benefit
+	poll  = time.Millisecond // far below the peers' defaults: shorter waits, more commands
 )
 
 // client is one process's lock client. lock waits until ctx ends.

@@ -2,6 +2,7 @@ package jsonscan
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/json"
@@ -37,7 +38,8 @@ type canonicalizer struct {
 
 type member struct {
 	name       []byte
-	start, end int // its name and value in out
+	lead       uint64 // the start of the folded name, which settles most comparisons
+	start, end int    // its name and value in out
 }
 
 func (c *canonicalizer) value() bool {
@@ -77,6 +79,7 @@ func (c *canonicalizer) object() bool {
 	for c.peek() != '}' {
 		m := member{start: len(c.out)}
 		m.name = c.text(c.token())
+		m.lead = lead(m.name)
 		if !c.value() {
 			return false
 		}
@@ -86,10 +89,10 @@ func (c *canonicalizer) object() bool {
 	c.token()
 
 	members := c.members[outer:]
-	slices.SortFunc(members, func(a, b member) int { return compareFolded(a.name, b.name) })
+	slices.SortFunc(members, compareMembers)
 	form := append(slices.Grow(c.scratch[:0], len(c.out)-start+2), '{')
 	for i, m := range members {
-		if i > 0 && compareFolded(m.name, members[i-1].name) == 0 {
+		if i > 0 && compareMembers(m, members[i-1]) == 0 {
 			return false
 		}
 		form = append(form, c.out[m.start:m.end]...)
@@ -102,8 +105,21 @@ func (c *canonicalizer) object() bool {
 	return true
 }
 
-// compareFolded orders names as if each letter were the smallest of its cases.
-func compareFolded(a, b []byte) int {
+func lead(name []byte) uint64 {
+	var buf [8 + utf8.UTFMax]byte
+	for folded := buf[:0]; len(name) > 0 && len(folded) < 8; {
+		r, size := utf8.DecodeRune(name)
+		folded, name = utf8.AppendRune(folded, fold(r)), name[size:]
+	}
+	return binary.BigEndian.Uint64(buf[:])
+}
+
+// compareMembers orders names as if each letter were the smallest of its cases.
+func compareMembers(first, second member) int {
+	if first.lead != second.lead {
+		return cmp.Compare(first.lead, second.lead)
+	}
+	a, b := first.name, second.name
 	for len(a) > 0 && len(b) > 0 {
 		x, xSize := utf8.DecodeRune(a)
 		y, ySize := utf8.DecodeRune(b)
