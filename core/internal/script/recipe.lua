@@ -2,21 +2,43 @@
 -- operation's name and arguments. It returns one reply for each, or just 1 if each
 -- reply is 1.
 --
--- It starts with the plain recipe's compare-and-delete, which is all that a batch
--- of releases needs if none of its names has a queue or a holders' set. Making the
--- functions of the other files would take longer than that.
+-- It starts with the plain recipe's compare-and-delete. That is all that a batch
+-- of releases, or of stores, needs if each still holds its lock and no name has a
+-- queue or a holders' set. Making the functions of the other files would take
+-- longer. Any other batch is left to them, and they may safely repeat a write.
 local KEYS, ARGV, call, try = KEYS, ARGV, redis.call, redis.pcall
 
-local function plain()
+-- Returns the batch's lock keys if every operation is such a one, of this name.
+local function uncontended(name, keys, args)
   local locks, sides = {}, {}
-  for i = 1, math.ceil(#ARGV / 2) do
-    if ARGV[2 * i - 1] ~= 'release' then return false end
-    locks[i], sides[2 * i - 1], sides[2 * i] = KEYS[3 * i - 2], KEYS[3 * i - 1], KEYS[3 * i]
+  for a = 1, #ARGV, args do
+    if ARGV[a] ~= name then return false end
+    local i = #locks + 1
+    local k = (i - 1) * keys
+    locks[i], sides[2 * i - 1], sides[2 * i] = KEYS[k + 1], KEYS[k + 2], KEYS[k + 3]
   end
   local values = try('MGET', unpack(locks))
   for i = 1, #locks do
-    if values[i] ~= ARGV[2 * i] then return false end
+    if values[i] ~= ARGV[(i - 1) * args + 2] then return false end
   end
-  return try('EXISTS', unpack(sides)) == 0 and call('DEL', unpack(locks))
+  return try('EXISTS', unpack(sides)) == 0 and locks
 end
-if plain() then return 1 end
+
+local done = ARGV[1] == 'release' and uncontended('release', 3, 2)
+local claims = ARGV[1] == 'store' and uncontended('store', 4, 4)
+if claims then
+  local records = {}
+  for i = 1, #claims do records[i] = KEYS[4 * i] end
+  local marks = try('MGET', unpack(records))
+  for i = 1, #claims do
+    -- The record must be the mark of this claim's first attempt: see once.lua.
+    local mark, me = marks[i] or '', string.sub(ARGV[4 * i - 2], 1, 36)
+    done = string.sub(mark, 1, 12) == '1 running 1 ' and string.sub(mark, -37, -2) == me
+      and not try('SET', records[i], ARGV[4 * i - 1], 'PX', ARGV[4 * i]).err and claims
+    if not done then break end
+  end
+end
+if done then
+  call('DEL', unpack(done))
+  return 1
+end
