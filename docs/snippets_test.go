@@ -1,0 +1,103 @@
+// Package docs has no code: it checks the manual.
+package docs
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+// prelude is what a snippet may take for granted.
+const prelude = `package snippets
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/labstack/echo/v4"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
+	"github.com/redlatch/redlatch/core/otellock"
+	"github.com/redlatch/redlatch/echolock"
+	"github.com/redlatch/redlatch/ginlock"
+	"github.com/redlatch/redlatch/httplock"
+)
+
+var (
+	ctx          context.Context
+	rdb          *redis.Client
+	locker       *core.Locker
+	db           *sql.DB
+	t            *testing.T
+	r            *gin.Engine
+	e            *echo.Echo
+	mux          *http.ServeMux
+	ginPay       gin.HandlerFunc
+	echoPay      echo.HandlerFunc
+	pay          http.Handler
+	id           string
+	message      []byte
+	charge       func(context.Context, string) error
+	sendInvoices func(context.Context) error
+)
+`
+
+func pages(t *testing.T) map[string]string {
+	paths, _ := filepath.Glob("*.md")
+	texts := map[string]string{}
+	for _, path := range append(paths, "../README.md") {
+		text, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		texts[path] = string(text)
+	}
+	return texts
+}
+
+func TestGoSnippetsCompile(t *testing.T) {
+	source := prelude // whose imports fail to compile if no snippet is found
+	for path, text := range pages(t) {
+		for _, at := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatchIndex(text, -1) {
+			line := strings.Count(text[:at[2]], "\n") + 1
+			source += fmt.Sprintf("\nfunc _() error {\n//line %s:%d\n%s\nreturn nil\n}\n", path, line, text[at[2]:at[3]])
+		}
+	}
+	file := filepath.Join(t.TempDir(), "snippets.go")
+	if err := os.WriteFile(file, []byte(source), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if out, err := exec.Command("go", "build", file).CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	punctuation := regexp.MustCompile(`[^\w\- ]`)
+	for path, text := range pages(t) {
+		for _, link := range regexp.MustCompile(`\]\(([\w./]+)(?:#([\w-]+))?\)`).FindAllStringSubmatch(text, -1) {
+			target, err := os.ReadFile(filepath.Join(filepath.Dir(path), link[1]))
+			found := err == nil && link[2] == ""
+			for line := range strings.Lines(string(target)) {
+				anchor := strings.ReplaceAll(strings.TrimSpace(punctuation.ReplaceAllString(strings.ToLower(line), "")), " ", "-")
+				found = found || strings.HasPrefix(line, "#") && anchor == link[2]
+			}
+			if !found {
+				t.Errorf("%s: %s leads nowhere", path, link[0])
+			}
+		}
+	}
+}
