@@ -67,7 +67,7 @@ func (h *hold) take(ctx context.Context) error {
 	queue := k.wait > began.Sub(k.since)
 	defer l.unseat(h)
 
-	// waiting also ends with WithWait, which starts to count only once Redis has
+	// waiting also ends with WithWait, which takes effect only once Redis has
 	// said that the lock is held: until then the truth may be ErrUnavailable.
 	waiting, seated, slow := ctx, false, 0
 	for asked := began; ; asked = time.Now() {
