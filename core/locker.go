@@ -12,6 +12,7 @@ import (
 
 	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 const maxNames = 1000
@@ -20,6 +21,7 @@ const maxNames = 1000
 // use, and concurrent calls share round trips: make one for the process.
 type Locker struct {
 	config
+	bridgeLink
 	rdb       redis.UniversalClient
 	batch     *batch.Batcher
 	channel   string
@@ -32,6 +34,9 @@ type Locker struct {
 	lines     map[string]*line // by lock key, while it has waiters here
 	listening bool
 }
+
+// bridgeLink is an alias so that the embedded field is not exported.
+type bridgeLink = bridge.Link
 
 // New returns a Locker on a standalone, Sentinel or Cluster client, whose
 // default options will do. It does not contact Redis.
@@ -57,6 +62,7 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Locker, error) {
 	case hasControl(l.prefix) || !keys.ValidPrefix(l.prefix):
 		return nil, because(ErrInvalid, `WithPrefix contains a control byte, or a "{" that opens no hash tag`)
 	}
+	l.bridgeLink = bridge.NewLink(l.log, l.observeFailedOpen)
 	l.batch = batch.New(rdb, l.timeout, l.replicas)
 	l.channel = keys.Channel(l.prefix, uuid.NewString())
 	return l, nil

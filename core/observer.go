@@ -6,8 +6,6 @@ import (
 	"log/slog"
 	"strings"
 	"time"
-
-	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // An Observer is told of each Event, with the context of the call that it
@@ -47,11 +45,8 @@ const (
 	EventFailedOpen  EventKind = "failed_open" // after EventUnavailable, a middleware ran its handler unguarded
 )
 
-func init() {
-	bridge.Logger = func(l any) *slog.Logger { return l.(*Locker).log() }
-	bridge.FailedOpen = func(ctx context.Context, l any, label string) {
-		l.(*Locker).observe(ctx, Event{Kind: EventFailedOpen, Label: label})
-	}
+func (l *Locker) observeFailedOpen(ctx context.Context, label string) {
+	l.observe(ctx, Event{Kind: EventFailedOpen, Label: label})
 }
 
 func (l *Locker) observe(ctx context.Context, event Event) {

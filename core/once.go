@@ -9,6 +9,7 @@ import (
 
 	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // storeFor is how long a change to a record is retried in the background.
@@ -69,7 +70,7 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 		}
 	}()
 	result, err = fn(k.workContext(ctx))
-	if errors.Is(err, ErrOutcomeUnknown) || err != nil && errors.Is(k.state(), ErrLost) {
+	if errors.Is(err, ErrOutcomeUnknown) || err != nil && !errors.Is(err, bridge.ErrNotBegun) && errors.Is(k.state(), ErrLost) {
 		return nil, false, err
 	}
 	concluded = true

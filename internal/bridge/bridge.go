@@ -1,17 +1,39 @@
-// Package bridge gives httplock the two things that it needs of a core.Locker and
-// that users do not. core sets them. It imports this package, so the Locker
-// cannot be named here.
+// Package bridge is what httplock needs of core and users do not.
+//
+// A core.Locker embeds a [Link]. A Link has no exported field or method, so it
+// adds nothing to the Locker's API, yet it makes the Locker a [Host].
 package bridge
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 )
 
-var (
-	// Logger returns a *core.Locker's logger.
-	Logger func(locker any) *slog.Logger
+// ErrNotBegun, in the error of a Once function, says that the work is known not
+// to have begun. The key may then run again, even if the claim was lost.
+var ErrNotBegun = errors.New("the work did not begin")
 
-	// FailedOpen tells a *core.Locker's observer that a handler runs unguarded.
-	FailedOpen func(ctx context.Context, locker any, label string)
-)
+// Link is a Locker's side of the bridge.
+type Link struct {
+	logger     func() *slog.Logger
+	failedOpen func(ctx context.Context, label string)
+}
+
+// NewLink returns the Link whose [Logger] and [FailedOpen] are these functions.
+func NewLink(logger func() *slog.Logger, failedOpen func(ctx context.Context, label string)) Link {
+	return Link{logger, failedOpen}
+}
+
+// Host is a *core.Locker, which this package cannot import.
+type Host interface{ link() *Link }
+
+func (l *Link) link() *Link { return l }
+
+// Logger returns the Locker's logger.
+func Logger(locker Host) *slog.Logger { return locker.link().logger() }
+
+// FailedOpen tells the Locker's observer that a handler runs unguarded.
+func FailedOpen(ctx context.Context, locker Host, label string) {
+	locker.link().failedOpen(ctx, label)
+}
