@@ -3,7 +3,6 @@ package batch
 import (
 	"context"
 	"errors"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -60,11 +59,9 @@ type Op struct {
 	alone    bool // it may be what made a shared script call fail
 }
 
-var spare = sync.Pool{New: func() any { return &Op{done: make(chan struct{}, 1)} }}
-
 // NewOp returns an Op on copies of keys and args.
 func NewOp(class Class, keys []string, args ...string) *Op {
-	op := spare.Get().(*Op)
+	op := &Op{done: make(chan struct{}, 1)}
 	text := append(append(op.text[:0], keys...), args...)
 	op.Class, op.Keys, op.Args = class, text[:len(keys)], text[len(keys):]
 	return op
@@ -100,12 +97,7 @@ func (b *Batcher) Wait(ctx context.Context, stop <-chan struct{}, op *Op) Reply 
 	err := context.Canceled
 	select {
 	case <-op.done:
-		reply := op.reply
-		if reply.Err == nil && op.tries == 0 { // so no worker still has it
-			*op = Op{done: op.done}
-			spare.Put(op)
-		}
-		return reply
+		return op.reply
 	case <-ctx.Done():
 		err = ctx.Err()
 	case <-stop:
