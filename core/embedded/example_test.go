@@ -75,3 +75,17 @@ func Example_redisDown() {
 	fmt.Println(post(locker, http.NotFound))
 	// Output: 503
 }
+
+// Outside a synctest bubble, the Server runs on the real clock.
+func ExampleStartInMemory() {
+	server, err := embedded.StartInMemory()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	locker, _ := core.New(server.Client())
+	defer locker.Close()
+
+	fmt.Println(post(locker, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) }))
+	// Output: 201
+}
