@@ -1,0 +1,136 @@
+package waitlist
+
+import (
+	"container/list"
+	"time"
+)
+
+// The bounds on how often a line asks Redis again.
+const (
+	slowestRecheck = 250 * time.Millisecond
+	fastestRecheck = 5 * time.Millisecond
+)
+
+// recheckFor is how often a waiter that wants this lease must look for its grant.
+// A hand-off is leased for the TTL at most, and if no message tells of it and it
+// lapses unseen, the waiter has lost its turn. So a waiter looks at least as often
+// as a holder renews.
+func recheckFor(ttl time.Duration) time.Duration {
+	return max(fastestRecheck, min(slowestRecheck, ttl/3))
+}
+
+// A line is this process's part of one key's queue. Only its first waiter asks
+// again on a timer. That one call is the sign of life of them all, and it finds
+// expiries, other libraries' releases, and grants whose message was lost.
+//
+// List.mu guards all of it.
+type line struct {
+	list    *List
+	waiters list.List // of *Waiter. Invariant: in the order of their tickets.
+	timer   *time.Timer
+	recheck time.Duration // Invariant: no more than any of its waiters needs.
+
+	// unanswered are the waiters whose last call failed. Any of them may have been
+	// handed the lock, and has used up its message, so each must ask again itself.
+	unanswered map[*Waiter]bool
+
+	failingSince time.Time // when the first call since the last answer was begun
+}
+
+func (l *List) lineFor(key string) *line {
+	ln := l.lines[key]
+	if ln == nil {
+		ln = &line{list: l, recheck: slowestRecheck, unanswered: map[*Waiter]bool{}}
+		ln.timer = time.AfterFunc(ln.recheck, ln.tick)
+		l.lines[key] = ln
+	}
+	return ln
+}
+
+// tick is the re-check.
+func (ln *line) tick() {
+	ln.list.mu.Lock()
+	defer ln.list.mu.Unlock()
+	if ln.waiters.Len() == 0 {
+		return // the last waiter left while this waited for the mutex
+	}
+	ln.wakeFirst()
+	for w := range ln.unanswered {
+		w.wake()
+	}
+	clear(ln.unanswered)
+	ln.recheck = ln.neededRecheck()
+	ln.timer.Reset(ln.recheck)
+}
+
+// neededRecheck lets a line slow down once its most demanding waiter has left.
+func (ln *line) neededRecheck() time.Duration {
+	needed := slowestRecheck
+	for e := ln.waiters.Front(); e != nil && needed > ln.recheck; e = e.Next() {
+		needed = min(needed, e.Value.(*Waiter).recheck)
+	}
+	return needed
+}
+
+// place puts w where its ticket belongs.
+func (ln *line) place(w *Waiter, ticket int64) {
+	if w.place != nil {
+		if w.ticket == ticket {
+			return
+		}
+		// A new ticket means that Redis had dropped w. It may have dropped those
+		// behind it too, and they rejoin in order if each wakes the next.
+		ln.waiters.Remove(w.place)
+		ln.wakeFirst()
+	}
+	w.ticket = ticket
+	before := ln.waiters.Back()
+	for before != nil && before.Value.(*Waiter).ticket > ticket {
+		before = before.Prev()
+	}
+	if before == nil {
+		w.place = ln.waiters.PushFront(w)
+	} else {
+		w.place = ln.waiters.InsertAfter(w, before)
+	}
+	if w.recheck < ln.recheck {
+		ln.recheck = w.recheck
+		ln.timer.Reset(ln.recheck)
+	}
+}
+
+func (ln *line) remove(w *Waiter) {
+	ln.waiters.Remove(w.place)
+	delete(ln.unanswered, w)
+	w.line, w.place = nil, nil
+}
+
+// answered notes that Redis answered w, so that any outage is over.
+func (ln *line) answered(w *Waiter) {
+	delete(ln.unanswered, w)
+	ln.failingSince = time.Time{}
+}
+
+// missed notes that Redis did not answer w. The whole line gives up when even a
+// call begun a whole timeout into the outage has failed. So it rides out any
+// outage that is shorter than that.
+func (ln *line) missed(w *Waiter, asked time.Time, cause error) {
+	ln.unanswered[w] = true
+	if ln.failingSince.IsZero() {
+		ln.failingSince = asked
+	}
+	if asked.Sub(ln.failingSince) < ln.list.timeout {
+		return
+	}
+	for e := ln.waiters.Front(); e != nil; e = e.Next() {
+		waiter := e.Value.(*Waiter)
+		waiter.failure = cause
+		waiter.wake()
+	}
+}
+
+func (ln *line) wakeFirst() {
+	if first := ln.waiters.Front(); first != nil {
+		first.Value.(*Waiter).wake()
+	}
+}

@@ -1,0 +1,190 @@
+package waitlist
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+const timeout = 2 * time.Second
+
+var errSilent = errors.New("no answer")
+
+// scene is a List in fake time. Its waiters are for one key, and are named by the
+// order in which they came.
+type scene struct {
+	*testing.T
+	*List
+	waiters []*Waiter
+}
+
+func play(t *testing.T, test func(*scene)) {
+	synctest.Test(t, func(t *testing.T) { test(&scene{T: t, List: New(timeout)}) })
+}
+
+func (s *scene) seat(ttl time.Duration, tickets ...int64) {
+	for _, ticket := range tickets {
+		w, _ := s.Register("key", fmt.Sprint(len(s.waiters)), ttl)
+		w.Seat(ticket)
+		s.waiters = append(s.waiters, w)
+	}
+}
+
+// wakes lets d pass, and checks who has been woken since the last look.
+func (s *scene) wakes(d time.Duration, want ...int) {
+	s.Helper()
+	time.Sleep(d)
+	synctest.Wait()
+	var woken []int
+	for i, w := range s.waiters {
+		select {
+		case <-w.Woken():
+			woken = append(woken, i)
+		default:
+		}
+	}
+	if fmt.Sprint(woken) != fmt.Sprint(want) {
+		s.Fatalf("woken are %v, want %v", woken, want)
+	}
+}
+
+func (s *scene) collects(i int, wantHanded bool, wantFailure error) {
+	s.Helper()
+	if handed, failure := s.waiters[i].Collect(); handed != wantHanded || !errors.Is(failure, wantFailure) {
+		s.Fatalf("waiter %d collects %t and %v, want %t and %v", i, handed, failure, wantHanded, wantFailure)
+	}
+}
+
+func TestOnlyTheLowestTicketRechecks(t *testing.T) {
+	play(t, func(s *scene) {
+		s.seat(time.Hour, 30, 10, 20)
+		s.wakes(slowestRecheck - 1)
+		s.wakes(1, 1)
+		s.waiters[1].Seat(10)
+		s.wakes(0)
+		s.waiters[1].Leave(false)
+		s.wakes(0)
+		s.wakes(slowestRecheck, 2)
+		s.RecheckAll()
+		s.wakes(0, 2)
+	})
+}
+
+func TestLineRechecksAsOftenAsItsShortestLeaseNeeds(t *testing.T) {
+	play(t, func(s *scene) {
+		s.seat(time.Hour, 1)
+		s.seat(90*time.Millisecond, 2)
+		s.wakes(30*time.Millisecond, 0)
+		s.wakes(30*time.Millisecond, 0)
+		s.waiters[1].Leave(false)
+		s.wakes(30*time.Millisecond, 0)
+		s.wakes(slowestRecheck - 1)
+		s.seat(time.Millisecond, 3)
+		s.wakes(fastestRecheck - 1)
+		s.wakes(1, 0)
+	})
+}
+
+func TestMessageReachesItsWaiterEvenBeforeItsSeat(t *testing.T) {
+	play(t, func(s *scene) {
+		s.seat(time.Hour, 1)
+		early, othersWait := s.Register("key", "early", time.Hour)
+		if !othersWait || !s.Hand("key", "early") || s.Hand("other key", "early") {
+			s.Fatal("the List is wrong about who is here")
+		}
+		early.Seat(2)
+		s.waiters = append(s.waiters, early)
+		s.wakes(0, 1)
+		s.collects(1, true, nil)
+		s.collects(1, false, nil)
+	})
+}
+
+func TestWaiterServedWithoutAMessageWakesTheNext(t *testing.T) {
+	play(t, func(s *scene) {
+		s.seat(time.Hour, 1, 2, 3, 4)
+		s.waiters[0].Leave(true)
+		s.wakes(0, 1)
+
+		s.Hand("key", "1")
+		s.wakes(0, 1)
+		s.collects(1, true, nil)
+		s.waiters[1].Leave(true)
+		s.wakes(0)
+
+		// A message that proved stale says nothing of the grant that follows.
+		s.Hand("key", "2")
+		s.wakes(0, 2)
+		s.collects(2, true, nil)
+		s.waiters[2].Seat(3)
+		s.waiters[2].Leave(true)
+		s.wakes(0, 3)
+	})
+}
+
+func TestDroppedWaitersRejoinOneAfterAnother(t *testing.T) {
+	play(t, func(s *scene) {
+		s.seat(time.Hour, 1, 2, 3)
+		s.waiters[0].Seat(11)
+		s.wakes(0, 1)
+		s.waiters[1].Seat(12)
+		s.wakes(0, 2)
+	})
+}
+
+func TestEveryUnansweredWaiterAsksAgainAtTheNextRecheck(t *testing.T) {
+	play(t, func(s *scene) {
+		s.seat(time.Hour, 1, 2, 3, 4, 5)
+		for _, w := range s.waiters[2:] {
+			w.Missed(time.Now(), errSilent)
+		}
+		s.waiters[4].Leave(false)
+		s.wakes(0)
+		s.wakes(slowestRecheck, 0, 2, 3)
+		s.wakes(slowestRecheck, 0)
+	})
+}
+
+func TestLineGivesUpAfterACallBegunATimeoutIntoTheOutage(t *testing.T) {
+	play(t, func(s *scene) {
+		s.seat(time.Hour, 1, 2, 3)
+		start := time.Now()
+		miss := func(after time.Duration) { s.waiters[0].Missed(start.Add(after), errSilent) }
+		miss(0)
+		miss(timeout - 1)
+		s.waiters[0].Seat(1) // an answer ends the outage
+		miss(timeout)
+		s.Hand("key", "2")
+		s.wakes(0, 2)
+		s.waiters[2].Leave(true) // and so does a grant
+		miss(2 * timeout)
+		s.collects(1, false, nil)
+
+		miss(3 * timeout)
+		s.wakes(0, 0, 1)
+		s.collects(1, false, errSilent)
+	})
+}
+
+func TestNothingIsKeptForThoseWhoHaveGone(t *testing.T) {
+	play(t, func(s *scene) {
+		s.seat(time.Hour, 1)
+		unseated, _ := s.Register("key", "holder", time.Hour)
+		unseated.Leave(true)
+		if registered, seated := s.Count(); registered != 2 || seated != 1 {
+			s.Fatalf("%d are registered and %d seated", registered, seated)
+		}
+		s.waiters[0].Leave(true)
+		if !s.Registered("key", "0") {
+			s.Fatal("a holder is not registered")
+		}
+		s.Unregister("key", "0")
+		s.Unregister("key", "holder")
+		s.wakes(time.Hour)
+		if len(s.lines)+len(s.registered) != 0 || s.Hand("key", "0") || s.Registered("key", "0") {
+			s.Fatalf("left are %v and %v", s.lines, s.registered)
+		}
+	})
+}
