@@ -94,7 +94,7 @@ func troubleInABatch(w *world, mode core.LockOption) {
 
 func TestKeyThatAnACLForbidsFailsOnlyItsCaller(t *testing.T) {
 	w, server := private(t)
-	w.ok(server.Admin.ACLSetUser(bg, "default", "resetkeys", "~*n[0-9]*").Err())
+	w.ok(server.Admin.ACLSetUser(bg, "default", "resetkeys", "~*n[0-9]*", "~*\x1fp").Err())
 	proxy := redistest.NewProxy(w, server.Addr)
 	l := w.lockerOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}), core.WithTimeout(time.Minute))
 	errs, _ := together(w, l, proxy, append(numbered(10), "forbidden"), shared, func(int) context.Context { return bg }, func() {})

@@ -25,7 +25,7 @@ func (l *Locker) DoAll(ctx context.Context, names []string, fn func(context.Cont
 		return err
 	}
 	defer func() { err = k.finish(ctx, err) }()
-	return fn(k.workContext(ctx))
+	return fn(k.bind(ctx))
 }
 
 // Wrap returns fn guarded as by [Locker.Do], under the name that its input gives.
@@ -42,44 +42,7 @@ func Wrap[In, Out any](l *Locker, name func(In) string, fn func(context.Context,
 	}
 }
 
-// FromContext returns the innermost lock under which ctx was made. The claim of
-// a [Locker.Once] does not count: it guards a key, not a resource.
-func FromContext(ctx context.Context) (*Lock, bool) {
-	k, ok := ctx.Value(lockKey{}).(*Lock)
-	return k, ok
-}
-
 var errNilFunc = because(ErrInvalid, "the function is nil")
-
-type (
-	lockKey  struct{}
-	claimKey struct{}
-)
-
-type heldContext struct {
-	context.Context
-	lock *Lock
-}
-
-func (c heldContext) Value(key any) any {
-	switch key.(type) {
-	case lockKey:
-		if c.lock.once == nil {
-			return c.lock
-		}
-	case claimKey:
-		if c.lock.once != nil {
-			return c.lock.once
-		}
-	}
-	return c.Context.Value(key)
-}
-
-func (k *Lock) workContext(ctx context.Context) context.Context {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return k.bind(ctx)
-}
 
 // finish releases the lock after work that ended with workErr.
 func (k *Lock) finish(ctx context.Context, workErr error) error {
@@ -87,7 +50,7 @@ func (k *Lock) finish(ctx context.Context, workErr error) error {
 	case errors.Is(err, ErrLost):
 		return errors.Join(err, workErr)
 	case errors.Is(err, ErrUnavailable):
-		k.log("redlatch: release failed; retrying until the lease ends", err)
+		k.hold.logError("redlatch: release failed; retrying until the lease ends", err)
 	}
 	return workErr
 }

@@ -42,9 +42,10 @@ var (
 func because(err error, reason string) error { return fmt.Errorf("%w: %s", err, reason) }
 
 // unavailable blames Redis for an unanswered call, unless its caller cancelled it.
-func unavailable(cause error) error {
-	if errors.Is(cause, context.Canceled) {
-		return cause
+// Only the caller's context can tell: a hook on the client can return any error.
+func unavailable(caller context.Context, cause error) error {
+	if err := caller.Err(); errors.Is(err, context.Canceled) {
+		return err
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, cause)
 }

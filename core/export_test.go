@@ -1,24 +1,19 @@
 package core
 
-// Tracked is how many holds and lines the Locker keeps.
+// Tracked is how many tokens and waiters the Locker keeps.
 func (l *Locker) Tracked() int {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return len(l.holds) + len(l.lines)
+	registered, seated := l.waiters.Count()
+	return registered + seated
 }
 
 // Seated is how many of the Locker's waiters Redis has given a ticket.
-func (l *Locker) Seated() (n int) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, ln := range l.lines {
-		n += ln.waiters.Len()
-	}
-	return n
+func (l *Locker) Seated() int {
+	_, seated := l.waiters.Count()
+	return seated
 }
 
 // Channel is where the Locker listens.
-func (l *Locker) Channel() string { return l.channel }
+func (l *Locker) Channel() string { return l.store.Channel() }
 
 // Quiet reports whether no call is on its way to Redis or back.
-func (l *Locker) Quiet() bool { return l.batch.Quiet() }
+func (l *Locker) Quiet() bool { return l.store.Quiet() }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/store"
 )
 
 // Mode is how a lock is held.
@@ -56,7 +56,11 @@ func (l *Locker) Inspect(ctx context.Context, name string) (Info, error) {
 	if err := l.admit(ctx, name); err != nil {
 		return Info{}, err
 	}
-	return parseInfo(name, l.batch.Do(ctx, inspectOp(keys.Of(l.prefix, name))))
+	infos, err := l.inspect(ctx, name)
+	if err != nil {
+		return Info{}, err
+	}
+	return infos[0], nil
 }
 
 // ForceUnlock takes a name from its present holders, foreign ones and minimum
@@ -74,13 +78,10 @@ func (l *Locker) ForceUnlock(ctx context.Context, name string) error {
 	if len(info.Holders) == 0 {
 		return ErrNotHeld
 	}
-	var ops []*batch.Op
-	for _, holder := range info.Holders {
-		ops = append(ops, l.batch.Start(evictOp(keys.Of(l.prefix, name), holder.Token)))
-	}
-	for _, op := range ops {
-		if reply := l.batch.Wait(ctx, nil, op); reply.Err != nil {
-			err = unavailable(reply.Err)
+	evict := func(i int) store.Command { return l.store.Evict(l.store.Keys(name), info.Holders[i].Token) }
+	for _, reply := range store.DoEach(ctx, len(info.Holders), evict) {
+		if reply.Outcome == store.Unanswered {
+			err = unavailable(ctx, reply.Err)
 		}
 	}
 	return err
@@ -97,47 +98,59 @@ func (l *Locker) Forget(ctx context.Context, key string) error {
 	if err := l.admit(ctx, key); err != nil {
 		return err
 	}
-	ks := keys.Of(l.prefix, keys.Claim(key))
-	reply := l.batch.Do(ctx, forgetOp(ks, ""))
-	found := reply.IsText
-	if found {
-		reply = l.batch.Do(ctx, forgetOp(ks, reply.Text))
-	}
-	switch {
-	case reply.Err != nil:
-		return unavailable(reply.Err)
-	case reply.IsText || reply.N < 0:
-		return ErrHeld
-	case !found:
+	// The first call fetches the record's digest, and the second deletes by it.
+	name := l.store.Keys(keys.Claim(key))
+	reply := l.store.Forget(name, "").Do(ctx)
+	switch reply.Outcome {
+	case store.Done:
 		return because(ErrNotHeld, "the key has no record")
+	case store.Recorded:
+		reply = l.store.Forget(name, reply.Record).Do(ctx)
 	}
-	return nil
+	switch reply.Outcome {
+	case store.Done:
+		return nil
+	case store.Unanswered:
+		return unavailable(ctx, reply.Err)
+	}
+	return ErrHeld
 }
 
-func parseInfo(name string, reply batch.Reply) (Info, error) {
-	if reply.Err != nil {
-		return Info{}, unavailable(reply.Err)
+func (l *Locker) inspect(ctx context.Context, names ...string) ([]Info, error) {
+	states, err := l.store.Inspect(ctx, names...)
+	if err != nil {
+		return nil, unavailable(ctx, err)
 	}
-	mode, holders := reply.List[1], reply.List[2:]
-	info := Info{Name: name, Mode: ModeFree}
-	info.Waiters, _ = strconv.Atoi(reply.List[0])
-	if limit, ok := strings.CutPrefix(mode, limitMode); ok {
+	infos := make([]Info, len(names))
+	for i, state := range states {
+		infos[i] = describe(names[i], state)
+	}
+	return infos, nil
+}
+
+func describe(name string, state store.State) Info {
+	info := Info{Name: name, Mode: ModeFree, Waiters: state.Waiters}
+	switch limit, limited := strings.CutPrefix(state.Mode, limitMode); {
+	case limited:
 		info.Mode = ModeLimited
 		info.Limit, _ = strconv.Atoi(limit)
-	} else if mode != "" {
+	case state.Mode != "":
 		info.Mode = ModeShared
-	} else if len(holders) > 0 {
+	case len(state.Holders) > 0:
 		info.Mode = ModeExclusive
 	}
-	for ; len(holders) >= 2; holders = holders[2:] {
-		ms, _ := strconv.ParseInt(holders[1], 10, 64)
-		holder := Holder{Token: holders[0], Lease: time.Duration(ms) * time.Millisecond, Foreign: true}
-		head, owner, ours := strings.Cut(holder.Token, " ")
-		if id, err := uuid.Parse(head); ours && err == nil && id.Version() == 7 {
-			holder.Owner, holder.Released = strings.CutSuffix(owner, keys.Sep+"released")
-			holder.Age, holder.Foreign = max(0, time.Since(time.Unix(id.Time().UnixTime()))), false
-		}
-		info.Holders = append(info.Holders, holder)
+	for _, holder := range state.Holders {
+		info.Holders = append(info.Holders, describeHolder(holder))
 	}
-	return info, nil
+	return info
+}
+
+func describeHolder(stored store.Holder) Holder {
+	holder := Holder{Token: stored.Token, Lease: stored.Lease, Foreign: true}
+	head, owner, ours := strings.Cut(holder.Token, " ")
+	if id, err := uuid.Parse(head); ours && err == nil && id.Version() == 7 {
+		holder.Owner, holder.Released = strings.CutSuffix(owner, keys.Sep+"released")
+		holder.Age, holder.Foreign = max(0, time.Since(time.Unix(id.Time().UnixTime()))), false
+	}
+	return holder
 }

@@ -4,55 +4,33 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/redlatch/redlatch/core/internal/batch"
-	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/lease"
+	"github.com/redlatch/redlatch/core/internal/store"
 )
 
 // A Lock is one granted acquisition. It is safe for concurrent use. Unless it is
 // lost, it is held, and renewed, until [Lock.Unlock].
 type Lock struct {
-	settings
-	locker *Locker
-	parent context.Context // for its values
-	token  string
-	holds  []hold
-	once   *claim // nil unless this is the claim of a Once call
-	queued bool
+	hold  *hold
+	fence atomic.Int64 // 0 until Fence has one; then it never changes
 
-	mu      sync.Mutex
-	taken   int       // holds[:taken] are ours
-	granted bool      // handed to the caller
-	since   time.Time // the start of the acquisition, then of the hold
-	ended   error     // nil while held; then ErrNotHeld, or why it was lost
-	timer   *time.Timer
-	renewAt time.Time
-	fence   int64
-	ctx     context.Context
-	cancels []context.CancelCauseFunc
+	makeContext sync.Once
+	ctx         context.Context
 
-	unlocking sync.Mutex
-	released  bool
+	// unlocking has an item while an Unlock runs, and guards released. It is not a
+	// mutex because it is held during I/O, which would stall a test's fake clock.
+	unlocking chan struct{}
+	released  bool // Redis has answered the release of every name
 }
 
-// A hold is a Lock's share in one name.
-type hold struct {
-	waiter
-	lock    *Lock
-	keys    keys.Set
-	expires time.Time // guarded by Lock.mu; always before the lease ends in Redis
-
-	// These belong to the acquiring goroutine.
-	crowded  bool // others were waiting here when it began
-	touched  bool // Redis may have a grant or a place in the queue for it
-	answered bool // the last call ended its wait
-	heard    bool // a message has reached it
-}
+func newLock(h *hold) *Lock { return &Lock{hold: h, unlocking: make(chan struct{}, 1)} }
 
 // Token identifies this hold, for [Locker.Unlock]. It starts with a fresh
 // UUIDv7; treat the rest as opaque.
-func (k *Lock) Token() string { return k.token }
+func (k *Lock) Token() string { return k.hold.token }
 
 // Context returns a context that ends at Unlock or, with a cause that matches
 // [ErrLost], when the lock is lost. Short of a paused process, a Redis that
@@ -60,11 +38,7 @@ func (k *Lock) Token() string { return k.token }
 // granted the lock. It has the acquiring context's values, and neither its
 // deadline nor its cancellation.
 func (k *Lock) Context() context.Context {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.ctx == nil {
-		k.ctx = k.bind(context.WithoutCancel(k.parent))
-	}
+	k.makeContext.Do(func() { k.ctx = k.bind(context.WithoutCancel(k.hold.parent)) })
 	return k.ctx
 }
 
@@ -75,44 +49,44 @@ func (k *Lock) Context() context.Context {
 // released before. After [ErrUnavailable] the release goes on in the background,
 // and Unlock may be called again.
 func (k *Lock) Unlock(ctx context.Context) error {
-	k.unlocking.Lock()
-	defer k.unlocking.Unlock()
+	k.unlocking <- struct{}{}
+	defer func() { <-k.unlocking }()
+	h := k.hold
 	if k.released {
-		return k.state()
+		return h.endIfOverdue()
 	}
-	wasHeld := k.stop()
+
+	// The holder's context ends before the release is sent, so before anyone else can
+	// get in. A hold that was lost is released all the same: Redis may still have it.
+	whole := h.end()
 	gone, failure := k.release(context.WithoutCancel(ctx))
 	k.released = failure == nil
-	k.retire()
-	if wasHeld && gone {
-		k.mu.Lock()
-		k.ended = errGone
-		k.mu.Unlock()
+	h.unregister()
+	if whole && gone {
+		h.update(func(l *lease.Lease, _ time.Time) { l.FoundGone() })
 	}
-	if wasHeld {
-		k.report()
+	if whole {
+		h.reportEnd()
 	}
-	if err := k.state(); errors.Is(err, ErrLost) {
+	if err := h.endIfOverdue(); errors.Is(err, ErrLost) {
 		return err
 	}
 	return failure
 }
 
-// release frees every name, and reports whether one was found to be gone.
+// release frees every name in Redis, and reports whether one was found to be gone.
 func (k *Lock) release(ctx context.Context) (gone bool, failure error) {
-	ops := make([]*batch.Op, 0, 1)
-	for i := range k.holds {
-		ops = append(ops, k.locker.batch.Start(releaseOp(k.holds[i].keys, k.token)))
-	}
-	for i, op := range ops {
-		h := &k.holds[i]
-		switch reply := k.locker.batch.Wait(ctx, nil, op); {
-		case reply.Err != nil:
-			failure = unavailable(reply.Err)
-			k.insist(releaseOp(h.keys, k.token), max(k.ttl, time.Until(h.expires)))
-		case reply.N == 0 && !reply.Doubt && time.Now().Before(h.expires):
-			// No earlier copy of this release ran, and the lease had time left.
-			gone = true
+	h := k.hold
+	command := func(i int) store.Command { return h.locker.store.Release(h.names[i], h.token) }
+	for i, reply := range store.DoEach(ctx, len(h.names), command) {
+		switch reply.Outcome {
+		case store.Unanswered:
+			failure = unavailable(ctx, reply.Err)
+			command(i).Until(h.cleanUpDeadline(time.Until(h.trustedUntil(i)))).Go()
+		case store.Refused:
+			// That proves a loss only if no earlier copy of this release can have run,
+			// and the lease cannot have run out since the holder was done.
+			gone = gone || !reply.Doubt && time.Now().Before(h.trustedUntil(i))
 		}
 	}
 	return gone, failure
@@ -123,7 +97,7 @@ func (k *Lock) Extend(ctx context.Context, ttl time.Duration) error {
 	if ttl < time.Millisecond {
 		return because(ErrInvalid, "the TTL is under 1 ms")
 	}
-	return k.prolong(ctx, ttl, func(h *hold) *batch.Op { return h.renewOp(ttl) })
+	return k.hold.renewNow(ctx, ttl, func(i int) store.Command { return k.hold.renewal(i, ttl) })
 }
 
 // Fence returns a number above that of every earlier holder of the name, and the
@@ -133,34 +107,36 @@ func (k *Lock) Extend(ctx context.Context, ttl time.Duration) error {
 // Fences rise even if Redis restarts empty, as long as its clock does not step
 // back. Fence returns [ErrInvalid] unless the lock is exclusive and of one name.
 func (k *Lock) Fence(ctx context.Context) (int64, error) {
-	if k.mode() != "" || len(k.holds) != 1 {
+	h := k.hold
+	if h.mode() != "" || len(h.names) != 1 {
 		return 0, because(ErrInvalid, "only an exclusive lock of one name has a fence")
 	}
-	if fence, err := k.keepFence(0); fence != 0 || err != nil {
-		return fence, err
+	var failure error
+	if k.fence.Load() == 0 && h.endIfOverdue() == nil {
+		failure = k.drawFence(ctx)
 	}
-	if err := ctx.Err(); err != nil {
+	if err := h.endIfOverdue(); err != nil {
 		return 0, err
 	}
-	reply := k.locker.batch.Do(ctx, k.holds[0].fenceOp())
-	if reply.Err != nil && k.state() == nil {
-		return 0, unavailable(reply.Err)
+	if failure != nil {
+		return 0, failure
 	}
-	if reply.N == 0 {
-		k.lose(errGone)
-	}
-	return k.keepFence(reply.N)
+	return k.fence.Load(), nil
 }
 
-// keepFence returns the first fence that this hold was given.
-func (k *Lock) keepFence(fence int64) (int64, error) {
-	if err := k.state(); err != nil {
-		return 0, err
+// drawFence sets the fence, ends the hold, or returns an error.
+func (k *Lock) drawFence(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.fence == 0 {
-		k.fence = fence
+	h := k.hold
+	switch reply := h.locker.store.Fence(h.names[0], h.token).Do(ctx); reply.Outcome {
+	case store.Granted:
+		k.fence.CompareAndSwap(0, reply.Fence) // of concurrent calls, all return the first
+	case store.Refused:
+		h.update(func(l *lease.Lease, _ time.Time) { l.Refused() })
+	default:
+		return unavailable(ctx, reply.Err)
 	}
-	return k.fence, nil
+	return nil
 }

@@ -2,16 +2,17 @@ package core
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/google/uuid"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/store"
+	"github.com/redlatch/redlatch/core/internal/waitlist"
 	"github.com/redlatch/redlatch/internal/bridge"
 )
 
@@ -22,17 +23,13 @@ const maxNames = 1000
 type Locker struct {
 	config
 	bridgeLink
-	rdb       redis.UniversalClient
-	batch     *batch.Batcher
-	channel   string
-	closed    chan struct{}
-	closing   sync.Once
-	acquiring atomic.Int64
+	store   *store.Store
+	waiters *waitlist.List
 
-	mu        sync.Mutex
-	holds     map[holdID]*hold // from the first attempt until given up, released or lost
-	lines     map[string]*line // by lock key, while it has waiters here
-	listening bool
+	listening sync.Once
+	closing   sync.Once
+	closed    chan struct{}
+	acquiring atomic.Int64 // acquisitions that have not yet sent their clean-up
 }
 
 // bridgeLink is an alias so that the embedded field is not exported.
@@ -40,45 +37,34 @@ type bridgeLink = bridge.Link
 
 // New returns a Locker on a standalone, Sentinel or Cluster client, whose
 // default options will do. It does not contact Redis.
+//
+// The client may have hooks, be embedded in a type of your own, or be an
+// AutoPipeliner. Only [WithReplicas] and [Locker.List] on Cluster need the
+// *redis.ClusterClient itself. A Ring and a MultiDBClient are refused, since they
+// move keys between servers.
 func New(rdb redis.UniversalClient, opts ...Option) (*Locker, error) {
-	if err := checkClient(rdb); err != nil {
-		return nil, err
-	}
-	l := &Locker{
-		config: config{prefix: "lock:", timeout: 2 * time.Second},
-		rdb:    rdb, closed: make(chan struct{}), holds: map[holdID]*hold{}, lines: map[string]*line{},
-	}
+	c := config{prefix: "lock:", timeout: 2 * time.Second}
 	for _, opt := range opts {
 		if opt == nil {
 			return nil, because(ErrInvalid, "an option is nil")
 		}
-		opt(&l.config)
+		opt(&c)
 	}
 	switch {
-	case l.timeout < time.Millisecond:
+	case c.timeout < time.Millisecond:
 		return nil, because(ErrInvalid, "WithTimeout is under 1 ms")
-	case l.replicas < 0:
+	case c.replicas < 0:
 		return nil, because(ErrInvalid, "WithReplicas is negative")
-	case hasControl(l.prefix) || !keys.ValidPrefix(l.prefix):
+	case hasControl(c.prefix) || !keys.ValidPrefix(c.prefix):
 		return nil, because(ErrInvalid, `WithPrefix contains a control byte, or a "{" that opens no hash tag`)
 	}
+	s, err := store.New(rdb, store.Config{Prefix: c.prefix, Timeout: c.timeout, Replicas: c.replicas})
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	l := &Locker{config: c, store: s, waiters: waitlist.New(c.timeout), closed: make(chan struct{})}
 	l.bridgeLink = bridge.NewLink(l.log, l.observeFailedOpen)
-	l.batch = batch.New(rdb, l.timeout, l.replicas)
-	l.channel = keys.Channel(l.prefix, uuid.NewString())
 	return l, nil
-}
-
-func checkClient(rdb redis.UniversalClient) error {
-	switch rdb.(type) {
-	case *redis.Ring:
-		return because(ErrInvalid, "a Ring moves keys to another shard when one looks down, so two callers could hold one lock")
-	case *redis.MultiDBClient:
-		return because(ErrInvalid, "a MultiDBClient switches between independent databases, so two callers could hold one lock")
-	}
-	if rdb == nil || rdb == (*redis.Client)(nil) || rdb == (*redis.ClusterClient)(nil) {
-		return because(ErrInvalid, "the Redis client is nil")
-	}
-	return nil
 }
 
 // TryLock makes one attempt at the lock, whatever [WithWait] says. It returns
@@ -100,8 +86,8 @@ func (l *Locker) Lock(ctx context.Context, name string, opts ...LockOption) (*Lo
 // order, so that callers cannot deadlock, and keeps none if it fails. WithWait
 // bounds the whole call. Losing one name loses the Lock.
 func (l *Locker) LockAll(ctx context.Context, names []string, opts ...LockOption) (*Lock, error) {
-	k := &Lock{locker: l, parent: ctx}
-	if err := configure(&k.settings, opts); err != nil {
+	s, err := configure(opts)
+	if err != nil {
 		return nil, err
 	}
 	if len(names) == 0 || len(names) > maxNames {
@@ -113,10 +99,11 @@ func (l *Locker) LockAll(ctx context.Context, names []string, opts ...LockOption
 	if len(names) > 1 {
 		names = slices.Compact(slices.Sorted(slices.Values(names)))
 	}
-	if err := k.acquire(ctx, names); err != nil {
+	h, err := l.newHold(ctx, s, names)
+	if err != nil {
 		return nil, err
 	}
-	return k, nil
+	return newAcquisition(ctx, h, lockRequest{h}).run()
 }
 
 // Unlock releases a hold by its name and [Lock.Token], from any process. It
@@ -128,11 +115,10 @@ func (l *Locker) Unlock(ctx context.Context, name, token string) error {
 	if err := l.admit(ctx, name); err != nil {
 		return err
 	}
-	reply := l.batch.Do(ctx, releaseOp(keys.Of(l.prefix, name), token))
-	switch {
-	case reply.Err != nil:
-		return unavailable(reply.Err)
-	case reply.N == 0 && !reply.Doubt:
+	switch reply := l.store.Release(l.store.Keys(name), token).Do(ctx); {
+	case reply.Outcome == store.Unanswered:
+		return unavailable(ctx, reply.Err)
+	case reply.Outcome == store.Refused && !reply.Doubt:
 		return ErrNotHeld
 	}
 	return nil
@@ -144,15 +130,22 @@ func (l *Locker) Unlock(ctx context.Context, name, token string) error {
 // It waits, for a second at most, until Redis has been told of the calls that
 // gave up. Left untold, they would hold up others for a lease.
 func (l *Locker) Close() error {
-	l.closing.Do(func() {
-		close(l.closed)
-		for end := time.Now().Add(min(l.timeout, time.Second)); time.Now().Before(end); time.Sleep(time.Millisecond) {
-			if l.acquiring.Load() == 0 && l.batch.Quiet() {
-				return
-			}
+	l.closing.Do(func() { close(l.closed) })
+	l.store.StopLingering()
+	for end := time.Now().Add(min(l.timeout, time.Second)); time.Now().Before(end); time.Sleep(time.Millisecond) {
+		if l.acquiring.Load() == 0 && l.store.Quiet() {
+			break
 		}
-	})
+	}
 	return nil
+}
+
+// listen starts the Locker's one subscription, which lasts from its first waiter
+// until Close.
+func (l *Locker) listen() {
+	l.listening.Do(func() {
+		go l.store.Listen(l.closed, store.Listener{Handed: l.handedOff, Subscribed: l.waiters.RecheckAll})
+	})
 }
 
 // admit decides whether a call may begin.

@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"strings"
 	"time"
@@ -11,6 +12,9 @@ import (
 // An Observer is told of each Event, with the context of the call that it
 // belongs to. It is called from many goroutines, among them those that renew
 // leases, so it must return quickly and must not call the Locker.
+//
+// If it panics on EventReleased or EventLost, that is logged. On any other event
+// the panic reaches the caller, and nothing stays held.
 type Observer func(context.Context, Event)
 
 // An Event is a step in the life of one acquisition.
@@ -62,46 +66,50 @@ func (l *Locker) log() *slog.Logger {
 	return l.logger
 }
 
-func (k *Lock) observeQueued() {
-	if !k.queued {
-		k.queued = true
-		k.locker.observe(k.parent, Event{Kind: EventQueued, Label: k.label})
+func (a *acquisition) observeQueued() {
+	if !a.queued {
+		a.queued = true
+		a.hold.locker.observe(a.ctx, Event{Kind: EventQueued, Label: a.hold.label})
 	}
 }
 
-func (k *Lock) observeOutcome(began time.Time, err error) {
-	if k.locker.observer == nil {
-		return
-	}
-	kind := EventRefused
+// observe tells of the acquisition's outcome.
+func (a *acquisition) observe(outcome EventKind) {
+	a.hold.locker.observe(a.ctx, Event{Kind: outcome, Label: a.hold.label, Duration: time.Since(a.began), Queued: a.queued})
+}
+
+// outcomeOf is the event for an acquisition that ends with err.
+func outcomeOf(err error) EventKind {
 	switch {
 	case err == nil:
-		kind = EventGranted
+		return EventGranted
 	case errors.Is(err, ErrHeld):
-		kind = EventHeld
-	case errors.Is(err, ErrClosed), errors.Is(err, context.Canceled):
-		kind = EventCanceled
+		return EventHeld
 	case errors.Is(err, ErrUnavailable), errors.Is(err, context.DeadlineExceeded):
-		kind = EventUnavailable
-	case errors.Is(err, errReplayed):
-		kind = EventReplayed
+		return EventUnavailable
 	}
-	k.locker.observe(k.parent, Event{Kind: kind, Label: k.label, Duration: time.Since(began), Queued: k.queued})
+	return EventCanceled
 }
 
-// report tells of the end of a granted hold.
-func (k *Lock) report() {
+// reportEnd tells of the end of a hold that had begun. It often runs on a goroutine
+// of ours, where an observer's panic would end the process.
+func (h *hold) reportEnd() {
+	defer func() {
+		if value := recover(); value != nil {
+			h.logError("redlatch: the observer panicked", fmt.Errorf("%v", value))
+		}
+	}()
 	kind := EventReleased
-	if err := k.state(); errors.Is(err, ErrLost) {
+	if err := h.endIfOverdue(); errors.Is(err, ErrLost) {
 		kind = EventLost
-		k.log("redlatch: lock lost", err)
+		h.logError("redlatch: lock lost", err)
 	}
-	if k.locker.observer != nil {
-		k.locker.observe(k.parent, Event{Kind: kind, Label: k.label, Duration: time.Since(k.since)})
+	if h.locker.observer != nil {
+		h.locker.observe(h.parent, Event{Kind: kind, Label: h.label, Duration: time.Since(h.heldSince())})
 	}
 }
 
-func (k *Lock) log(message string, err error) {
-	name := strings.TrimPrefix(k.holds[0].keys.Lock, k.locker.prefix)
-	k.locker.log().ErrorContext(k.parent, message, "name", name, "error", err)
+func (h *hold) logError(message string, err error) {
+	name := strings.TrimPrefix(h.names[0].Lock, h.locker.prefix)
+	h.locker.log().ErrorContext(h.parent, message, "name", name, "error", err)
 }

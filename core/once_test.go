@@ -301,3 +301,22 @@ func TestOnceUndoesAClaimThatWasNeverUsed(t *testing.T) {
 	equal(w, once(w, direct, "fresh", "a"), "a")
 	w.is(refused(w, direct, "crashed", ""), core.ErrOutcomeUnknown)
 }
+
+func TestOnceThatALostLockCutOffIsUnknown(t *testing.T) {
+	w := standalone(t)
+	l := w.locker()
+	stopped := func(ctx context.Context, name string) error {
+		w.ok(l.ForceUnlock(bg, name))
+		redistest.Receive(w, ctx.Done())
+		return ctx.Err()
+	}
+	w.is(l.Do(bg, "outer", func(ctx context.Context) error {
+		return onceErr(l.Once(ctx, "inside", nil, func(ctx context.Context) ([]byte, error) { return nil, stopped(ctx, "outer") }))
+	}, core.WithTTL(lease)), core.ErrLost)
+	w.is(refused(w, l, "inside", ""), core.ErrOutcomeUnknown)
+
+	w.is(onceErr(l.Once(bg, "around", nil, func(ctx context.Context) ([]byte, error) {
+		return nil, l.Do(ctx, "inner", func(ctx context.Context) error { return stopped(ctx, "inner") }, core.WithTTL(lease))
+	})), core.ErrLost)
+	w.is(refused(w, l, "around", ""), core.ErrOutcomeUnknown)
+}

@@ -32,6 +32,9 @@ func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout = 
 // when n replicas have it. That narrows the window in which a failover loses a
 // lock, and cannot close it. With fewer replicas online, calls that need them
 // return [ErrUnavailable] and holds are lost when their leases end.
+//
+// On Cluster it needs the *redis.ClusterClient itself: with a wrapper or an
+// AutoPipeliner, [New] returns [ErrInvalid].
 func WithReplicas(n int) Option { return func(c *config) { c.replicas = n } }
 
 // WithLogger sets where the Locker reports what no caller is told, such as a
@@ -128,15 +131,20 @@ var processOwner = sync.OnceValue(func() string {
 	return host + ":" + strconv.Itoa(os.Getpid())
 })
 
-func configure[O OnceOption](s *settings, opts []O) error {
-	*s = settings{ttl: 10 * time.Second, wait: forever, retention: 24 * time.Hour, owner: processOwner()}
+// configure applies the options of one call to the defaults.
+func configure[O OnceOption](opts []O) (settings, error) {
+	s := settings{ttl: 10 * time.Second, wait: forever, retention: 24 * time.Hour, owner: processOwner()}
 	for _, opt := range opts {
 		if OnceOption(opt) == nil {
 			s.nilOption = true
 			break
 		}
-		opt.apply(s)
+		opt.apply(&s)
 	}
+	return s, s.check()
+}
+
+func (s *settings) check() error {
 	switch {
 	case s.nilOption:
 		return because(ErrInvalid, "an option is nil")
@@ -161,6 +169,9 @@ func configure[O OnceOption](s *settings, opts []O) error {
 	}
 	return nil
 }
+
+// grantLength is the lease that a direct grant has.
+func (s *settings) grantLength() time.Duration { return max(s.ttl, s.minHold) }
 
 // mode is what the lock key holds in place of a token; empty for exclusive.
 func (s *settings) mode() string {

@@ -237,7 +237,7 @@ func TestGrantToADepartedWaiterIsGivenBack(t *testing.T) {
 	cancel()
 	w.is(redistest.Receive(w, ghost).err, context.Canceled)
 	redistest.Receive(w, leaving)
-	givenBack := proxy.Next("release", redistest.Pass)
+	givenBack := proxy.Next("decline", redistest.Pass)
 	w.ok(w.locker().Unlock(bg, "n", k.Token()))
 	redistest.Receive(w, givenBack)
 	w.emptied()

@@ -7,30 +7,52 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// locate finds the Cluster node of each op.
-func (b *Batcher) locate(ctx context.Context, to route, ops []*Op, results []result) {
-	masters := sync.OnceValue(func() *sync.Map { // it reloads the topology
-		var byAddr sync.Map
-		_ = b.cluster.ForEachMaster(ctx, func(_ context.Context, master *redis.Client) error {
-			byAddr.Store(master.Options().Addr, master)
-			return nil
-		})
-		return &byAddr
+// locate finds the Cluster node of each attempt's Op.
+func (b *Batcher) locate(ctx context.Context, to route, attempts []attempt) {
+	masters := sync.OnceValue(func() []*redis.Client {
+		all, _ := Masters(ctx, b.config.Cluster) // without them, the slot's owner is asked again
+		return all
 	})
-	for i, op := range ops {
-		node, err := b.cluster.MasterForKey(ctx, op.Keys[0])
+	for i := range attempts {
+		a := &attempts[i]
+		owner, err := b.config.Cluster.MasterForKey(ctx, a.op.Keys[0])
 		if err != nil {
-			for j := i; j < len(ops); j++ {
-				results[j] = result{Reply: Reply{Err: err}, retry: failure(err).retry}
+			// The topology cannot be had, and asking for each Op would only take longer.
+			for j := i; j < len(attempts); j++ {
+				attempts[j].fail(err)
+				attempts[j].reply.Doubt = false // nothing of it was sent
 			}
-			break
+			return
 		}
-		results[i].next, results[i].node = true, node
-		// Only a durable op is sent to its node directly. go-redis redirects the others.
-		if askAt := op.askAt.Load(); askAt != nil && to.durable {
-			if importer, ok := masters().Load(*askAt); ok {
-				results[i].node = importer.(*redis.Client)
-			}
+		a.verdict, a.node = located, owner
+		// Only a durable Op is sent to its node directly. go-redis redirects the others.
+		if to.durable && a.askAt != "" {
+			a.node = withAddr(masters(), a.askAt, owner)
 		}
 	}
+}
+
+func withAddr(nodes []*redis.Client, addr string, otherwise *redis.Client) *redis.Client {
+	for _, node := range nodes {
+		if node.Options().Addr == addr {
+			return node
+		}
+	}
+	return otherwise
+}
+
+// Masters reloads a Cluster's topology, and returns a client for each master.
+func Masters(ctx context.Context, cluster *redis.ClusterClient) ([]*redis.Client, error) {
+	var mu sync.Mutex
+	var masters []*redis.Client
+	err := cluster.ForEachMaster(ctx, func(_ context.Context, master *redis.Client) error {
+		mu.Lock()
+		defer mu.Unlock()
+		masters = append(masters, master)
+		return nil
+	})
+	if err == nil && len(masters) == 0 {
+		err = ErrNoReply
+	}
+	return masters, err
 }

@@ -1,18 +1,15 @@
 package batch
 
 import (
-	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 )
 
-// Class picks an operation's lane, so that one kind of work never queues behind
-// another.
+// Class picks an Op's lane, so that one kind of work never queues behind another.
 type Class uint8
 
 // The classes. A full lane refuses an Acquire, and a Release that nobody waits
-// for. The other ops are bounded by the locks already granted.
+// for. The other Ops are bounded by the locks already granted.
 const (
 	Acquire Class = iota
 	Release
@@ -25,103 +22,102 @@ var (
 	ErrTimeout = errors.New("no answer from Redis in time")
 )
 
-// Op is one operation of the script. It is sent again until it is answered or
-// its deadline passes, so it must be safe to run twice.
+// An Op is one operation of the script. It is sent again until it is answered or
+// its deadline passes, so it must be safe to run twice. Its exported fields must
+// not change once it is given to a Batcher, and it is never used a second time: a
+// worker that was given up on may read it at any later moment.
+//
+//	      a worker takes it            it is answered, or
+//	   ┌──────────────────► flying ─── refused for good ───► done
+//	   │                     │  │                             ▲
+//	queued ◄─ another lane ──┘  │ no answer, or a refusal     │ from any state: its
+//	   ▲      is to have it     ▼ that may pass               │ deadline passes, or
+//	   └──── after a pause ── parked                            its caller gives up
 type Op struct {
-	Keys     []string
-	Args     []string // the operation's name, then its arguments
+	Keys     []string // the first decides where it is sent
+	Args     []string
 	Class    Class
-	Durable  bool      // a positive reply counts only once the replicas have it
-	Stubborn bool      // any refusal is tried again, not only those that pass
 	Deadline time.Time // zero for the Batcher's timeout
 
-	// Plain marks an acquire to try first as SET Keys[0] Args[1] NX PX Args[3].
-	// If that is refused or unanswered, only the script can tell what to do.
-	Plain bool
+	// Durable makes a reply above zero count only once the replicas have the write.
+	Durable bool
 
-	// Then receives the reply of an Op that nobody waits for. Late is called
-	// when an attempt comes back after it was given up. Neither may block.
-	Then func(Reply)
+	// Stubborn has any refusal tried again, not only those that are known to pass.
+	Stubborn bool
+
+	// Shortcut is a plain command on Keys[0] to try once in place of the script. Its
+	// OK stands for the reply 1. After anything else the script decides.
+	Shortcut []string
+
+	// Late is called when an attempt that may have run comes back after it was given
+	// up on, whether or not another attempt has been answered. It must not block.
 	Late func()
 
-	askAt atomic.Pointer[string] // the Cluster node that is importing its key
-
-	done chan struct{}
-	text [12]string // backs Keys and Args
+	// Invariant: at most one is set, and neither changes after submit.
+	awaited chan struct{} // closed once reply is final
+	then    func(Reply)
 
 	// The rest is guarded by Batcher.mu.
-	awaited  bool
-	reply    Reply
-	finished bool
-	flying   bool
-	tries    int
-	retryAt  time.Time
-	alone    bool // it may be what made a shared script call fail
+	state         state
+	reply         Reply // the last attempt's; final once the state is done
+	tries         int   // how often it was parked
+	retryAt       time.Time
+	shortcutSpent bool
+	alone         bool   // it may be what made a shared call fail, so it shares no more
+	askAt         string // the Cluster node that is importing its key
 }
 
-// NewOp returns an Op on copies of keys and args.
-func NewOp(class Class, keys []string, args ...string) *Op {
-	op := &Op{done: make(chan struct{}, 1)}
-	text := append(append(op.text[:0], keys...), args...)
-	op.Class, op.Keys, op.Args = class, text[:len(keys)], text[len(keys):]
-	return op
-}
+type state uint8
+
+const (
+	queued state = iota // in a lane's queue
+	flying              // with one worker that has not been dismissed
+	parked              // in a lane's parked list
+	done                // a list may still have it, and drops it when it next looks
+)
+
+// Kind is the type of a reply.
+type Kind uint8
+
+// The kinds. The zero Reply is no answer, so nothing succeeds by default.
+const (
+	Unanswered Kind = iota // Err says why
+	Number
+	Text
+	List
+)
 
 // Reply is the outcome of an Op.
 type Reply struct {
-	N    int64
-	Text string
-	List []string
-	Err  error
+	Kind   Kind
+	Number int64
+	Text   string
+	List   []string
+	Err    error
 
-	IsText bool
-	Sent   time.Time // precedes the attempt that was answered
-	Doubt  bool      // some attempt may have run without this reply showing it
+	Sent  time.Time // precedes the attempt that was answered
+	Doubt bool      // some attempt may have run without this reply showing it
 }
 
-// Do runs op and waits for its reply.
-func (b *Batcher) Do(ctx context.Context, op *Op) Reply {
-	return b.Wait(ctx, nil, b.Start(op))
+// giveUp ends op without an answer.
+func (op *Op) giveUp(cause error) {
+	op.reply = Reply{Err: cause, Doubt: op.reply.Doubt || op.state == flying}
+	op.state = done
 }
 
-// Start sends op, for a later Wait.
-func (b *Batcher) Start(op *Op) *Op {
-	op.awaited = true
-	b.Go(op)
-	return op
-}
-
-// Wait returns op's reply, or gives op up when ctx ends or stop is closed. The
-// caller must not touch op afterwards.
-func (b *Batcher) Wait(ctx context.Context, stop <-chan struct{}, op *Op) Reply {
-	err := context.Canceled
-	select {
-	case <-op.done:
-		return op.reply
-	case <-ctx.Done():
-		err = ctx.Err()
-	case <-stop:
+// deliver hands out the reply. Whoever made op done calls it, unless that was the
+// waiter itself. Batcher.mu must not be held.
+func (op *Op) deliver() {
+	if op.awaited != nil {
+		close(op.awaited)
+	} else if op.then != nil {
+		op.then(op.reply)
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if !op.finished {
-		op.fail(err)
-	}
-	return op.reply
 }
 
-func (op *Op) fail(err error) {
-	op.finished = true
-	op.reply = Reply{Err: err, Doubt: op.reply.Doubt || op.flying}
-}
-
-// deliver hands out the replies of finished ops. Batcher.mu must not be held.
-func deliver(ops ...*Op) {
-	for _, op := range ops {
-		if op.awaited {
-			op.done <- struct{}{}
-		} else if op.Then != nil {
-			op.Then(op.reply)
-		}
+func (op *Op) size() (bytes int) {
+	for _, arg := range op.Args {
+		bytes += len(arg)
 	}
+	return bytes
 }

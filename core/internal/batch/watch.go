@@ -8,90 +8,127 @@ import (
 
 const (
 	maxTick = 20 * time.Millisecond
-	maxIdle = 100 * time.Millisecond // then a worker ends
+	maxIdle = 100 * time.Millisecond // then a worker is dismissed
 )
 
-// watch keeps time for all ops, so that none needs a timer of its own. It ends
+// watch keeps time for all Ops, so that none needs a timer of its own. It ends
 // with the last lane.
 func (b *Batcher) watch() {
-	ticker := time.NewTicker(max(time.Millisecond, min(maxTick, b.timeout/10)))
+	ticker := time.NewTicker(max(time.Millisecond, min(maxTick, b.config.Timeout/10)))
 	defer ticker.Stop()
-	for active := true; active; {
-		<-ticker.C
-		b.mu.Lock()
-		var failed []*Op
-		now := time.Now()
-		for to, ln := range b.lanes {
-			failed = append(failed, b.sweep(ln, now)...)
-			if len(ln.workers)+len(ln.queue)+len(ln.parked) == 0 {
-				delete(b.lanes, to)
-			}
+	for watching := true; watching; {
+		select {
+		case <-ticker.C:
+		case <-b.nudged:
 		}
-		active = len(b.lanes) > 0
-		b.watching = active
+		b.mu.Lock()
+		s := sweep{batcher: b, now: time.Now()}
+		s.run()
+		watching = len(b.lanes) > 0
+		b.watching = watching
 		b.mu.Unlock()
-		deliver(failed...)
+		for _, op := range s.givenUp {
+			op.deliver()
+		}
 	}
 }
 
-// sweep fails a lane's overdue ops, dismisses its idle and stuck workers, and
-// sends parked ops again. It returns the ops that it failed.
-func (b *Batcher) sweep(ln *lane, now time.Time) (failed []*Op) {
-	over := func(op *Op) bool {
-		if !op.finished && now.After(op.Deadline) {
-			err := ErrTimeout
-			if op.reply.Err != nil {
-				err = fmt.Errorf("%w: %w", err, op.reply.Err)
-			}
-			op.fail(err)
-			failed = append(failed, op)
-		}
-		return op.finished
+func (b *Batcher) nudge() {
+	select {
+	case b.nudged <- struct{}{}:
+	default: // a sweep is due already
 	}
+}
 
-	ln.workers = slices.DeleteFunc(ln.workers, func(w *worker) bool {
-		wanted := false
-		for _, op := range w.ops {
-			over(op)
-			wanted = wanted || !now.After(op.Deadline)
+// A sweep is one look at all lanes, under Batcher.mu.
+type sweep struct {
+	batcher *Batcher
+	now     time.Time
+	givenUp []*Op // still to be delivered
+}
+
+func (s *sweep) run() {
+	for to, ln := range s.batcher.lanes {
+		s.expire(ln)
+		s.dismissWorkers(ln)
+		s.retryParked(ln)
+		if len(ln.queue) > 0 { // its workers may have stalled or been dismissed
+			s.batcher.wakeWorker(ln)
 		}
-		age := now.Sub(w.since)
-		stuck := len(w.ops) > 0 && (!wanted || age > b.timeout)
-		if !stuck && (!w.idle || age < maxIdle) {
-			return false
+		if len(ln.workers)+ln.backlog() == 0 {
+			delete(s.batcher.lanes, to)
 		}
-		// go-redis cannot be interrupted: a stuck worker lingers until its read
-		// times out, but gives up its place now.
+	}
+}
+
+// expire gives up the lane's overdue Ops, wherever they are.
+func (s *sweep) expire(ln *lane) {
+	s.giveUpOverdue(ln.queue)
+	s.giveUpOverdue(ln.parked)
+	for _, w := range ln.workers {
+		s.giveUpOverdue(w.ops)
+	}
+	isDone := func(op *Op) bool { return op.state == done }
+	ln.queue, ln.parked = slices.DeleteFunc(ln.queue, isDone), slices.DeleteFunc(ln.parked, isDone)
+}
+
+func (s *sweep) giveUpOverdue(ops []*Op) {
+	for _, op := range ops {
+		if op.state == done || s.inTime(op) {
+			continue
+		}
+		cause := ErrTimeout
+		if op.reply.Err != nil {
+			cause = fmt.Errorf("%w: %w", ErrTimeout, op.reply.Err)
+		}
+		op.giveUp(cause)
+		s.givenUp = append(s.givenUp, op)
+	}
+}
+
+func (s *sweep) inTime(op *Op) bool { return !s.now.After(op.Deadline) }
+
+// dismissWorkers ends those that are unneeded or stuck, and parks a stuck one's Ops
+// for another to try.
+func (s *sweep) dismissWorkers(ln *lane) {
+	for _, w := range ln.workers {
+		if !s.unneeded(w) && !s.stuck(w) {
+			continue
+		}
+		w.dismiss()
 		for _, op := range w.ops {
-			if !op.finished {
-				op.flying, op.reply.Doubt = false, true
-				ln.park(op)
+			if op.state == flying {
+				op.reply.Doubt = true
+				ln.park(op, s.now)
 			}
 		}
-		w.dismissed = true
-		w.cancel()
-		close(w.wake)
-		return true
-	})
-	if ln.queue = slices.DeleteFunc(ln.queue, over); len(ln.queue) > 0 {
-		b.staff(ln)
 	}
+	ln.workers = slices.DeleteFunc(ln.workers, func(w *worker) bool { return w.state == dismissed })
+}
 
+func (s *sweep) unneeded(w *worker) bool {
+	return w.state == idle && s.now.Sub(w.since) >= s.batcher.linger
+}
+
+// stuck reports whether a round trip has outlasted the timeout, or the deadline of
+// every Op in it.
+func (s *sweep) stuck(w *worker) bool {
+	return len(w.ops) > 0 && (s.now.Sub(w.since) > s.batcher.config.Timeout || !slices.ContainsFunc(w.ops, s.inTime))
+}
+
+// retryParked queues the Ops whose pause is over. On Cluster they are located anew.
+func (s *sweep) retryParked(ln *lane) {
 	var due []*Op
 	ln.parked = slices.DeleteFunc(ln.parked, func(op *Op) bool {
-		if over(op) {
-			return true
-		}
-		if now.Before(op.retryAt) {
+		if s.now.Before(op.retryAt) {
 			return false
 		}
 		due = append(due, op)
 		return true
 	})
 	for _, op := range due {
-		if !b.enqueue(op, nil) {
-			failed = append(failed, op)
+		if !s.batcher.enqueue(op, nil) {
+			s.givenUp = append(s.givenUp, op)
 		}
 	}
-	return failed
 }

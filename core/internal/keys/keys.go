@@ -34,6 +34,12 @@ func (s Set) Fence() string { return s.Queue[:len(s.Queue)-1] + "f" }
 // Record is the key of a Once record.
 func (s Set) Record() string { return s.Queue[:len(s.Queue)-1] + "r" }
 
+// Absent is a key in the name's slot that nothing writes.
+func (s Set) Absent() string { return s.Queue + "-" }
+
+// Probe is one of the keys by which a Locker tests whether all keys are in one place.
+func Probe(prefix, random string) string { return prefix + random + Sep + "p" }
+
 // Claim is the name of the lock that guards a Once key.
 func Claim(key string) string { return "once" + Sep + key }
 

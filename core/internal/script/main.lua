@@ -9,8 +9,9 @@ local function lookup(name)
   if name == 'leave' then return leave, 3, 4 end
   if name == 'fence' then return fence, 4, 1 end
   if name == 'claim' then return claim, 4, 6 end
-  if name == 'keep' then return keep, 1, 2 end
+  if name == 'keep' then return keep, 2, 2 end
   if name == 'unclaim' then return unclaim, 4, 4 end
+  if name == 'decline' then return decline, 4, 1 end
   if name == 'store' then return store, 4, 3 end
   if name == 'forget' then return forget, 4, 1 end
   if name == 'inspect' then return inspect, 3, 0 end

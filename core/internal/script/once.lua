@@ -13,6 +13,13 @@ local function load()
   return record, string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
 end
 
+-- Returns the record and its attempt if the record is the mark of an attempt that
+-- token began.
+local function markOf(token)
+  local record, state, attempt, _, id = load()
+  if state == 'running' and id == string.sub(token, 1, 36) then return record, attempt end
+end
+
 -- claim: KEYS K Q H X; ARGV token, ttl, channel, fingerprint, retention, rerun.
 -- Returns the record if it settles the call. Otherwise it answers as acquire
 -- does, with the attempt's number in place of 1.
@@ -38,21 +45,25 @@ local function claim(token, ttl, channel, fingerprint, retention, rerun)
   return attempt
 end
 
--- keep: KEYS X; ARGV token, retention.
--- Prolongs a running attempt's record, which must outlast its claim.
+-- keep: KEYS K X; ARGV token, retention.
+-- Prolongs a running attempt's record, which must outlast its claim. K is there
+-- for a proxy that sends a script to where its first key lives.
 local function keep(token, retention)
-  X = K
-  local _, state, _, _, id = load()
-  if state ~= 'running' or id ~= string.sub(token, 1, 36) then return 0 end
+  X = Q
+  if not markOf(token) then return 0 end
   return call('PEXPIRE', X, retention)
 end
 
 -- unclaim: KEYS K Q H X; ARGV token, ttl, channel, the attempt that began or 0.
--- Undoes a claim whose work never began.
+-- Undoes a claim whose work never began, and answers as leave does.
+--
+-- An attempt that did begin keeps its mark, and its claim too: its result may be
+-- on its way. A later mark of that token was made by a late copy of the claim.
 local function unclaim(token, ttl, channel, began)
+  local record, attempt = markOf(token)
+  if attempt == began then return 0 end
   local was = leave(token, '', ttl, channel)
-  local record, state, attempt, _, id = load()
-  if state == 'running' and id == string.sub(token, 1, 36) and tonumber(attempt) > tonumber(began) then
+  if record and tonumber(attempt) > tonumber(began) then
     local before = string.match(record, '\n(.+)$')
     if before then
       call('SET', X, before, 'KEEPTTL')
@@ -61,6 +72,17 @@ local function unclaim(token, ttl, channel, began)
     end
   end
   return was
+end
+
+-- decline: KEYS K Q H X; ARGV token.
+-- Gives back a hand-off to a waiter that has gone, and answers as release does.
+--
+-- If that waiter got as far as confirming it, it has set a minimum hold or marked
+-- an attempt. A release would make these look real to the next holder. So that
+-- case is left to the waiter's own leave or unclaim, which takes back all of it.
+local function decline(token)
+  if score(H, SEP .. token) ~= 0 or markOf(token) then return 0 end
+  return release(token)
 end
 
 -- store: KEYS K Q H X; ARGV token, record, retention.

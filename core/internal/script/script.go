@@ -14,6 +14,9 @@ import (
 // name. A lock handed to one of its waiters is leased for no longer.
 const Life = 2500 * time.Millisecond
 
+// DeleteAll is a script of its own. It deletes its keys, and returns how many it found.
+const DeleteAll = "return redis.call('DEL', unpack(KEYS))"
+
 //go:embed *.lua
 var files embed.FS
 

@@ -1,0 +1,149 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/lease"
+	"github.com/redlatch/redlatch/core/internal/store"
+)
+
+// A request is what differs between acquiring a lock and acquiring a Once claim.
+type request interface {
+	// ask is the one command that acquires, waits and confirms.
+	ask(name keys.Set, how store.Approach) store.Command
+
+	// completeByHandoff reports whether a hand-off does all that ask would, so that
+	// its message can stand for the grant.
+	completeByHandoff() bool
+
+	// withdraw takes back all that ask may have done, when no work has begun.
+	withdraw(name keys.Set) store.Command
+
+	// releaseLate takes back what a late copy of ask did, when work has begun under
+	// grant. What speaks of that work, such as a minimum hold, stays.
+	releaseLate(name keys.Set, grant store.Reply) store.Command
+}
+
+// An acquisition is one call's way to its names. It takes a turn at each in order,
+// and ends with a Lock, or else leaves nothing behind.
+//
+// It belongs to the calling goroutine. Only undoLate runs elsewhere.
+type acquisition struct {
+	ctx     context.Context
+	hold    *hold
+	request request
+	began   time.Time
+
+	touched int         // Redis may have a grant or a place in the queue for so many names
+	queued  bool        // it has had to wait
+	last    store.Reply // that ended the last turn. Invariant: final once the hold has begun.
+}
+
+// newHold returns the hold of a new token, for names that are sorted and distinct.
+func (l *Locker) newHold(ctx context.Context, s settings, names []string) (*hold, error) {
+	id, err := uuid.NewV7()
+	if err != nil {
+		return nil, err
+	}
+	h := &hold{
+		settings: s, locker: l, parent: ctx, token: id.String() + " " + s.owner, names: make([]keys.Set, len(names)),
+		lease: lease.New(lease.Terms{TTL: s.ttl, MaxHold: s.maxHold, Fixed: s.fixed}),
+	}
+	for i, name := range names {
+		h.names[i] = l.store.Keys(name)
+	}
+	return h, nil
+}
+
+func newAcquisition(ctx context.Context, h *hold, r request) *acquisition {
+	return &acquisition{ctx: ctx, hold: h, request: r, began: time.Now()}
+}
+
+// run returns a Lock or an error. It returns neither if Redis answered with a record
+// in place of a grant, as only a claim can be: that is then in a.last, and it is for
+// the caller to tell the observer what it means.
+func (a *acquisition) run() (k *Lock, err error) {
+	l := a.hold.locker
+	l.acquiring.Add(1)
+	defer l.acquiring.Add(-1)
+	defer func() {
+		if k == nil { // as it also is if the observer panics
+			a.abandon(err)
+		}
+	}()
+
+	err = a.takeTurns()
+	if err == nil && a.last.Outcome == store.Recorded {
+		return nil, nil
+	}
+	if err == nil {
+		err = a.begin()
+	}
+	if errors.Is(err, ErrLost) { // which would say that the caller's work had begun
+		err = because(ErrUnavailable, "a name was lost before the call could return")
+	}
+	a.observe(outcomeOf(err))
+	if err != nil {
+		return nil, err
+	}
+	return newLock(a.hold), nil
+}
+
+func (a *acquisition) takeTurns() error {
+	ctx := a.ctx
+	if len(a.hold.names) > 1 {
+		ctx = a.hold.bind(ctx) // losing one name ends the wait for the next
+	}
+	for _, name := range a.hold.names {
+		if err := a.takeTurn(ctx, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// begin makes the hold the caller's.
+func (a *acquisition) begin() error {
+	h := a.hold
+	if len(h.names) > 1 && (h.fixed || h.minHold > 0) {
+		// A fixed lease and a minimum hold count from the grant of the last name. Asking
+		// again for a name that the token has starts them anew.
+		ask := func(i int) store.Command { return a.ask(h.names[i], store.Approach{}) }
+		if err := h.renewNow(a.ctx, h.grantLength(), ask); err != nil {
+			return err
+		}
+	}
+	return h.begin()
+}
+
+func (a *acquisition) ask(name keys.Set, how store.Approach) store.Command {
+	return a.request.ask(name, how).OnLate(func() { a.undoLate(name) })
+}
+
+// lockRequest is the request for a lock in any mode.
+type lockRequest struct{ hold *hold }
+
+func (r lockRequest) bid() store.Bid {
+	return store.Bid{Token: r.hold.token, Mode: r.hold.mode(), TTL: r.hold.ttl, MinHold: r.hold.minHold}
+}
+
+func (r lockRequest) ask(name keys.Set, how store.Approach) store.Command {
+	return r.hold.locker.store.Acquire(name, r.bid(), how)
+}
+
+// A hand-off sets no minimum hold, and its lease may be shorter than the TTL, which
+// only a renewal would make good.
+func (r lockRequest) completeByHandoff() bool { return !r.hold.fixed && r.hold.minHold == 0 }
+
+func (r lockRequest) withdraw(name keys.Set) store.Command {
+	return r.hold.locker.store.Leave(name, r.bid()).Until(r.hold.cleanUpDeadline(0))
+}
+
+func (r lockRequest) releaseLate(name keys.Set, _ store.Reply) store.Command {
+	return r.hold.locker.store.Release(name, r.hold.token).Until(r.hold.cleanUpDeadline(0))
+}

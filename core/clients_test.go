@@ -1,0 +1,176 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// wrapped hides a client's type, as applications' own client types do.
+type wrapped struct{ redis.UniversalClient }
+
+// sealed hides a client from reflection too. Its embedded interface is nil.
+type sealed struct {
+	redis.UniversalClient
+	inner func() redis.UniversalClient
+}
+
+func seal(rdb redis.UniversalClient) sealed {
+	return sealed{inner: func() redis.UniversalClient { return rdb }}
+}
+
+func (s sealed) Pipeline() redis.Pipeliner { return s.inner().Pipeline() }
+
+func (s sealed) Process(ctx context.Context, cmd redis.Cmder) error {
+	return s.inner().Process(ctx, cmd)
+}
+
+func (w *world) ring() *redis.Ring {
+	ring := redis.NewRing(&redis.RingOptions{
+		Addrs:              map[string]string{"a": redistest.Start(w).Addr, "b": redistest.Start(w).Addr},
+		HeartbeatFrequency: time.Hour, // so that a busy machine moves no key
+	})
+	w.Cleanup(func() { _ = ring.Close() })
+	return ring
+}
+
+// staysExact checks with many callers at once that nothing is granted or run
+// twice, and that nothing healthy fails.
+func (w *world) staysExact(rdb redis.UniversalClient) {
+	w.Helper()
+	l, names := w.lockerOn(rdb, core.WithTimeout(time.Minute)), numbered(100)
+	var holders []*core.Lock
+	for _, name := range names {
+		holders = append(holders, w.take(l, name, core.WithTTL(time.Hour)))
+	}
+	var runs atomic.Int64
+	run := func(context.Context) ([]byte, error) { runs.Add(1); return nil, nil }
+	atOnce(3*len(names), func(i int) {
+		name := names[i%len(names)]
+		if _, err := l.TryLock(bg, name, shared); !errors.Is(err, core.ErrHeld) {
+			w.Errorf("the held name %s gave %v", name, err)
+		}
+		if err := onceErr(l.Once(bg, name, nil, run, core.WithWait(0), core.WithTTL(time.Hour))); err != nil && !errors.Is(err, core.ErrHeld) {
+			w.Error(err)
+		}
+	})
+	atOnce(len(names), func(i int) {
+		if err := errors.Join(holders[i].Extend(bg, time.Hour), holders[i].Unlock(bg)); err != nil {
+			w.Error(err)
+		}
+	})
+	equal(w, runs.Load(), int64(len(names)))
+}
+
+func TestClientThatMovesKeysIsRefusedHoweverItIsWrapped(t *testing.T) {
+	t.Parallel()
+	ring := redis.NewRing(&redis.RingOptions{})
+	defer func() { _ = ring.Close() }()
+	type ownType struct {
+		hits int
+		*redis.Ring
+	}
+	for _, rdb := range []redis.UniversalClient{
+		wrapped{ring}, &wrapped{wrapped{ring}}, ownType{1, ring}, wrapped{&redis.MultiDBClient{}},
+	} {
+		if _, err := core.New(rdb); !errors.Is(err, core.ErrInvalid) || !strings.Contains(err.Error(), "two callers could hold one lock") {
+			t.Errorf("%T gave %v", rdb, err)
+		}
+	}
+	for _, rdb := range []redis.UniversalClient{wrapped{(*redis.Client)(nil)}, (*wrapped)(nil), (*redis.AutoPipeliner)(nil)} {
+		if _, err := core.New(rdb); !errors.Is(err, core.ErrInvalid) {
+			t.Errorf("a nil %T gave %v", rdb, err)
+		}
+	}
+}
+
+func TestRingBesideTheEmbeddedClientIsNotOurs(t *testing.T) {
+	w := standalone(t)
+	l := w.lockerOn(struct {
+		cache *redis.Ring
+		redis.UniversalClient
+	}{&redis.Ring{}, w.rdb})
+	w.ok(w.take(l, "n").Unlock(bg))
+}
+
+// sharding returns a plain client whose commands go where their first key lives,
+// as behind twemproxy or Envoy.
+func (w *world) sharding(ring *redis.Ring) redis.UniversalClient {
+	rdb := w.client(w.target)
+	rdb.AddHook(hook(func(cmds []redis.Cmder, _ func([]redis.Cmder) error) error {
+		pipe := ring.Pipeline()
+		_ = pipe.BatchProcess(bg, cmds...)
+		return errOf(pipe.Exec(bg))
+	}))
+	return rdb
+}
+
+func TestShardsThatCannotBeSeenAreExact(t *testing.T) {
+	t.Run("behind one address", func(t *testing.T) {
+		w := standalone(t)
+		w.staysExact(w.sharding(w.ring()))
+	})
+	t.Run("in a client of unknown kind", func(t *testing.T) {
+		w := standalone(t)
+		w.staysExact(seal(w.ring()))
+	})
+}
+
+func TestRunningAttemptKeepsItsMarkAmongShards(t *testing.T) {
+	w := standalone(t)
+	l := w.lockerOn(w.sharding(w.ring()))
+	atOnce(16, func(i int) {
+		key := fmt.Sprint(i)
+		_, _, _ = l.Once(bg, key, nil, func(context.Context) ([]byte, error) {
+			<-time.After(4 * lease)
+			return nil, core.ErrOutcomeUnknown
+		}, core.WithTTL(lease), core.WithRetention(2*lease))
+		if err := refused(w, l, key, ""); !errors.Is(err, core.ErrOutcomeUnknown) {
+			w.Errorf("got %v", err)
+		}
+	})
+}
+
+func disguises(w *world) map[string]redis.UniversalClient {
+	return map[string]redis.UniversalClient{
+		"wrapped":      wrapped{w.rdb},
+		"AutoPipeline": must(w.rdb.AutoPipeline())(w),
+	}
+}
+
+func TestDisguisedClusterLocksAndNamesWhatItCannotDo(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, deployment(t, redistest.Cluster).Target)
+	for how, rdb := range disguises(w) {
+		w.prefix += how
+		w.staysExact(rdb)
+		_, replicas := core.New(rdb, core.WithReplicas(1))
+		for _, err := range []error{replicas, errOf(listed(w.lockerOn(rdb)))} {
+			w.is(err, core.ErrInvalid)
+			equal(w, strings.Contains(err.Error(), "*redis.ClusterClient itself"), true)
+		}
+	}
+}
+
+func TestDisguisedSingleClientCanDoEverything(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, deployment(t, redistest.Sentinel).Target)
+	for how, rdb := range disguises(w) {
+		w.prefix += how
+		w.staysExact(rdb)
+		l := w.lockerOn(rdb, core.WithReplicas(1), core.WithTimeout(time.Minute))
+		k := w.take(l, "n")
+		equal(w, fmt.Sprint(must(listed(l))(w)), "[n]")
+		w.ok(k.Unlock(bg))
+		w.is(errOf(w.lockerOn(rdb, core.WithReplicas(2), core.WithTimeout(lease)).TryLock(bg, "other")), core.ErrUnavailable)
+	}
+}

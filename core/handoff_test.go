@@ -1,0 +1,176 @@
+package core_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// carries reports whether one of the commands has one of the words as an argument.
+func carries(cmds []redis.Cmder, words ...string) bool {
+	return slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(cmd.Args(), any(word)) })
+	})
+}
+
+func isGrant(cmd redis.Cmder) bool {
+	replies, _ := cmd.(interface{ Int64Slice() ([]int64, error) }).Int64Slice()
+	return len(replies) == 1 && replies[0] > 0
+}
+
+// departure stages a waiter that Redis has granted the lock, but that is
+// cancelled before it knows. The message of the hand-off then reaches its Locker,
+// and is dealt with, before the waiter's own undoing reaches Redis.
+type departure struct {
+	*world
+	leaver   *core.Locker
+	ctx      context.Context
+	messages chan struct{}
+	undo     chan struct{}
+	answered chan struct{} // to whatever the message made the Locker send
+}
+
+func (w *world) departure(ask, undo string) *departure {
+	ctx, cancel := context.WithCancel(bg)
+	d := &departure{world: w, ctx: ctx, messages: make(chan struct{}), undo: make(chan struct{}), answered: make(chan struct{}, 10)}
+	proxy := redistest.NewProxy(w, w.target.Addrs[0])
+	proxy.BeforeReply(func(reply []byte) {
+		if bytes.Contains(reply, []byte("message")) {
+			select {
+			case <-d.messages:
+			case <-w.Context().Done():
+			}
+		}
+	})
+	rdb := w.client(redistest.Target{Addrs: []string{proxy.Addr}})
+	rdb.AddHook(hook(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if carries(cmds, undo) {
+			select {
+			case <-d.undo:
+			case <-w.Context().Done():
+			}
+		}
+		err := send(cmds)
+		if carries(cmds, ask) && isGrant(cmds[0]) {
+			cancel()
+			<-w.Context().Done() // the reply never comes
+		} else if carries(cmds, "decline", "release") {
+			d.answered <- struct{}{}
+		}
+		return err
+	}))
+	d.leaver = w.lockerOn(rdb, core.WithTimeout(time.Minute))
+	w.Cleanup(cancel)
+	return d
+}
+
+// play runs from the hand-off until just before the undoing.
+func (d *departure) play(handOff func(), left <-chan error) {
+	d.subscribed(d.leaver)
+	handOff()
+	d.is(redistest.Receive(d, left), context.Canceled)
+	close(d.messages)
+	redistest.Receive(d, d.answered)
+}
+
+func TestLateMessageForACancelledOnceWaiterLeavesNoUnknownOutcome(t *testing.T) {
+	w := standalone(t)
+	l, d := w.locker(), w.departure("claim", "unclaim")
+	fail, failed, left, next := make(chan struct{}), make(chan error, 1), make(chan error, 1), make(chan error, 1)
+	work := func(context.Context) ([]byte, error) { return nil, nil }
+	go func() {
+		failed <- onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { <-fail; return nil, errOpen }))
+	}()
+	await(w, "the first attempt runs", func() bool { return w.rdb.Exists(bg, w.recordKey("k")).Val() == 1 })
+	go func() { left <- onceErr(d.leaver.Once(d.ctx, "k", nil, work, core.WithTTL(time.Hour))) }()
+	await(w, "the leaver waits", func() bool { return d.leaver.Seated() == 1 })
+	go func() { next <- onceErr(l.Once(bg, "k", nil, work)) }()
+	await(w, "the next one waits", func() bool { return l.Seated() == 1 })
+
+	d.play(func() { close(fail); w.is(redistest.Receive(w, failed), errOpen) }, left)
+	if claim := w.rdb.Get(bg, w.prefix+"once\x1fk").Val(); claim == "" || !strings.Contains(w.rdb.Get(bg, w.recordKey("k")).Val(), claim[:36]) {
+		w.Error("the claim was passed on while its record said that an attempt had begun")
+	}
+	close(d.undo)
+	w.ok(redistest.Receive(w, next))
+}
+
+func TestLateMessageForACancelledWaiterCostsNoMinimumHold(t *testing.T) {
+	w := standalone(t)
+	l, d := w.locker(), w.departure("acquire", "leave")
+	k, left := w.take(l, "n"), make(chan error, 1)
+	go func() { left <- errOf(d.leaver.Lock(d.ctx, "n", core.WithMinHold(time.Hour))) }()
+	await(w, "the leaver waits", func() bool { return d.leaver.Seated() == 1 })
+	d.play(func() { w.ok(k.Unlock(bg)) }, left)
+	close(d.undo)
+	w.emptied()
+}
+
+// Served one for each re-check, the readers would outlast the test's patience.
+func TestReadersWhoseConfirmationFailedAreServedTogether(t *testing.T) {
+	const readers = 1000
+	w := standalone(t)
+	var stalled atomic.Bool
+	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if stalled.Load() {
+			return errOpen
+		}
+		return send(cmds)
+	})
+	k := w.take(w.locker(), "n")
+	served := make(chan error, readers)
+	for range readers {
+		go func() { served <- errOf(l.Lock(bg, "n", shared, core.WithoutRenewal())) }()
+	}
+	await(w, "all wait", func() bool { return l.Seated() == readers })
+	w.subscribed(l)
+
+	stalled.Store(true)
+	w.ok(k.Unlock(bg))
+	<-time.After(2300 * time.Millisecond) // over one timeout, and under two
+	stalled.Store(false)
+	await(w, "all are served", func() bool { return len(served) == readers })
+	for range readers {
+		w.ok(<-served)
+	}
+}
+
+func TestShortLeasesWithoutMessagesAreServedInOrder(t *testing.T) {
+	w, server := private(t)
+	holder, lockers := w.locker(), []*core.Locker{w.lockerAs(server, "resetchannels"), w.lockerAs(server, "resetchannels")}
+	// A machine that stalls for a lease loses a grant, so it gets more tries. A
+	// re-check that is slower than the lease does not keep the order ten times running.
+	inOrder := 0
+	await(w, "ten rounds in a row are served in order", func() bool {
+		k := w.take(holder, "n")
+		served := make(chan int, 2)
+		var waiters sync.WaitGroup
+		for i := range 2 {
+			l := lockers[i*inOrder%2]
+			waiters.Go(func() {
+				err := l.Do(bg, "n", func(context.Context) error { served <- i; return nil }, core.WithTTL(100*time.Millisecond))
+				if err != nil && !errors.Is(err, core.ErrLost) {
+					w.Error(err)
+				}
+			})
+			w.waiters(holder, "n", i+1)
+		}
+		w.ok(k.Unlock(bg))
+		waiters.Wait()
+		if inOrder++; <-served != 0 {
+			inOrder = 0
+		}
+		return inOrder == 10
+	})
+}

@@ -1,0 +1,122 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// An attempt is one try at an Op, and what came of it. It is its worker's own, so
+// it needs no mutex. Of the Op it reads only what never changes.
+type attempt struct {
+	op      *Op
+	askAt   string // the Op's when it was taken, and then what Redis said
+	verdict verdict
+	reply   Reply
+	node    *redis.Client // for the verdict located
+}
+
+// A verdict is what becomes of an Op after an attempt.
+type verdict uint8
+
+const (
+	tryAgain    verdict = iota // there was no answer, or a refusal that may pass
+	tryAlone                   // a shared call was refused, perhaps for another Op's sake
+	refused                    // another attempt would fare no better
+	answered                   // the only verdict whose reply has a value
+	located                    // nothing was sent: the Op goes on to its node's lane
+	needsScript                // its shortcut did nothing
+)
+
+func (a *attempt) mayHaveRun() bool { return a.verdict == answered || a.reply.Doubt }
+
+// try gives each attempt its verdict.
+func (b *Batcher) try(ctx context.Context, to route, attempts []attempt) {
+	panicked := Shield(func() {
+		if b.config.Cluster != nil && to.node == nil {
+			b.locate(ctx, to, attempts)
+		} else {
+			b.run(ctx, to, attempts)
+		}
+	})
+	if panicked != nil {
+		failAll(attempts, panicked)
+	}
+}
+
+// run sends the attempts to Redis, and the script too if Redis lacks it.
+func (b *Batcher) run(ctx context.Context, to route, attempts []attempt) {
+	b.roundTrip(ctx, to, attempts, byDigest)
+
+	// A call that got NOSCRIPT ran nothing. Those are moved to the front, in order.
+	n := 0
+	for i := range attempts {
+		if lacksScript(attempts[i].reply.Err) {
+			attempts[n], attempts[i] = attempts[i], attempts[n]
+			n++
+		}
+	}
+	if n > 0 {
+		b.roundTrip(ctx, to, attempts[:n], bySource)
+	}
+
+	if b.config.Cluster != nil && slices.ContainsFunc(attempts, func(a attempt) bool { return a.verdict == tryAgain }) {
+		b.config.Cluster.ReloadState(ctx)
+	}
+}
+
+func lacksScript(err error) bool { return err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") }
+
+// Shield makes a call into the Redis client on a goroutine of ours, where the panic
+// of one of the user's hooks would end the process. It returns that as an error.
+func Shield(call func()) (panicked error) {
+	defer func() {
+		if value := recover(); value != nil {
+			panicked = fmt.Errorf("the Redis client, or a hook on it, panicked: %v", value)
+		}
+	}()
+	call()
+	return nil
+}
+
+// passing are the refusals that a later attempt may not meet.
+var passing = []string{
+	"ASK ", "BUSY ", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MOVED ", "NOREPLICAS", "READONLY", "TRYAGAIN",
+	"max number of clients",
+}
+
+func failAll(attempts []attempt, err error) {
+	for i := range attempts {
+		attempts[i].fail(err)
+	}
+}
+
+// fail says of an error whether the attempt may have run, and whether another is
+// worth making.
+func (a *attempt) fail(err error) {
+	a.verdict, a.reply, a.askAt = tryAgain, Reply{Err: err}, ""
+	refusal, fromRedis := errors.AsType[redis.Error](err)
+	if !fromRedis || errors.Is(err, redis.Nil) { // no script of ours returns nil, so a hook did
+		a.reply.Doubt = !neverSent(err)
+		if errors.Is(err, redis.ErrClosed) {
+			a.verdict = refused
+		}
+		return
+	}
+	if !slices.ContainsFunc(passing, func(code string) bool { return redis.HasErrorPrefix(err, code) }) {
+		a.verdict = refused
+	}
+	if words := strings.Fields(refusal.Error()); len(words) == 3 && words[0] == "ASK" {
+		a.askAt = words[2]
+	}
+}
+
+func neverSent(err error) bool {
+	netErr, ok := errors.AsType[*net.OpError](err)
+	return ok && netErr.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout)
+}

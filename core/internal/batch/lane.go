@@ -1,0 +1,85 @@
+package batch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// MaxBacklog is how many Ops may wait in one lane before it refuses; see Class.
+	MaxBacklog = 1 << 15
+
+	maxBatch      = 256     // a script blocks Redis for about a millisecond
+	maxBatchBytes = 1 << 20 // and its arguments stay small
+)
+
+// A route identifies a lane. The Ops of one route can travel together.
+type route struct {
+	// On Cluster an Op first passes the lane without a node. Its workers only look
+	// the node up, since that can block. Elsewhere node is always nil.
+	node *redis.Client
+
+	class    Class
+	durable  bool // each round trip ends in WAIT
+	shortcut bool // the Ops go as their plain commands
+}
+
+// A lane is the Ops and the workers of one route. Batcher.mu guards it.
+type lane struct {
+	route
+	queue   []*Op     // in order of arrival
+	parked  []*Op     // waiting to be tried again
+	workers []*worker // Invariant: none is dismissed.
+	shared  bool      // the last batch had more than one Op
+}
+
+func (ln *lane) backlog() int { return len(ln.queue) + len(ln.parked) }
+
+func (ln *lane) busy() bool {
+	return ln.backlog() > 0 || slices.ContainsFunc(ln.workers, func(w *worker) bool { return w.state == working })
+}
+
+func (ln *lane) refuses(op *Op) bool {
+	unbounded := op.Class == Acquire || op.Class == Release && op.awaited == nil
+	return unbounded && ln.backlog() >= MaxBacklog
+}
+
+// takeBatch moves Ops from the front of the queue into flight.
+func (ln *lane) takeBatch() []*Op {
+	ops := make([]*Op, 0, min(len(ln.queue), maxBatch))
+	passed, bytes := 0, 0
+	for _, op := range ln.queue {
+		full := len(ops) == maxBatch || bytes > maxBatchBytes
+		if full || len(ops) > 0 && (op.alone || ops[0].alone) {
+			break
+		}
+		passed++
+		if op.state == queued {
+			op.state = flying
+			ops, bytes = append(ops, op), bytes+op.size()
+		}
+	}
+	ln.queue = slices.Delete(ln.queue, 0, passed)
+	if len(ops) > 0 {
+		ln.shared = len(ops) > 1
+	}
+	return ops
+}
+
+// park sets op aside until its next try. That is never by the shortcut, which
+// could not tell its own earlier write from somebody else's.
+func (ln *lane) park(op *Op, now time.Time) {
+	op.state, op.shortcutSpent = parked, true
+	op.retryAt = now.Add(pause(op.tries))
+	op.tries++
+	ln.parked = append(ln.parked, op)
+}
+
+// pause doubles from 5 ms to 160 ms. After 35 tries the outage has lasted five
+// seconds, and it doubles on to 1.3 s.
+func pause(tries int) time.Duration {
+	doublings := min(tries, 5) + min(max(tries-35, 0), 3)
+	return 5 * time.Millisecond << doublings
+}

@@ -1,0 +1,121 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/redlatch/redlatch/core/internal/batch"
+)
+
+// An Outcome is what Redis did with a command.
+type Outcome uint8
+
+// The outcomes. Each command says which it can have, besides Unanswered.
+const (
+	Unanswered Outcome = iota // Redis failed, refused to run it, or said nothing; see Reply.Err
+	Granted                   // the token holds the name
+	Refused                   // it does not
+	Queued                    // it waits for the name
+	Recorded                  // a Once record answers the call, so there is no claim
+	Done                      // a release or a store took effect
+)
+
+// Reply is the result of a Command.
+type Reply struct {
+	Outcome Outcome
+	Err     error // Invariant: set if and only if the Outcome is Unanswered.
+
+	Ticket  int64  // if Queued: the place in the queue
+	Attempt int    // if a claim is Granted: its number
+	Fence   int64  // if a fence is Granted
+	Record  string // if Recorded
+
+	// Sent precedes the copy of the command that was answered, so a lease that it
+	// started can be counted from here.
+	Sent time.Time
+
+	// Doubt says that some copy may have run without this reply showing it. A release
+	// that is Refused with Doubt may have been Done before.
+	Doubt bool
+}
+
+// A Command is one operation that is ready to be sent, once. It is tried until Redis
+// answers or the Store's timeout passes.
+type Command struct {
+	batch *batch.Batcher
+	op    *batch.Op
+
+	// read gives the Outcome of the script's reply, with its details. It leaves a
+	// reply that the operation cannot have Unanswered.
+	read func(batch.Reply) Reply
+}
+
+// Until has the Command tried until deadline, in place of the timeout.
+func (c Command) Until(deadline time.Time) Command {
+	c.op.Deadline = deadline
+	return c
+}
+
+// Stubbornly has the Command tried again after any refusal, even one that only a
+// person can fix.
+func (c Command) Stubbornly() Command {
+	c.op.Stubborn = true
+	return c
+}
+
+// OnLate sets a function that is called when a copy of the Command, which may have
+// run, comes back after it was given up on. It must not block.
+func (c Command) OnLate(late func()) Command {
+	c.op.Late = late
+	return c
+}
+
+// Do sends the Command, and waits for its reply or the end of ctx.
+func (c Command) Do(ctx context.Context) Reply { return c.DoUnless(ctx, nil) }
+
+// DoUnless is Do that also gives up when stop is closed.
+func (c Command) DoUnless(ctx context.Context, stop <-chan struct{}) Reply {
+	c.batch.Start(c.op)
+	return c.reply(c.batch.Wait(ctx, stop, c.op))
+}
+
+// DoEach is [Command.Do] for the commands 0 to n-1, which are sent together. It
+// returns their replies in that order.
+func DoEach(ctx context.Context, n int, command func(i int) Command) []Reply {
+	commands := make([]Command, n)
+	for i := range commands {
+		commands[i] = command(i)
+		commands[i].batch.Start(commands[i].op)
+	}
+	replies := make([]Reply, n)
+	for i, c := range commands {
+		replies[i] = c.reply(c.batch.Wait(ctx, nil, c.op))
+	}
+	return replies
+}
+
+// Go sends the Command in the background.
+func (c Command) Go() { c.batch.Go(c.op, nil) }
+
+// GoThen is Go that gives the reply to then, which must not block. It may be called
+// before GoThen returns.
+func (c Command) GoThen(then func(Reply)) {
+	c.batch.Go(c.op, func(raw batch.Reply) { then(c.reply(raw)) })
+}
+
+func (c Command) reply(raw batch.Reply) Reply {
+	if raw.Kind == batch.Unanswered {
+		return Reply{Err: raw.Err, Doubt: raw.Doubt}
+	}
+	reply := c.read(raw)
+	if reply.Outcome == Unanswered {
+		return Reply{Err: c.unexpected(), Doubt: true}
+	}
+	reply.Sent, reply.Doubt = raw.Sent, raw.Doubt
+	return reply
+}
+
+func (c Command) unexpected() error {
+	return fmt.Errorf("the reply to %q is none that the script gives", c.op.Args[0])
+}

@@ -1,0 +1,204 @@
+package store
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/core/internal/keys"
+)
+
+// This file is the only place that knows the script's arguments and what its numbers
+// mean. Each operation's header in the Lua gives the same from the other side.
+
+// A Bid is what a token asks for when it asks for a lock.
+type Bid struct {
+	Token   string
+	Mode    string // what the lock key holds in place of a token; empty for exclusive
+	TTL     time.Duration
+	MinHold time.Duration
+}
+
+// A Claim is what a token asks for when it asks to run a Once key.
+type Claim struct {
+	Token       string
+	TTL         time.Duration
+	Fingerprint string
+	Retention   time.Duration
+	Rerun       bool
+}
+
+// An Approach is how a token asks.
+type Approach struct {
+	// Queue has it wait in the queue if the name is held.
+	Queue bool
+
+	// Fresh says that Redis has nothing of this token's on the name, and that nobody
+	// is known to wait for it. Then a plain SET NX is worth trying first.
+	Fresh bool
+}
+
+// Acquire is Granted, Refused or Queued. Sent again it keeps the token's place, shows
+// that this Store is alive, and notices and confirms a hand-off.
+func (s *Store) Acquire(name keys.Set, bid Bid, how Approach) Command {
+	ttl := millis(bid.TTL)
+	c := s.onName(batch.Acquire, name, "", readAcquire, "acquire", bid.Token, bid.Mode, ttl, s.replyTo(how), millis(bid.MinHold))
+	if how.Fresh && bid.Mode == "" && bid.MinHold == 0 {
+		c.op.Shortcut = []string{"set", name.Lock, bid.Token, "nx", "px", ttl}
+	}
+	return c.durable()
+}
+
+// Leave takes back all that Acquire may have done: a place in the queue, a grant and
+// its minimum hold. It is Done, or Refused if there was no grant.
+func (s *Store) Leave(name keys.Set, bid Bid) Command {
+	return s.onName(batch.Release, name, "", readDone, "leave", bid.Token, bid.Mode, millis(bid.TTL), s.channel)
+}
+
+// Renew makes the lease last at least ttl from now. It is Granted or Refused.
+func (s *Store) Renew(name keys.Set, token, mode string, ttl time.Duration) Command {
+	if mode != "" {
+		return s.onName(batch.Renew, name, "", readGranted, "renewShared", token, millis(ttl)).durable()
+	}
+	// It has one key, so that it works while the slot migrates.
+	return s.command(batch.Renew, []string{name.Lock}, readGranted, "renew", token, millis(ttl)).durable()
+}
+
+// Fence is Granted, with the next fence, or Refused.
+func (s *Store) Fence(name keys.Set, token string) Command {
+	return s.onName(batch.Acquire, name, name.Fence(), readFence, "fence", token).durable()
+}
+
+// Release is Done, or Refused if the token did not hold the name. What is left of a
+// minimum hold stays.
+func (s *Store) Release(name keys.Set, token string) Command {
+	return s.onName(batch.Release, name, "", readDone, "release", token)
+}
+
+// Evict is a Release that ends a minimum hold too.
+func (s *Store) Evict(name keys.Set, token string) Command {
+	return s.onName(batch.Release, name, "", readDone, "leave", token, "", "", "")
+}
+
+// Decline gives back a hand-off that the token has made no use of. It is Done, or
+// Refused if there is none, or if there is more to take back than Decline knows how.
+func (s *Store) Decline(name keys.Set, token string) Command {
+	return s.onName(batch.Release, name, name.Record(), readDone, "decline", token)
+}
+
+// Claim is Acquire for a Once key. If Granted, it has also marked the record with
+// the attempt that begins. If the record answers the call, it is Recorded.
+func (s *Store) Claim(name keys.Set, claim Claim, how Approach) Command {
+	rerun := ""
+	if claim.Rerun {
+		rerun = "1"
+	}
+	return s.onName(batch.Acquire, name, name.Record(), readClaim,
+		"claim", claim.Token, millis(claim.TTL), s.replyTo(how), claim.Fingerprint, claim.markLife(), rerun).durable()
+}
+
+// KeepMark prolongs the mark of a running attempt. It is Done or Refused.
+func (s *Store) KeepMark(name keys.Set, claim Claim) Command {
+	return s.command(batch.Renew, []string{name.Lock, name.Record()}, readDone, "keep", claim.Token, claim.markLife())
+}
+
+// Unclaim is Leave for a Claim, and also takes back its mark. begun is the attempt
+// whose work has begun, or 0: while the record has that mark, nothing is changed.
+func (s *Store) Unclaim(name keys.Set, claim Claim, begun int) Command {
+	return s.onName(batch.Release, name, name.Record(), readDone, "unclaim", claim.Token, millis(claim.TTL), s.channel, strconv.Itoa(begun))
+}
+
+// Conclude stores the record of an attempt's end, and releases its claim, in one
+// step. It is Done, or Refused if a newer attempt has begun.
+func (s *Store) Conclude(name keys.Set, claim Claim, record string) Command {
+	return s.onName(batch.Release, name, name.Record(), readDone, "store", claim.Token, record, millis(claim.Retention)).durable()
+}
+
+// markLife is the expiry of a running attempt's record: a retention beyond its
+// claim. The max is for a sum that overflows.
+func (c Claim) markLife() string { return millis(max(c.Retention, c.Retention+c.TTL)) }
+
+// replyTo is the channel on which a waiter is told of its grant. An empty one means
+// "do not wait".
+func (s *Store) replyTo(how Approach) string {
+	if how.Queue {
+		return s.channel
+	}
+	return ""
+}
+
+// onName builds an operation on a name's three keys and, if given, a fourth.
+func (s *Store) onName(class batch.Class, name keys.Set, fourth string, read func(batch.Reply) Reply, args ...string) Command {
+	all := append(make([]string, 0, 5), name.Lock, name.Queue, name.Holders)
+	if fourth != "" {
+		all = append(all, fourth)
+	}
+	if s.kind != single {
+		// In a migrating slot a script fails halfway if it touches a key that it has
+		// deleted. Naming a key that never exists makes Redis answer TRYAGAIN before
+		// anything runs. The script ignores it, since on these kinds a call has one
+		// operation.
+		all = append(all, name.Absent())
+	}
+	return s.command(class, all, read, args...)
+}
+
+func (s *Store) command(class batch.Class, keys []string, read func(batch.Reply) Reply, args ...string) Command {
+	return Command{s.batch, &batch.Op{Class: class, Keys: keys, Args: args}, read}
+}
+
+// durable makes a success count only once the replicas have it.
+func (c Command) durable() Command {
+	c.op.Durable = true
+	return c
+}
+
+// readAcquire reads 1, 0, or minus a ticket.
+func readAcquire(raw batch.Reply) Reply {
+	if raw.Number < 0 {
+		return Reply{Outcome: Queued, Ticket: -raw.Number}
+	}
+	return readGranted(raw)
+}
+
+// readClaim reads a record, an attempt's number, 0, or minus a ticket.
+func readClaim(raw batch.Reply) Reply {
+	switch {
+	case raw.Kind == batch.Text:
+		return Reply{Outcome: Recorded, Record: raw.Text}
+	case raw.Number > 0:
+		return Reply{Outcome: Granted, Attempt: int(raw.Number)}
+	}
+	return readAcquire(raw)
+}
+
+// readFence reads a fence, or 0.
+func readFence(raw batch.Reply) Reply {
+	if raw.Number > 0 {
+		return Reply{Outcome: Granted, Fence: raw.Number}
+	}
+	return readGranted(raw)
+}
+
+func readGranted(raw batch.Reply) Reply { return readFlag(raw, Granted) }
+func readDone(raw batch.Reply) Reply    { return readFlag(raw, Done) }
+
+// readFlag reads 1 as success, and 0 as Refused.
+func readFlag(raw batch.Reply, success Outcome) Reply {
+	switch {
+	case raw.Kind == batch.Number && raw.Number == 1:
+		return Reply{Outcome: success}
+	case raw.Kind == batch.Number && raw.Number == 0:
+		return Reply{Outcome: Refused}
+	}
+	return Reply{}
+}
+
+// millis rounds up, so that Redis never keeps a lease for less than was asked.
+func millis(d time.Duration) string {
+	ms := d.Milliseconds()
+	if d%time.Millisecond > 0 {
+		ms++
+	}
+	return strconv.FormatInt(ms, 10)
+}

@@ -1,0 +1,113 @@
+package store
+
+import (
+	"context"
+	"iter"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core/internal/batch"
+)
+
+var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
+
+// Scan yields, a page at a time, the string keys on every master that start with the
+// Store's prefix and then this one. They come without the Store's, and may come
+// twice. An error ends it.
+func (s *Store) Scan(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+	return func(yield func([]string, error) bool) {
+		masters, err := bounded(ctx, s, s.masters)
+		if err != nil {
+			yield(nil, err)
+			return
+		}
+		for _, master := range masters {
+			if !s.scanMaster(ctx, master, prefix, yield) {
+				return
+			}
+		}
+	}
+}
+
+// scanMaster reports whether it got to the end.
+func (s *Store) scanMaster(ctx context.Context, master redis.UniversalClient, prefix string, yield func([]string, error) bool) bool {
+	match := globEscaper.Replace(s.config.Prefix+prefix) + "*"
+	for cursor := "0"; ; {
+		// go-redis's typed SCAN would show a reply that a hook has dropped as an empty
+		// last page.
+		cmd := redis.NewCmd(ctx, "scan", cursor, "match", match, "count", 500, "type", "string")
+		p, err := bounded(ctx, s, func(ctx context.Context) (page, error) {
+			if err := master.Process(ctx, cmd); err != nil {
+				return page{}, err
+			}
+			return s.readPage(cmd)
+		})
+		if !yield(p.names, err) || err != nil {
+			return false
+		}
+		if p.next == "0" {
+			return true
+		}
+		cursor = p.next
+	}
+}
+
+type page struct {
+	next  string // the cursor
+	names []string
+}
+
+func (s *Store) readPage(cmd *redis.Cmd) (page, error) {
+	value, err := cmd.Result()
+	if err != nil {
+		return page{}, err
+	}
+	reply, _ := value.([]any)
+	if len(reply) != 2 {
+		return page{}, batch.ErrNoReply
+	}
+	var p page
+	p.next, _ = reply[0].(string)
+	found, _ := reply[1].([]any)
+	for _, item := range found {
+		key, _ := item.(string)
+		p.names = append(p.names, strings.TrimPrefix(key, s.config.Prefix))
+	}
+	return p, nil
+}
+
+func (s *Store) masters(ctx context.Context) ([]redis.UniversalClient, error) {
+	switch s.kind {
+	case single:
+		return []redis.UniversalClient{s.client}, nil
+	case cluster:
+		nodes, err := batch.Masters(ctx, s.client.(*redis.ClusterClient))
+		masters := make([]redis.UniversalClient, len(nodes))
+		for i, node := range nodes {
+			masters[i] = node
+		}
+		return masters, err
+	default:
+		return nil, ErrCannotScan
+	}
+}
+
+// bounded makes a go-redis call return when ctx or the Store's timeout ends.
+func bounded[T any](ctx context.Context, s *Store, call func(context.Context) (T, error)) (zero T, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, s.config.Timeout)
+	defer cancel()
+	var value T
+	var err error
+	returned := make(chan error, 1)
+	go func() { returned <- batch.Shield(func() { value, err = call(ctx) }) }()
+	select {
+	case panicked := <-returned:
+		if panicked != nil {
+			return zero, panicked
+		}
+		return value, err
+	case <-ctx.Done():
+		return zero, ctx.Err()
+	}
+}

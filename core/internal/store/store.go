@@ -1,0 +1,69 @@
+// Package store is Redis in the lock's words. It spells the script's operations as
+// typed commands, reads their replies as named outcomes, listens for hand-offs,
+// scans for locks, and knows what kind of client and server it has been given.
+package store
+
+import (
+	"time"
+
+	"github.com/google/uuid"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/script"
+)
+
+// Life is how long a waiting Locker counts as alive after its last call on a name.
+// A lock that is handed to one of its waiters is leased for no longer.
+const Life = script.Life
+
+// Config is a Locker's settings for Redis.
+type Config struct {
+	Prefix   string
+	Timeout  time.Duration
+	Replicas int
+}
+
+// A Store is one Locker's way to Redis. It is safe for concurrent use.
+type Store struct {
+	config  Config
+	client  redis.UniversalClient
+	kind    clientKind
+	channel string
+	batch   *batch.Batcher
+}
+
+// New returns a Store, or an error that says why the client cannot be used. It does
+// not contact Redis.
+func New(client redis.UniversalClient, config Config) (*Store, error) {
+	kind, err := kindOf(client)
+	if err != nil {
+		return nil, err
+	}
+	if kind == unknown && config.Replicas > 0 {
+		return nil, errReplicas
+	}
+	keyspace := &keyspace{client: client, kind: kind, prefix: config.Prefix}
+	cluster, _ := client.(*redis.ClusterClient)
+	return &Store{
+		config: config, client: client, kind: kind,
+		channel: keys.Channel(config.Prefix, uuid.NewString()),
+		batch: batch.New(batch.Config{
+			Client: client, Cluster: cluster, Script: script.Source, OneKeyspace: keyspace.isOne,
+			Timeout: config.Timeout, Replicas: config.Replicas,
+		}),
+	}, nil
+}
+
+// Keys returns the keys of a name.
+func (s *Store) Keys(name string) keys.Set { return keys.Of(s.config.Prefix, name) }
+
+// Channel is where this Store hears of its hand-offs.
+func (s *Store) Channel() string { return s.channel }
+
+// Quiet reports whether no command is on its way to Redis or back, renewals aside.
+func (s *Store) Quiet() bool { return s.batch.Quiet() }
+
+// StopLingering has the Store keep no goroutine, from now on, while it has no command.
+func (s *Store) StopLingering() { s.batch.StopLingering() }

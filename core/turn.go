@@ -1,0 +1,203 @@
+package core
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/store"
+	"github.com/redlatch/redlatch/core/internal/waitlist"
+)
+
+// A turn is an acquisition's way to one name.
+//
+//	granted, but                    queued; or no answer,
+//	too late to use ┌──┐            once it has been queued
+//	                ▼  │        ─────────────────────────────►
+//	 start ───────► ask                                        sleep
+//	                 │          ◄─────────────────────────────   │
+//	     granted, or │           a re-check is due, or a         │ a hand-off that
+//	     recorded    │           hand-off needs confirming       │ can be trusted
+//	                 └──────────────────► won ◄──────────────────┘
+//
+// Either step can also end it with an error.
+//
+// A hand-off goes like this. The releasing script writes the next waiter's token
+// into the lock, so the lock is never free in between, and publishes a message. The
+// message only saves time: asking again finds the grant just as well.
+type turn struct {
+	*acquisition
+	name   keys.Set
+	waiter *waitlist.Waiter
+	start  time.Time // precedes every command of this turn
+	how    store.Approach
+
+	// patience ends the wait. It is the caller's context and, once the turn is seated,
+	// WithWait too: until Redis has said that the lock is held, the truth may be
+	// ErrUnavailable.
+	patience    context.Context
+	endPatience context.CancelFunc // nil until patience has a deadline of ours
+
+	seated     bool // Redis has given it a ticket
+	served     bool // the last reply ended its wait
+	inRedis    bool // Redis may have a grant or a place in the queue for it
+	slowGrants int
+}
+
+type step uint8
+
+const (
+	ask step = iota
+	sleep
+	won
+)
+
+// maxSlowGrants is how often a grant may arrive after its own lease has ended before
+// the call fails.
+const maxSlowGrants = 3
+
+var errSlow = errors.New("the lease ran out before the grant could be used")
+
+// takeTurn adds name to the hold, unless a record answers in its place.
+func (a *acquisition) takeTurn(ctx context.Context, name keys.Set) (err error) {
+	h := a.hold
+	waiter, othersWait := h.locker.waiters.Register(name.Lock, h.token, h.ttl)
+	t := turn{acquisition: a, name: name, waiter: waiter, start: time.Now(), patience: ctx}
+	t.how = store.Approach{Queue: t.start.Sub(a.began) < h.wait, Fresh: !othersWait}
+	defer t.leave()
+
+	for next := ask; next != won && err == nil; {
+		if next == ask {
+			next, err = t.ask()
+		} else {
+			next, err = t.sleep()
+		}
+	}
+	return err
+}
+
+func (t *turn) leave() {
+	t.waiter.Leave(t.served)
+	if t.endPatience != nil {
+		t.endPatience()
+	}
+	if t.inRedis {
+		t.touched++
+	}
+}
+
+func (t *turn) ask() (step, error) {
+	asked := time.Now()
+	reply := t.acquisition.ask(t.name, t.how).DoUnless(t.patience, t.hold.locker.closed)
+	t.note(reply)
+	if err := t.interrupted(); err != nil {
+		return 0, err
+	}
+	switch reply.Outcome {
+	case store.Granted:
+		return t.useGrant(reply)
+	case store.Recorded:
+		return won, nil
+	case store.Refused:
+		return 0, ErrHeld
+	case store.Queued:
+		t.sit(reply.Ticket)
+		return sleep, nil
+	}
+	if !t.seated {
+		return 0, unavailable(t.ctx, reply.Err)
+	}
+	// A waiter rides out an outage: its line decides when to give up. A call that its
+	// own patience cut short says nothing about Redis.
+	if t.patience.Err() == nil {
+		t.waiter.Missed(asked, reply.Err)
+	}
+	return sleep, nil
+}
+
+// note keeps what a reply means for cleaning up, however the turn goes on.
+func (t *turn) note(reply store.Reply) {
+	t.last, t.how.Fresh = reply, false
+	t.served = reply.Outcome == store.Granted || reply.Outcome == store.Recorded
+	switch reply.Outcome {
+	case store.Granted, store.Queued:
+		t.inRedis = true
+	case store.Recorded: // the script has taken the token out of the queue itself
+		t.inRedis = reply.Doubt
+	default:
+		t.inRedis = t.inRedis || reply.Doubt
+	}
+}
+
+// interrupted returns what ends the turn whatever Redis says, if anything does.
+func (t *turn) interrupted() error {
+	if t.hold.locker.isClosed() {
+		return ErrClosed
+	}
+	return t.hold.endIfOverdue() // an earlier name may have been lost
+}
+
+func (t *turn) useGrant(reply store.Reply) (step, error) {
+	if t.hold.add(reply.Sent, t.hold.grantLength()) {
+		return won, nil
+	}
+	t.slowGrants++
+	if t.slowGrants == maxSlowGrants {
+		return 0, unavailable(t.ctx, errSlow)
+	}
+	return ask, nil
+}
+
+// sit takes the place in the queue that Redis has given.
+func (t *turn) sit(ticket int64) {
+	t.hold.locker.listen()
+	t.waiter.Seat(ticket)
+	if !t.seated && t.hold.wait != forever {
+		t.patience, t.endPatience = context.WithDeadline(t.patience, t.began.Add(t.hold.wait))
+	}
+	t.seated = true
+	t.observeQueued()
+}
+
+func (t *turn) sleep() (step, error) {
+	select {
+	case <-t.waiter.Woken():
+	case <-t.patience.Done():
+	case <-t.hold.locker.closed:
+	}
+	if err := t.interrupted(); err != nil {
+		return 0, err
+	}
+	if err := t.ctx.Err(); err != nil {
+		return 0, fmt.Errorf("%w: %w", ErrHeld, err)
+	}
+	handed, failure := t.waiter.Collect()
+	switch {
+	case handed && t.trustHandoff():
+		return won, nil
+	case t.patience.Err() != nil:
+		return 0, ErrHeld
+	case failure != nil:
+		return 0, unavailable(t.ctx, failure)
+	}
+	return ask, nil
+}
+
+// trustHandoff takes a grant that came by message without asking Redis, if it can.
+//
+// The message's age is unknown, so the lease cannot be counted from now. But the
+// grant followed this turn's first call. It is leased for the TTL, or until the sign
+// of life of that call or a later one lapses, whichever is sooner. So it lasts for the
+// lesser of the TTL and store.Life, counted from the turn's start.
+//
+// A grant with too little of that left is confirmed by asking. So is any grant under
+// WithReplicas, because WAIT covers only a connection's own writes.
+func (t *turn) trustHandoff() bool {
+	length := min(t.hold.ttl, store.Life)
+	if !t.request.completeByHandoff() || t.hold.locker.replicas > 0 || time.Since(t.start) >= length/8 {
+		return false
+	}
+	return t.hold.add(t.start, length)
+}
