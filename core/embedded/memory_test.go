@@ -32,10 +32,7 @@ func inBubble(t *testing.T, test func(*testing.T, *embedded.Server)) {
 func newLocker(t *testing.T, server *embedded.Server) *core.Locker {
 	locker, err := core.New(server.Client(), core.WithLogger(slog.New(slog.DiscardHandler)))
 	is(t, err, nil)
-	t.Cleanup(func() {
-		is(t, locker.Close(), nil)
-		time.Sleep(time.Second) // for its idle goroutines
-	})
+	t.Cleanup(func() { is(t, locker.Close(), nil) })
 	return locker
 }
 
