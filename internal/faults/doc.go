@@ -1,3 +1,3 @@
 // Package faults tests the promises on real deployments while things break.
-// docs/guarantees.md says how to run it, and what it found.
+// docs/testing.md says how to run it and what it judges.
 package faults

@@ -23,8 +23,12 @@ type hold struct {
 	asked, first, last int64
 }
 
-// span is a fault in which Redis may have lost data, as the docs allow.
-type span struct{ from, to int64 }
+// loss is a fault in which one shard may have lost data, as the docs allow.
+type loss struct {
+	since    int64 // it lost nothing that was written before
+	from, to int64 // when it lost it
+	had      func(name string) bool
+}
 
 type history struct {
 	mu      sync.Mutex
@@ -33,7 +37,7 @@ type history struct {
 	writes  []event
 	runs    map[string][]event
 	replays []event
-	losses  []span
+	losses  []loss
 }
 
 func newHistory() *history {
@@ -66,8 +70,22 @@ func (h *history) count(kind string) int {
 	return h.counts[kind]
 }
 
-func (h *history) lostBetween(from, to int64) bool {
-	return slices.ContainsFunc(h.losses, func(loss span) bool { return loss.from <= to && from <= loss.to })
+func (h *history) addLoss(l loss) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.losses = append(h.losses, l)
+}
+
+// keysRunSince returns the Once keys whose last run began after a time.
+func (h *history) keysRunSince(since int64) (keys []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for key, runs := range h.runs {
+		if runs[len(runs)-1].To >= since {
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 // check returns the violations, and a line of counts.
@@ -76,7 +94,8 @@ func (h *history) check() (violations []string, summary string) {
 	defer h.mu.Unlock()
 	overlaps, excused := h.checkHolds()
 	stale, refused := h.checkWrites()
-	violations = slices.Concat(overlaps, stale, h.checkRuns())
+	twice, reruns := h.checkRuns()
+	violations = slices.Concat(overlaps, stale, twice)
 	operations := 0
 	for kind, n := range h.counts {
 		if strings.Contains(kind, "UNEXPECTED") {
@@ -86,8 +105,8 @@ func (h *history) check() (violations []string, summary string) {
 			operations += n
 		}
 	}
-	return violations, fmt.Sprintf("%d operations, %d holds (%d excused by data loss), %d fenced writes (%d refused), %d Once keys, %d replays; %v",
-		operations, len(h.holds), excused, len(h.writes), refused, len(h.runs), len(h.replays), h.counts)
+	return violations, fmt.Sprintf("%d operations, %d holds (%d excused by data loss), %d fenced writes (%d refused), %d Once keys (%d second runs excused by data loss), %d replays; %v",
+		operations, len(h.holds), excused, len(h.writes), refused, len(h.runs), reruns, len(h.replays), h.counts)
 }
 
 type (
@@ -107,15 +126,19 @@ var lockModel = porcupine.Model{
 func (h *history) checkHolds() (violations []string, excused int) {
 	byName := map[string][]*hold{}
 	for _, k := range slices.SortedFunc(maps.Values(h.holds), func(a, b *hold) int { return cmp.Compare(a.first, b.first) }) {
-		// A hold that Redis may have had when it lost data is excused from then on.
-		if i := slices.IndexFunc(h.losses, func(loss span) bool { return k.asked <= loss.to && loss.from <= k.last }); i >= 0 {
-			excused++
-			if k.last = h.losses[i].from; k.last < k.first {
-				continue
+		shortened := false
+		for _, name := range k.names {
+			// A name that a shard may have had when it lost data is excused from then on.
+			share := *k
+			if i := slices.IndexFunc(h.losses, func(l loss) bool { return k.asked <= l.to && l.from <= k.last && l.had(name) }); i >= 0 {
+				shortened, share.last = true, h.losses[i].from
+			}
+			if share.last >= share.first {
+				byName[name] = append(byName[name], &share)
 			}
 		}
-		for _, name := range k.names {
-			byName[name] = append(byName[name], k)
+		if shortened {
+			excused++
 		}
 	}
 	for name, holds := range byName {
@@ -175,11 +198,18 @@ func (h *history) checkWrites() (violations []string, refused int) {
 	return violations, refused
 }
 
-func (h *history) checkRuns() (violations []string) {
+func (h *history) checkRuns() (violations []string, excused int) {
 	for key, runs := range h.runs {
 		slices.SortFunc(runs, func(a, b event) int { return cmp.Compare(a.To, b.To) })
 		for i := 1; i < len(runs); i++ {
-			if !h.lostBetween(runs[i-1].From, runs[i].To) {
+			// The first run's claim was written between its From and its To. Had the shard
+			// kept that, it would have refused the second.
+			first, second := runs[i-1], runs[i]
+			if slices.ContainsFunc(h.losses, func(l loss) bool {
+				return l.since <= first.To && first.From <= l.to && l.from <= second.To && l.had(claimOf(key))
+			}) {
+				excused++
+			} else {
 				violations = append(violations, fmt.Sprintf("%s ran twice: %+v", key, runs))
 			}
 		}
@@ -189,8 +219,11 @@ func (h *history) checkRuns() (violations []string) {
 			violations = append(violations, fmt.Sprintf("no run gave the replay %+v", replay))
 		}
 	}
-	return violations
+	return violations, excused
 }
+
+// claimOf returns the name of the lock that guards a Once key.
+func claimOf(key string) string { return "once\x1f" + key }
 
 func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 	n := []string{"n"}
@@ -218,6 +251,40 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 			h.add(e)
 		}
 		if got, _ := h.check(); (len(got) == 0) != (c.want == "") || !strings.Contains(strings.Join(got, "\n"), c.want) {
+			t.Errorf("got %q, want %q", got, c.want)
+		}
+	}
+}
+
+func TestALossExcusesOnlyItsOwnShardAndTime(t *testing.T) {
+	run := func(key string, at int64) event { return event{Kind: "run", Names: []string{key}, From: at, To: at} }
+	hold := func(id string, from, to int64, names ...string) []event {
+		return []event{{Kind: "alive", ID: id, Names: names, From: from, To: from}, {Kind: "alive", ID: id, To: to}}
+	}
+	for _, c := range []struct {
+		want   string // in a violation, or else in the summary
+		events []event
+	}{
+		{"(1 second runs excused", []event{run("lost", 15), run("lost", 30)}},
+		{"kept ran twice", []event{run("kept", 15), run("kept", 30)}},
+		{"lost ran twice", []event{run("lost", 5), run("lost", 30)}},
+		{"lost ran twice", []event{run("lost", 12), run("lost", 15)}},
+		{"lost ran twice", []event{run("lost", 25), run("lost", 30)}},
+		{"(1 excused", slices.Concat(hold("a", 15, 40, "lost"), hold("b", 30, 35, "lost"))},
+		{`holders of "kept"`, slices.Concat(hold("a", 15, 40, "kept", "lost"), hold("b", 30, 35, "kept"))},
+		{`holders of "lost"`, slices.Concat(hold("a", 12, 40, "lost"), hold("b", 15, 17, "lost"))},
+		{`holders of "lost"`, slices.Concat(hold("a", 25, 40, "lost"), hold("b", 30, 35, "lost"))},
+	} {
+		h := newHistory()
+		h.addLoss(loss{since: 10, from: 20, to: 21, had: func(name string) bool { return strings.HasSuffix(name, "lost") }})
+		for _, e := range c.events {
+			h.add(e)
+		}
+		violations, got := h.check()
+		if len(violations) > 0 {
+			got = strings.Join(violations, "\n")
+		}
+		if !strings.Contains(got, c.want) {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -169,18 +170,12 @@ func (s *suite) faults() map[string]func(*process) {
 	if s.Kind == redistest.Standalone {
 		faults["restart"] = func(*process) { s.ok(s.Nodes[0].Restart()) }
 		faults["restart empty"] = func(*process) {
-			s.losing(func() { s.ok(s.Nodes[0].Admin.FlushAll(bg).Err()) })
+			s.history.addLoss(s.lossOf(s.Nodes[0], 0, func() { s.ok(s.Nodes[0].Admin.FlushAll(bg).Err()) }))
 			s.ok(s.Nodes[0].Restart())
 		}
 		return faults
 	}
-	faults["fail over"] = func(*process) {
-		master := s.MasterOf(someKey())
-		if s.replicas == 0 {
-			s.losing(master.Kill)
-		}
-		s.ok(s.FailOver(master))
-	}
+	faults["fail over"] = func(*process) { s.failOver(s.MasterOf(someKey())) }
 	if s.Kind == redistest.Cluster {
 		faults["migrate"] = func(*process) {
 			s.ok(s.Migrate(someKey(), lasting))
@@ -189,13 +184,23 @@ func (s *suite) faults() map[string]func(*process) {
 	return faults
 }
 
-// losing notes a fault that may cost Redis what it had.
-func (s *suite) losing(fault func()) {
+// lossOf causes a fault that may cost a master what was written to it since a time.
+func (s *suite) lossOf(master *redistest.Server, since int64, fault func()) loss {
+	had := s.namesOf(master)
 	from := now()
 	fault()
-	s.history.mu.Lock()
-	defer s.history.mu.Unlock()
-	s.history.losses = append(s.history.losses, span{from, now()})
+	return loss{since, from, now(), had}
+}
+
+// namesOf returns a test for the names that a master serves now.
+func (s *suite) namesOf(master *redistest.Server) func(name string) bool {
+	slots, err := s.SlotsOf(master)
+	s.ok(err)
+	return func(name string) bool {
+		slot, err := s.SlotOf("lock:" + name)
+		s.ok(err)
+		return slots[slot]
+	}
 }
 
 // lockKeys counts the keys that block someone. It checks that each will go within
@@ -207,6 +212,9 @@ func (s *suite) lockKeys(all bool) (n int) {
 		s.ok(err)
 		for _, key := range keys {
 			limit := lease + 50*time.Millisecond
+			if strings.HasPrefix(key, "lock:"+witnessName) {
+				limit = witnessLease
+			}
 			switch key[len(key)-2:] {
 			case "\x1fr", "\x1ff":
 				if limit = 25 * time.Hour; !all {

@@ -90,13 +90,9 @@ func TestNothingCountsWithoutTheReplica(t *testing.T) {
 			return info.Waiters == 1
 		})
 
-		master := d.MasterOf("{one slot}")
-		for _, node := range d.Nodes {
-			if node.Info("master_port") == master.Port() {
-				is(t, node.Process().Signal(syscall.SIGSTOP), nil)
-				break
-			}
-		}
+		replica, err := d.ReplicaOf(d.MasterOf("{one slot}"))
+		is(t, err, nil)
+		is(t, replica.Process().Signal(syscall.SIGSTOP), nil)
 		is(t, first.Unlock(bg), nil)
 		is(t, l.Do(bg, "fresh", nothing), core.ErrUnavailable)
 		_, _, err = l.Once(bg, "key", nil, func(context.Context) ([]byte, error) { return nil, nil })

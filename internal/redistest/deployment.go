@@ -210,17 +210,46 @@ func (d *Deployment) unsettled() string {
 	return ""
 }
 
+// ReplicaOf returns the replica of a master, which need not be running.
+func (d *Deployment) ReplicaOf(master *Server) (*Server, error) {
+	for _, s := range d.Nodes {
+		if s != master && s.Info("master_port") == master.Port() {
+			return s, nil
+		}
+	}
+	return nil, errors.New("the master has no replica")
+}
+
+// SlotOf returns the Cluster slot of key. Other deployments have only slot 0.
+func (d *Deployment) SlotOf(key string) (int, error) {
+	if d.Kind != Cluster {
+		return 0, nil
+	}
+	slot, err := d.Nodes[0].Admin.ClusterKeySlot(context.Background(), key).Result()
+	return int(slot), err
+}
+
+// SlotsOf returns the slots that a master serves, in a settled deployment.
+func (d *Deployment) SlotsOf(master *Server) (map[int]bool, error) {
+	if d.Kind != Cluster {
+		return map[int]bool{0: true}, nil
+	}
+	ranges, err := master.Admin.ClusterSlots(context.Background()).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
+	slots, id := map[int]bool{}, master.id()
+	for _, r := range ranges {
+		for slot := r.Start; slot <= r.End && r.Nodes[0].ID == id; slot++ {
+			slots[slot] = true
+		}
+	}
+	return slots, err
+}
+
 // FailOver kills a master, waits until its replica has taken over, and brings it
 // back as that one's replica.
 func (d *Deployment) FailOver(master *Server) error {
-	var heir *Server
-	for _, s := range d.Nodes {
-		if s.Info("master_port") == master.Port() {
-			heir = s
-		}
-	}
-	if heir == nil {
-		return errors.New("the master has no replica")
+	heir, err := d.ReplicaOf(master)
+	if err != nil {
+		return err
 	}
 	master.Kill()
 	if !Poll(func() bool { return heir.Info("role") == "master" }) {

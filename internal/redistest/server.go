@@ -168,6 +168,36 @@ func (s *Server) Info(field string) string {
 	return value
 }
 
+// CatchUp waits until this replica has all that its master has written so far.
+func (s *Server) CatchUp(master *Server) error {
+	written, err := strconv.ParseInt(master.Info("master_repl_offset"), 10, 64)
+	if err != nil {
+		return err
+	}
+	if !Poll(func() bool {
+		applied, err := strconv.ParseInt(s.Info("slave_repl_offset"), 10, 64)
+		return err == nil && applied >= written
+	}) {
+		return errors.New("the replica did not catch up")
+	}
+	return nil
+}
+
+// CutReplication drops this replica's link, and has it log in to its master as a
+// user that does not exist until AllowReplication. It stays a replica that can be
+// promoted, and clients and other nodes still reach both servers.
+func (s *Server) CutReplication() error {
+	return errors.Join(s.logInAs("nobody"), s.Admin.ClientKillByFilter(context.Background(), "type", "master").Err())
+}
+
+// AllowReplication undoes CutReplication.
+func (s *Server) AllowReplication() error { return s.logInAs("") }
+
+func (s *Server) logInAs(user string) error {
+	ctx := context.Background()
+	return errors.Join(s.Admin.ConfigSet(ctx, "masteruser", user).Err(), s.Admin.ConfigSet(ctx, "masterauth", user).Err())
+}
+
 // Port is the port part of Addr.
 func (s *Server) Port() string { return s.Addr[strings.IndexByte(s.Addr, ':')+1:] }
 
