@@ -1,0 +1,123 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
+)
+
+// These tests are about margins of milliseconds, so they run in fake time.
+
+// inFakeTime gives the test a world on an in-memory Redis, and a Locker whose
+// client, of its own, has the hook.
+func inFakeTime(t *testing.T, h hook, test func(*world, *core.Locker)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		server := must(embedded.StartInMemory())(t)
+		options := server.Client().(*redis.Client).Options()
+		rdb := redis.NewClient(&redis.Options{Addr: options.Addr, Dialer: options.Dialer, Password: options.Password})
+		rdb.AddHook(h)
+		t.Cleanup(func() {
+			_, _ = rdb.Close(), server.Close()
+			time.Sleep(time.Minute) // for the clean-ups to fail
+		})
+		w := &world{T: t, rdb: server.Client(), prefix: "lock:"}
+		test(w, w.lockerOn(rdb))
+	})
+}
+
+// hearsFirst waits for k to be lost, and checks that Redis still has it then.
+func (w *world) hearsFirst(k *core.Lock, name string) {
+	w.Helper()
+	<-k.Context().Done()
+	w.is(context.Cause(k.Context()), core.ErrLost)
+	equal(w, w.rdb.Get(bg, w.prefix+name).Val(), k.Token())
+}
+
+func TestRenewalIsCountedFromBeforeItsRequest(t *testing.T) {
+	var renewals atomic.Int64
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if !carries(cmds, "renew") {
+			return send(cmds)
+		}
+		if renewals.Add(1) > 1 {
+			return errOpen
+		}
+		defer time.Sleep(time.Second)
+		return send(cmds)
+	}, func(w *world, l *core.Locker) {
+		must(l.Inspect(bg, "warm-up"))(w)
+		began := time.Now()
+		w.hearsFirst(w.take(l, "n", core.WithTTL(9*time.Second)), "n")
+		equal(w, time.Since(began), 3*time.Second+9*time.Second-190*time.Millisecond)
+	})
+}
+
+// The hand-off comes at once, but the waiter learns of it only when the reply that
+// says "queued" is back, and that takes longer than the lease's margin.
+func TestHandOffIsCountedFromBeforeTheWait(t *testing.T) {
+	var handOff atomic.Pointer[func()]
+	var asked atomic.Int64
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if carries(cmds, "renew") {
+			return errOpen
+		}
+		err := send(cmds)
+		if release := handOff.Load(); release != nil && carries(cmds, "acquire") && asked.Add(1) == 1 {
+			(*release)()
+			time.Sleep(95 * time.Millisecond)
+		}
+		return err
+	}, func(w *world, l *core.Locker) {
+		holder := w.take(w.locker(), "n")
+		w.is(errOf(l.Lock(bg, "n", core.WithWait(time.Second))), core.ErrHeld) // so that it listens
+		release := func() { _ = holder.Unlock(bg) }
+		handOff.Store(&release)
+		k := must(l.Lock(bg, "n", core.WithTTL(800*time.Millisecond)))(w)
+		equal(w, asked.Load(), 1)
+		w.hearsFirst(k, "n")
+	})
+}
+
+func TestConcurrentUnlocksAndClosesWaitForEachOther(t *testing.T) {
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		time.Sleep(100 * time.Millisecond)
+		return send(cmds)
+	}, func(w *world, l *core.Locker) {
+		k := w.take(l, "n")
+		var released, notHeld atomic.Int64
+		atOnce(8, func(i int) {
+			if i%2 == 0 {
+				_ = l.Close()
+			} else if err := k.Unlock(bg); err == nil {
+				released.Add(1)
+			} else if errors.Is(err, core.ErrNotHeld) {
+				notHeld.Add(1)
+			}
+		})
+		equal(w, [2]int64{released.Load(), notHeld.Load()}, [2]int64{1, 3})
+	})
+}
+
+// A timer that is due at this very instant may not have run yet, as after a pause.
+func TestErrReadsTheClockOfEveryEnclosingLock(t *testing.T) {
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error { return send(cmds) }, func(w *world, l *core.Locker) {
+		for range 50 { // the order of two timers is random
+			w.is(l.Do(bg, "outer", func(ctx context.Context) error {
+				return l.Do(ctx, "inner", func(ctx context.Context) error {
+					time.Sleep(time.Second)
+					equal(w, ctx.Err() != nil, true)
+					return nil
+				})
+			}, core.WithMaxHold(time.Second)), core.ErrLost)
+		}
+	})
+}

@@ -1,0 +1,353 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const timeout = 2 * time.Second
+
+var (
+	bg       = context.Background()
+	errReset = errors.New("connection reset")
+)
+
+// refusal is an error as Redis sends it.
+type refusal string
+
+func (r refusal) Error() string { return string(r) }
+func (refusal) RedisError()     {}
+
+// A sent is a round trip that waits for the test to answer it.
+type sent struct {
+	cmds     []redis.Cmder
+	answered chan struct{}
+}
+
+// answer gives each command its value, or its error.
+func (s sent) answer(replies ...any) {
+	for i, reply := range replies {
+		if err, failed := reply.(error); failed {
+			s.cmds[i].SetErr(err)
+		} else {
+			s.cmds[i].(interface{ SetVal(any) }).SetVal(reply)
+		}
+	}
+	close(s.answered)
+	synctest.Wait()
+}
+
+// rig is a Batcher in fake time, whose Redis is the test. It is the client's hook,
+// and lets nothing past.
+type rig struct {
+	*testing.T
+	*Batcher
+	trips       chan sent
+	oneKeyspace atomic.Bool
+}
+
+func (*rig) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (r *rig) ProcessHook(redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		return r.ProcessPipelineHook(nil)(ctx, []redis.Cmder{cmd})
+	}
+}
+
+func (r *rig) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(_ context.Context, cmds []redis.Cmder) error {
+		s := sent{cmds, make(chan struct{})}
+		r.trips <- s
+		select {
+		case <-s.answered:
+			return cmds[0].Err()
+		case <-r.Context().Done():
+			return redis.ErrClosed
+		}
+	}
+}
+
+func inRig(t *testing.T, replicas int, test func(*rig)) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &rig{T: t, trips: make(chan sent, 100)}
+		r.oneKeyspace.Store(true)
+		rdb := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0"})
+		rdb.AddHook(r)
+		r.Batcher = New(Config{
+			Client: rdb, Script: "source", Timeout: timeout, Replicas: replicas,
+			OneKeyspace: func(context.Context) bool { return r.oneKeyspace.Load() },
+		})
+		r.digest = "digest"
+		t.Cleanup(func() {
+			time.Sleep(2 * timeout) // a goroutine that is left after this fails the test
+			_ = rdb.Close()
+		})
+		test(r)
+	})
+}
+
+func op(name string) *Op { return &Op{Keys: []string{name}, Args: []string{"do"}} }
+
+func (r *rig) start(op *Op) *Op {
+	r.Start(op)
+	synctest.Wait()
+	return op
+}
+
+// next waits for a round trip, and checks its commands.
+func (r *rig) next(want string) sent {
+	r.Helper()
+	s := <-r.trips
+	var got string
+	for _, cmd := range s.cmds {
+		got += fmt.Sprint(cmd.Args())
+		if cmd.Name() != "wait" && !cmd.NoRetry() {
+			r.Errorf("go-redis may send %v again", cmd.Args())
+		}
+	}
+	if got != want {
+		r.Fatalf("sent %s, want %s", got, want)
+	}
+	return s
+}
+
+func alone(name string) string { return "[evalsha digest 1 " + name + " do]" }
+
+// occupy keeps both workers of a lane busy, so that what follows forms one batch.
+func (r *rig) occupy(like Op) (free func()) {
+	var trips []sent
+	for range maxWorkers {
+		busy := like
+		r.start(&busy)
+		trips = append(trips, <-r.trips)
+	}
+	return func() { trips[0].answer(refusal("ERR")) }
+}
+
+func (r *rig) ends(op *Op, number int64, err error, doubt bool) Reply {
+	r.Helper()
+	got := r.Wait(bg, nil, op)
+	if got.Number != number || !errors.Is(got.Err, err) || got.Doubt != doubt || (got.Kind == Unanswered) != (err != nil) {
+		r.Fatalf("%s ended with %+v, want %d, %v and doubt %t", op.Keys[0], got, number, err, doubt)
+	}
+	return got
+}
+
+func TestOpsThatFindNoFreeWorkerShareOneCall(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		free := r.occupy(*op("busy"))
+		a, cancelled, b, c := r.start(op("a")), r.start(op("cancelled")), r.start(op("b")), r.start(op("c"))
+		stop := make(chan struct{})
+		close(stop)
+		if reply := r.Wait(bg, stop, cancelled); reply.Doubt || reply.Err == nil {
+			r.Errorf("an Op that was never sent ended with %+v", reply)
+		}
+		free()
+		r.next("[evalsha digest 3 a b c do do do]").answer([]any{int64(7), refusal("WRONGTYPE"), "text"})
+		r.ends(a, 7, nil, false)
+		r.ends(b, 0, refusal("WRONGTYPE"), true)
+		if reply := r.ends(c, 0, nil, false); reply.Kind != Text || reply.Text != "text" {
+			r.Errorf("got %+v", reply)
+		}
+	})
+}
+
+func TestOpsShareOnlyThePipelineUnlessTheKeyspaceIsOne(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		r.oneKeyspace.Store(false)
+		free := r.occupy(*op("busy"))
+		a, b := r.start(op("a")), r.start(op("b"))
+		free()
+		r.next(alone("a")+alone("b")).answer([]any{int64(2)}, refusal("NOSCRIPT"))
+		r.next("[eval source 1 b do]").answer(int64(1))
+		r.ends(a, 2, nil, false)
+		r.ends(b, 1, nil, false)
+	})
+}
+
+func TestRefusedSharedCallIsTriedOneByOne(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		free := r.occupy(*op("busy"))
+		a, b := r.start(op("a")), r.start(op("b"))
+		free()
+		r.next("[evalsha digest 2 a b do do]").answer(refusal("NOPERM"))
+		r.next(alone("a")).answer(refusal("NOPERM"))
+		r.next(alone("b")).answer(int64(1))
+		r.ends(a, 0, refusal("NOPERM"), false)
+		r.ends(b, 1, nil, false)
+	})
+}
+
+func TestRetryRemembersWhetherAnAttemptMayHaveRun(t *testing.T) {
+	for _, c := range []struct {
+		reply any
+		doubt bool
+	}{
+		{refusal("LOADING"), false}, {redis.ErrPoolTimeout, false}, {&net.OpError{Op: "dial", Err: errReset}, false},
+		{errReset, true}, {&net.OpError{Op: "read", Err: errReset}, true}, {redis.Nil, true},
+		{nil, true}, {int64(0), true}, {int64(2), true}, {"OK", true}, {[]any{}, true}, {[]any{nil}, true}, {[]any{int64(1), int64(1)}, true},
+	} {
+		inRig(t, 0, func(r *rig) {
+			a := r.start(op("a"))
+			r.next(alone("a")).answer(c.reply)
+			r.next(alone("a")).answer(refusal("BUSY script"))
+			last, sentAt := r.next(alone("a")), time.Now()
+			time.Sleep(time.Second)
+			last.answer([]any{int64(0)})
+			if reply := r.ends(a, 0, nil, c.doubt); !reply.Sent.Equal(sentAt) {
+				r.Errorf("Sent is off by %v", reply.Sent.Sub(sentAt))
+			}
+		})
+	}
+}
+
+func TestStubbornOpOutlastsRefusalsButNotItsClient(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		a := op("a")
+		a.Stubborn = true
+		r.start(a)
+		r.next(alone("a")).answer(refusal("OOM"))
+		r.next(alone("a")).answer(redis.ErrClosed)
+		r.ends(a, 0, redis.ErrClosed, true)
+	})
+}
+
+func TestShortcutIsTriedOnceAndOnlyItsOKCounts(t *testing.T) {
+	for _, c := range []struct {
+		reply         any
+		script, doubt bool
+	}{{"OK", false, false}, {redis.Nil, true, false}, {nil, true, true}, {int64(1), true, true}, {errReset, true, true}} {
+		inRig(t, 0, func(r *rig) {
+			a := op("a")
+			a.Shortcut = []string{"set", "a"}
+			r.start(a)
+			r.next("[set a]").answer(c.reply)
+			want := int64(1)
+			if c.script {
+				want = -5
+				r.next(alone("a")).answer([]any{want})
+			}
+			r.ends(a, want, nil, c.doubt)
+		})
+	}
+}
+
+func TestDurableSuccessCountsOnlyOnceTheReplicasHaveIt(t *testing.T) {
+	inRig(t, 2, func(r *rig) {
+		const withWait = "[evalsha digest 1 a do][wait 2 500]"
+		durable := func() *Op { return r.start(&Op{Keys: []string{"a"}, Args: []string{"do"}, Durable: true}) }
+		a := durable()
+		for _, confirmed := range []any{int64(1), nil, errReset, int64(2)} {
+			r.next(withWait).answer(int64(1), confirmed)
+		}
+		r.ends(a, 1, nil, true)
+
+		a = durable()
+		r.next(withWait).answer([]any{int64(0)}, int64(0))
+		r.ends(a, 0, nil, false)
+	})
+}
+
+func TestAttemptThatWasGivenUpIsLateAndNeverTheReply(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		var late atomic.Int64
+		a := op("a")
+		a.Deadline, a.Late = time.Now().Add(2*timeout), func() { late.Add(1) }
+		r.start(a)
+		stuck, retry := r.next(alone("a")), r.next(alone("a"))
+		stuck.answer([]any{int64(1)})
+		if late.Load() != 1 {
+			r.Error("Late was not called")
+		}
+		retry.answer([]any{int64(2)})
+		r.ends(a, 2, nil, true)
+
+		for reply, wantLate := range map[any]int64{int64(1): 1, errReset: 1, refusal("BUSY script"): 0} {
+			late.Store(0)
+			b := op("b")
+			b.Late = a.Late
+			r.start(b)
+			overdue := r.next(alone("b"))
+			r.ends(b, 0, ErrTimeout, true)
+			if overdue.answer(reply); late.Load() != wantLate {
+				r.Errorf("after %v Late was called %d times", reply, late.Load())
+			}
+		}
+	})
+}
+
+func TestStalledRenewalsGetAnotherWorker(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		renewal := *op("a")
+		renewal.Class = Renew
+		r.occupy(renewal)
+		began := time.Now()
+		r.start(&renewal)
+		r.next(alone("a")).answer(int64(1))
+		r.ends(&renewal, 1, nil, false)
+		if took := time.Since(began); took < stallAfter || took > stallAfter+maxTick || !r.Quiet() {
+			r.Errorf("it took %v, and quiet is %t", took, r.Quiet())
+		}
+	})
+}
+
+func TestFullLaneRefusesOnlyWhatNothingElseBounds(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		release := Op{Keys: []string{"a"}, Class: Release, Deadline: time.Now().Add(maxTick)}
+		r.occupy(release)
+		var refusedAt []int
+		for i := range MaxBacklog + 1 {
+			background := release
+			r.Go(&background, func(reply Reply) {
+				if errors.Is(reply.Err, ErrBacklog) {
+					refusedAt = append(refusedAt, i)
+				}
+			})
+		}
+		if fmt.Sprint(refusedAt) != fmt.Sprint([]int{MaxBacklog}) || r.Quiet() {
+			r.Errorf("refused were %v, and quiet is %t", refusedAt, r.Quiet())
+		}
+		r.ends(r.start(&release), 0, ErrTimeout, false)
+	})
+}
+
+func TestGoroutinesEndOnceThereIsNoWork(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		running := func() bool {
+			synctest.Wait()
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			return r.watching
+		}
+		work := func() { r.start(op("a")); r.next(alone("a")).answer(int64(1)) }
+		work()
+		lingered := running()
+		time.Sleep(maxIdle + maxTick)
+		if !lingered || running() {
+			r.Errorf("it lingered: %t, and still runs: %t", lingered, running())
+		}
+		work()
+		if r.StopLingering(); running() {
+			r.Error("an idle worker was kept")
+		}
+		if work(); running() {
+			r.Error("a later worker was kept")
+		}
+	})
+}
+
+func TestPauseGrowsInTwoSteps(t *testing.T) {
+	for tries, want := range map[int]time.Duration{0: 5, 4: 80, 5: 160, 35: 160, 36: 320, 38: 1280, 1000: 1280} {
+		if got := pause(tries); got != want*time.Millisecond {
+			t.Errorf("after %d tries the pause is %v", tries, got)
+		}
+	}
+}

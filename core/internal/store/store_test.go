@@ -1,0 +1,179 @@
+package store
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// These tests send, one by one, what a network can reorder and repeat.
+
+const (
+	first  = "019b5566-0000-7000-8000-000000000001 first"
+	second = "019b5566-0000-7000-8000-000000000002 second"
+	shared = "redlatch:shared"
+)
+
+var (
+	bg      = context.Background()
+	try     = Approach{}
+	waiting = Approach{Queue: true}
+)
+
+type fixture struct {
+	*testing.T
+	*Store
+	rdb  *redis.Client
+	name keys.Set
+}
+
+func start(t *testing.T) *fixture {
+	t.Parallel()
+	rdb := redistest.Start(t).Admin
+	s, err := New(rdb, Config{Prefix: "lock:", Timeout: time.Minute})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &fixture{t, s, rdb, s.Keys("n")}
+}
+
+func (f *fixture) gets(c Command, want Outcome) Reply {
+	f.Helper()
+	reply := c.Do(bg)
+	if reply.Outcome != want {
+		f.Fatalf("%q got %+v, want outcome %d", c.op.Args, reply, want)
+	}
+	return reply
+}
+
+func (f *fixture) holders() []Holder {
+	f.Helper()
+	states, err := f.Inspect(bg, "n")
+	if err != nil {
+		f.Fatal(err)
+	}
+	return states[0].Holders
+}
+
+func (f *fixture) recordStarts(want string) {
+	f.Helper()
+	if got := f.rdb.Get(bg, f.name.Record()).Val(); !strings.HasPrefix(got, want) || want == "" && got != "" {
+		f.Fatalf("the record is %q, want %q", got, want)
+	}
+}
+
+func claimOf(token string) Claim {
+	return Claim{Token: token, TTL: time.Hour, Fingerprint: "abc", Retention: time.Hour, Rerun: true}
+}
+
+func TestLateCopyOfAnAcquireShortensNoLease(t *testing.T) {
+	f := start(t)
+	for _, mode := range []string{"", shared} {
+		bid := Bid{Token: first, Mode: mode, TTL: time.Minute}
+		f.gets(f.Acquire(f.name, bid, try), Granted)
+		f.gets(f.Renew(f.name, first, mode, time.Hour), Granted)
+		f.gets(f.Acquire(f.name, bid, try), Granted)
+		if lease := min(f.holders()[0].Lease, f.rdb.PTTL(bg, f.name.Lock).Val()); lease < 50*time.Minute {
+			t.Errorf("mode %q: an hour's lease has %v left", mode, lease)
+		}
+		f.gets(f.Release(f.name, first), Done)
+	}
+}
+
+func TestPermitThatRanOutIsNotHeld(t *testing.T) {
+	f := start(t)
+	const two = "redlatch:limit:2"
+	f.gets(f.Acquire(f.name, Bid{Token: second, Mode: two, TTL: time.Hour}, try), Granted) // which keeps the keys
+	f.gets(f.Acquire(f.name, Bid{Token: first, Mode: two, TTL: time.Millisecond}, try), Granted)
+	redistest.Await(t, "the permit has run out", func() bool { return len(f.holders()) == 1 })
+	f.gets(f.Renew(f.name, first, two, time.Hour), Refused)
+	f.gets(f.Release(f.name, first), Refused)
+}
+
+func TestShortcutAnswersAsTheScriptDoes(t *testing.T) {
+	f := start(t)
+	for value, want := range map[string]Outcome{"": Granted, first: Granted, second: Refused, shared: Refused} {
+		for _, fresh := range []bool{true, false} {
+			f.rdb.Del(bg, f.name.Lock)
+			if value != "" {
+				f.rdb.Set(bg, f.name.Lock, value, time.Minute)
+			}
+			f.gets(f.Acquire(f.name, Bid{Token: first, TTL: time.Hour}, Approach{Fresh: fresh}), want)
+			ours := f.rdb.Get(bg, f.name.Lock).Val() == first && f.rdb.PTTL(bg, f.name.Lock).Val().Round(time.Hour) == time.Hour
+			if ours != (want == Granted) {
+				t.Errorf("on %q, fresh %t: the key is ours for an hour: %t", value, fresh, ours)
+			}
+		}
+	}
+}
+
+func TestUnclaimTakesBackOnlyWhatNeverBegan(t *testing.T) {
+	f := start(t)
+	c := claimOf(first)
+	f.gets(f.Claim(f.name, c, try), Granted)
+	f.gets(f.Unclaim(f.name, claimOf(second), 0), Refused)
+	f.gets(f.Unclaim(f.name, c, 1), Refused)
+	f.recordStarts("1 running 1 ")
+	if f.rdb.Get(bg, f.name.Lock).Val() != first {
+		t.Error("an attempt that had begun lost its claim")
+	}
+
+	// The key is forgotten, and a late copy marks it with a lower number.
+	f.gets(f.Unclaim(f.name, c, 2), Done)
+	f.recordStarts("1 running 1 ")
+
+	f.gets(f.Claim(f.name, claimOf(second), try), Granted)
+	f.gets(f.Unclaim(f.name, claimOf(second), 1), Done)
+	f.recordStarts("1 running 1 abc " + first[:36])
+
+	f.gets(f.Unclaim(f.name, c, 0), Refused)
+	f.recordStarts("")
+}
+
+func TestDeclineGivesBackOnlyAnUnusedHandOff(t *testing.T) {
+	f := start(t)
+	handOff := func(ask func() Command) {
+		f.rdb.Set(bg, f.name.Lock, second, time.Hour)
+		f.gets(ask(), Queued)
+		f.gets(f.Release(f.name, second), Done)
+	}
+	for _, ask := range []func() Command{
+		func() Command {
+			return f.Acquire(f.name, Bid{Token: first, TTL: time.Hour, MinHold: time.Hour}, waiting)
+		},
+		func() Command { return f.Claim(f.name, claimOf(first), waiting) },
+	} {
+		f.rdb.FlushAll(bg)
+		handOff(ask)
+		f.gets(f.Decline(f.name, first), Done)
+		handOff(ask)
+		f.gets(ask(), Granted)
+		f.gets(f.Decline(f.name, first), Refused)
+		if holders := f.holders(); len(holders) != 1 || holders[0].Token != first {
+			t.Errorf("the holders are %v", holders)
+		}
+	}
+}
+
+func TestProbeFindsOneServerAndLeavesNothing(t *testing.T) {
+	f := start(t)
+	k := &keyspace{client: f.rdb, kind: single, prefix: "lock:"}
+	redistest.Await(t, "a probe is quick enough", func() bool { k.probeAt = time.Time{}; return k.isOne(bg) })
+	if left := f.rdb.Keys(bg, "*").Val(); len(left) > 0 {
+		t.Errorf("it left %q", left)
+	}
+
+	f.rdb.ACLSetUser(bg, "default", "-psetex")
+	if !k.isOne(bg) {
+		t.Error("the result was not kept")
+	}
+	if k.probeAt = (time.Time{}); k.isOne(bg) {
+		t.Error("a probe that failed was taken for proof")
+	}
+}
