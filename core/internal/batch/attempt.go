@@ -99,7 +99,10 @@ func failAll(attempts []attempt, err error) {
 // fail says of an error whether the attempt may have run, and whether another is
 // worth making.
 func (a *attempt) fail(err error) {
-	a.verdict, a.reply, a.askAt = tryAgain, Reply{Err: err}, ""
+	a.verdict, a.reply = tryAgain, Reply{Err: err}
+	if !lacksScript(err) { // which is put right at once, on the same node
+		a.askAt = ""
+	}
 	refusal, fromRedis := errors.AsType[redis.Error](err)
 	if !fromRedis || errors.Is(err, redis.Nil) { // no script of ours returns nil, so a hook did
 		a.reply.Doubt = !neverSent(err)
