@@ -94,6 +94,26 @@ func (p *planner) straggle(at instant) {
 	})
 }
 
+// overtake has a waiter give up while it confirms a hand-off, and then lets the
+// message of that hand-off arrive before the waiter's clean-up does.
+func (p *planner) overtake(at instant) {
+	holder, waiter, next := p.queueOfThree(at)
+	holder.work, waiter.ttl, waiter.patience = 100*ms, defaultTTL, 400*ms
+	p.add(holder)
+	p.add(waiter)
+	p.add(next)
+
+	quit := waiter.at + waiter.patience
+	for _, f := range []fault{
+		{kind: lateMessage, from: at, to: quit, leastDelay: 400 * ms},
+		{kind: lateReply, only: asking, from: at + holder.work, to: quit, leastDelay: 400 * ms},
+		{kind: lateRequest, only: freeing, from: quit, to: quit + ms, leastDelay: 300 * ms},
+	} {
+		f.node, f.rate, f.delay = waiter.node, 1, 100*ms
+		p.addFault(f)
+	}
+}
+
 // queueOfThree returns calls that come to a fresh name or Once key in turn. The
 // waiter is on a node that may have faults, and waits without bound.
 func (p *planner) queueOfThree(at instant) (holder, waiter, next request) {
@@ -137,6 +157,23 @@ func (p *planner) cutOff(at instant) {
 	if p.chance(0.5) { // or its release would leave a late renewal nothing to find
 		p.addFault(fault{node: holder.node, kind: stall, only: freeing, from: cut, to: at + holder.work, rate: 1})
 	}
+}
+
+// cutOffOnce cuts off the Locker of a running Once, for less than its claim or for
+// more, so that its result is late and a duplicate may have run the key again.
+func (p *planner) cutOffOnce(at instant) {
+	_, claim := p.fresh()
+	first := p.plain(at, claim)
+	first.node, first.ttl, first.work, first.heedless = p.victim(), 600*ms, p.upTo(1500*ms), true
+	first.api, first.verdict = viaOnce, oneOf(p, succeeds, declines)
+	second := p.plain(at+20*ms+p.upTo(2*time.Second), claim)
+	second.api, second.verdict, second.rerun = viaOnce, oneOf(p, succeeds, declines), p.chance(0.5)
+	p.add(first)
+	p.add(second)
+
+	from := at + 20*ms
+	to := from + first.work + p.upTo(2*p.nodes[first.node].timeout)
+	p.addFault(fault{node: first.node, kind: oneOf(p, dropRequest, refuse, stall), from: from, to: to, rate: 1})
 }
 
 // crowd queues many readers of one Locker behind a writer, whose release hands the

@@ -21,7 +21,7 @@ const (
 
 	// The episodes of a plan begin within its horizon: close enough for some to
 	// overlap, and far enough apart for a faulty Locker to have calm stretches.
-	episodes = 26
+	episodes = 28
 	horizon  = 90 * time.Second
 
 	oncePrefix = "once\x1f" // of the name that guards a Once key
@@ -131,7 +131,7 @@ func newPlan(seed uint64) plan {
 		}
 		p.nodes = append(p.nodes, n)
 	}
-	inEveryPlan := []func(instant){p.crowd, p.burst, p.holdLong, p.relay, p.cutOff, p.cutOff, p.straggle, p.straggle}
+	inEveryPlan := []func(instant){p.crowd, p.burst, p.holdLong, p.relay, p.cutOff, p.cutOff, p.cutOffOnce, p.straggle, p.straggle, p.overtake}
 	for i := range episodes {
 		at, first := p.upTo(horizon), len(p.requests)
 		episode := oneOf(p, p.contend, p.contend, p.contend, p.contend, p.duplicate, p.duplicate, p.stream, p.handOver, p.handOver)
