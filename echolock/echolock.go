@@ -13,28 +13,28 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock"
-	"github.com/redlatch/redlatch/internal/adapter"
 )
 
-const name = "echolock"
+var adapter httplock.Adapter[*exchange]
 
 // Lock holds the lock named by pattern while the handler runs; see
 // [httplock.Lock]. The handler's error is returned as it is.
 func Lock(l *core.Locker, pattern string, opts ...httplock.Option) echo.MiddlewareFunc {
-	return adapt(httplock.Lock(l, pattern, adapter.Own(name, opts)...))
+	return adapt(adapter.Lock(l, pattern, opts...))
 }
 
 // LockAll is [Lock] for several names; see [httplock.LockAll].
 func LockAll(l *core.Locker, patterns []string, opts ...httplock.Option) echo.MiddlewareFunc {
-	return adapt(httplock.LockAll(l, patterns, adapter.Own(name, opts)...))
+	return adapt(adapter.LockAll(l, patterns, opts...))
 }
 
 // Idempotent runs the handler once for each Idempotency-Key; see
-// [httplock.Idempotent]. The handler's error is rendered here, by Echo's
-// HTTPErrorHandler, so that it can be stored. Middleware further out sees the
-// response and no error.
+// [httplock.Idempotent]. The handler's error is returned as it is. To store it,
+// Echo's HTTPErrorHandler is called one more time, with a response that goes to
+// the record only. So a retry gets the error as that renders it, whatever
+// middleware further out made of it.
 func Idempotent(l *core.Locker, scope string, opts ...httplock.Option) echo.MiddlewareFunc {
-	return adapt(httplock.Idempotent(l, scope, adapter.Own(name, opts)...))
+	return adapt(adapter.Idempotent(l, scope, opts...))
 }
 
 // WithRefusal is [httplock.WithRefusal] with Echo's arguments. The middleware
@@ -43,28 +43,20 @@ func WithRefusal(render func(echo.Context, *httplock.Problem) error) httplock.Op
 	if render == nil {
 		return httplock.WithRefusal(nil)
 	}
-	return owned{httplock.WithRefusal(func(w http.ResponseWriter, _ *http.Request, p *httplock.Problem) {
-		x := w.(*exchange)
-		x.err = render(x.c, p)
-	})}
+	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) { x.err = render(x.c, p) })
 }
 
-type owned struct{ httplock.Option }
-
-func (o owned) Owner() (string, httplock.Option) { return name, o.Option }
-
-func adapt(middleware func(http.Handler) http.Handler) echo.MiddlewareFunc {
-	policy, known := middleware(nil), &routes{}
+func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) echo.MiddlewareFunc {
+	known := &routes{}
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
-			x := &exchange{ResponseWriter: c.Response(), c: c, next: next, routing: known.match(c)}
-			r := c.Request()
-			if x.routing == adapter.NoRoute {
+			x := &exchange{c: c, next: next, routing: known.match(c)}
+			if x.routing == httplock.NoRoute {
 				// Under Pre, a later rewrite could send this request to a route after
-				// all, unguarded. Echo routes by the original, so that gets a copy.
-				r = r.Clone(r.Context())
+				// all, unguarded. Echo routes by the original, so the chain gets a copy.
+				c.SetRequest(c.Request().Clone(c.Request().Context()))
 			}
-			policy.ServeHTTP(x, r)
+			serve(x, c.Response(), c.Request())
 			return x.err
 		}
 	}

@@ -1,72 +1,76 @@
 package echolock
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 
 	"github.com/labstack/echo/v4"
 
-	"github.com/redlatch/redlatch/internal/adapter"
+	"github.com/redlatch/redlatch/httplock"
 )
 
-// exchange is an adapter.Exchange.
+// exchange is an [httplock.Exchange].
 type exchange struct {
-	http.ResponseWriter
 	c       echo.Context
 	next    echo.HandlerFunc
-	routing adapter.Routing
-	err     error
+	routing httplock.Routing
+	err     error // what the middleware returns: the handler's error, or a refusal's
 }
 
-func (x *exchange) Route() (string, adapter.Routing) { return x.c.Path(), x.routing }
-func (x *exchange) Var(name string) any              { return x.c.Get(name) }
+func (x *exchange) Route() (string, httplock.Routing) { return x.c.Path(), x.routing }
+func (x *exchange) Var(name string) any               { return x.c.Get(name) }
+func (x *exchange) CachedBody() []byte                { return nil }
+func (x *exchange) Pass()                             { x.err = x.next(x.c) }
 
 func (x *exchange) Param(name string) (string, bool) {
 	return x.c.Param(name), slices.Contains(x.c.ParamNames(), name)
 }
 
-func (x *exchange) Writer(record bool) http.ResponseWriter {
+// TooLarge knows the error of the BodyLimit middleware.
+func (x *exchange) TooLarge(err error) bool {
+	return errors.Is(err, echo.ErrStatusRequestEntityTooLarge)
+}
+
+func (x *exchange) SwapRequest(r *http.Request) *http.Request {
+	before := x.c.Request()
+	x.c.SetRequest(r)
+	return before
+}
+
+func (x *exchange) Next(wrap func(http.ResponseWriter) http.ResponseWriter, record bool) httplock.Ending {
+	outer := x.c.Response()
+	defer x.c.SetResponse(outer)
 	if record {
-		return hinting{x.c.Response()} // with the Before hooks of middleware further out
+		// The Before hooks of middleware further out belong to the Response. With
+		// one of its own for the handler, what they add stays out of the record.
+		inner := x.respondTo(wrap(hinting{outer}))
+		defer handOver(inner, outer)
+	} else {
+		below := outer.Writer
+		defer func() { outer.Writer = below }()
+		outer.Writer = wrap(below)
 	}
-	return x.c.Response().Writer
+	x.Pass()
+	if x.err != nil {
+		return httplock.Failed
+	}
+	return httplock.Answered
 }
 
-func (x *exchange) Next(w http.ResponseWriter, r *http.Request, record bool) adapter.Ending {
-	c := x.c
-	response, writer, request := c.Response(), c.Response().Writer, c.Request()
-	defer func() {
-		response.Writer = writer
-		c.SetResponse(response)
-		c.SetRequest(request)
-	}()
-	if c.SetRequest(r); record {
-		c.SetResponse(echo.NewResponse(w, c.Echo()))
-		c.Response().Status = response.Status
-	} else {
-		response.Writer = w
-	}
-	if x.err = x.next(c); x.err == nil || !record {
-		return adapter.Answered
-	}
-	begun := c.Response().Committed
-	c.Error(x.err)
-	switch x.err = nil; {
-	case begun:
-		return adapter.Interrupted
-	case !c.Response().Committed:
-		return adapter.Failed
-	}
-	return adapter.Answered
+func (x *exchange) PreviewError(w http.ResponseWriter, sent func(int)) bool {
+	outer := x.c.Response()
+	defer x.c.SetResponse(outer)
+	x.respondTo(w)
+	x.c.Error(x.err)
+	outer.Before(func() { sent(outer.Status) })
+	return true
 }
 
-// hinting sends a 103 past the Response, which would take it for the answer.
-type hinting struct{ *echo.Response }
-
-func (w hinting) WriteHeader(status int) {
-	if status < http.StatusOK && status != http.StatusSwitchingProtocols {
-		w.Writer.WriteHeader(status)
-	} else {
-		w.Response.WriteHeader(status)
-	}
+// respondTo gives the context a new Response that writes to w.
+func (x *exchange) respondTo(w http.ResponseWriter) *echo.Response {
+	response := echo.NewResponse(w, x.c.Echo())
+	response.Status = x.c.Response().Status
+	x.c.SetResponse(response)
+	return response
 }

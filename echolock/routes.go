@@ -5,7 +5,7 @@ import (
 
 	"github.com/labstack/echo/v4"
 
-	"github.com/redlatch/redlatch/internal/adapter"
+	"github.com/redlatch/redlatch/httplock"
 )
 
 // routes tells requests that have a route, or will get one, from those that Echo
@@ -17,7 +17,7 @@ type route struct {
 	method, path string
 }
 
-func (known *routes) match(c echo.Context) adapter.Routing {
+func (known *routes) match(c echo.Context) httplock.Routing {
 	e, r := c.Echo(), c.Request()
 	router := e.Routers()[r.Host]
 	if router == nil {
@@ -25,29 +25,30 @@ func (known *routes) match(c echo.Context) adapter.Routing {
 	}
 	if c.Path() == "" {
 		if len(c.ParamNames()) > 0 { // a context that a test has filled in
-			return adapter.Routed
+			return httplock.Routed
 		}
 		// Either nothing matched, or this is Pre and routing is still to come.
 		c = e.NewContext(r, nil)
-		if router.Find(r.Method, echo.GetPath(r), c); c.Path() == "" {
-			return adapter.NoRoute
+		router.Find(r.Method, echo.GetPath(r), c)
+		if c.Path() == "" {
+			return httplock.NoRoute
 		}
-		return adapter.TooEarly
+		return httplock.TooEarly
 	}
 	this := route{router, r.Method, c.Path()}
 	if _, ok := known.real.Load(this); ok {
-		return adapter.Routed
+		return httplock.Routed
 	}
 	fallback := c.Get(echo.ContextKeyHeaderAllow) != nil
 	for _, candidate := range router.Routes() {
 		if candidate.Path == this.path && candidate.Method == this.method {
 			known.real.Store(this, true)
-			return adapter.Routed
+			return httplock.Routed
 		}
 		fallback = fallback || candidate.Path == this.path && candidate.Method == echo.RouteNotFound
 	}
 	if fallback {
-		return adapter.NoRoute
+		return httplock.NoRoute
 	}
-	return adapter.Routed
+	return httplock.Routed
 }

@@ -6,23 +6,21 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/redlatch/redlatch/internal/adapter"
+	"github.com/redlatch/redlatch/httplock"
 )
 
-// exchange is an adapter.Exchange.
+// exchange is an [httplock.Exchange].
 type exchange struct {
-	http.ResponseWriter
 	c         *gin.Context
-	continued bool
+	continued bool   // the later handlers were started
+	inner     writer // what they write to, from Next on
 }
 
-func (x *exchange) Writer(bool) http.ResponseWriter { return x.ResponseWriter }
-
-func (x *exchange) Route() (string, adapter.Routing) {
+func (x *exchange) Route() (string, httplock.Routing) {
 	if x.c.FullPath() == "" {
-		return "", adapter.NoRoute
+		return "", httplock.NoRoute
 	}
-	return x.c.FullPath(), adapter.Routed
+	return x.c.FullPath(), httplock.Routed
 }
 
 func (x *exchange) Param(name string) (string, bool) {
@@ -38,28 +36,74 @@ func (x *exchange) Var(name string) any {
 	return value
 }
 
-func (x *exchange) Next(w http.ResponseWriter, r *http.Request, _ bool) adapter.Ending {
-	c := x.c
+// CachedBody returns what ShouldBindBodyWith has kept.
+func (x *exchange) CachedBody() []byte {
+	body, _ := x.Var(gin.BodyBytesKey).([]byte)
+	return body
+}
+
+func (x *exchange) TooLarge(error) bool { return false }
+
+func (x *exchange) SwapRequest(r *http.Request) *http.Request {
+	if x.inner.overtaken.Load() {
+		return r // c may be serving another request by now
+	}
+	before := x.c.Request
+	x.c.Request = r
+	return before
+}
+
+func (x *exchange) Pass() {
 	x.continued = true
-	outer, request, errs := c.Writer, c.Request, len(c.Errors)
-	defer func() { c.Writer, c.Request = outer, request }()
-	inner := &writer{ResponseWriter: outer, through: w, size: outer.Size()}
-	c.Writer, c.Request = inner, r
-	c.Next()
+	x.c.Next()
+}
+
+func (x *exchange) Next(wrap func(http.ResponseWriter) http.ResponseWriter, _ bool) httplock.Ending {
+	c, outer, inner := x.c, x.c.Writer, &x.inner
+	inner.ResponseWriter, inner.through, inner.writtenBefore = outer, wrap(outer), outer.Written()
+	errorsBefore := len(c.Errors)
+	c.Writer = inner
+	defer func() {
+		if !inner.overtaken.Load() {
+			c.Writer = outer
+		}
+	}()
+	x.Pass()
+
+	if inner.overtaken.Load() {
+		return httplock.Bypassed
+	}
+	return x.ending(len(c.Errors) > errorsBefore)
+}
+
+// ending passes on a status that was set but not yet written, and says how the
+// later handlers ended.
+func (x *exchange) ending(hasErrors bool) httplock.Ending {
+	inner, outer := &x.inner, x.inner.ResponseWriter
 	switch {
-	case inner.size > 0 && len(c.Errors) > errs && c.IsAborted(): // as when rendering fails
-		return adapter.Interrupted
-	case inner.Written():
+	case inner.size > 0 && hasErrors && x.c.IsAborted(): // as when rendering fails midway
+		return httplock.Failed
+	case inner.begun.Load():
+		return httplock.Answered
 	case outer.Written(): // HandleContext resets c.Writer
-		w.WriteHeader(outer.Status())
-		return adapter.Bypassed
-	case len(c.Errors) > errs:
+		inner.through.WriteHeader(outer.Status())
+		return httplock.Bypassed
+	case hasErrors:
 		if inner.status != 0 {
 			outer.WriteHeader(inner.status)
 		}
-		return adapter.Failed
+		return httplock.Failed
 	case inner.status != 0 || outer.Status() != http.StatusOK:
-		w.WriteHeader(inner.Status()) // which Gin only notes
+		inner.through.WriteHeader(inner.Status()) // which Gin only notes
 	}
-	return adapter.Answered
+	return httplock.Answered
+}
+
+// PreviewError can tell no more than the status that the handlers set. Gin has no
+// error handler: any middleware further out may write the rest, or nothing.
+func (x *exchange) PreviewError(w http.ResponseWriter, _ func(int)) bool {
+	if x.inner.status != 0 {
+		w.WriteHeader(x.inner.status)
+	}
+	return false
 }

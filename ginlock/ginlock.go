@@ -13,27 +13,27 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock"
-	"github.com/redlatch/redlatch/internal/adapter"
 )
 
-const name = "ginlock"
+var adapter httplock.Adapter[*exchange]
 
 // Lock holds the lock named by pattern while the later handlers run; see
 // [httplock.Lock].
 func Lock(l *core.Locker, pattern string, opts ...httplock.Option) gin.HandlerFunc {
-	return adapt(httplock.Lock(l, pattern, adapter.Own(name, opts)...))
+	return adapt(adapter.Lock(l, pattern, opts...))
 }
 
 // LockAll is [Lock] for several names; see [httplock.LockAll].
 func LockAll(l *core.Locker, patterns []string, opts ...httplock.Option) gin.HandlerFunc {
-	return adapt(httplock.LockAll(l, patterns, adapter.Own(name, opts)...))
+	return adapt(adapter.LockAll(l, patterns, opts...))
 }
 
 // Idempotent runs the later handlers once for each Idempotency-Key; see
-// [httplock.Idempotent]. If they add to c.Errors and write nothing, their answer
-// counts as a 500.
+// [httplock.Idempotent]. If they add to c.Errors and write nothing, the answer is
+// left to middleware further out and cannot be replayed. It counts with the status
+// that they set, or else as a 500.
 func Idempotent(l *core.Locker, scope string, opts ...httplock.Option) gin.HandlerFunc {
-	return adapt(httplock.Idempotent(l, scope, adapter.Own(name, opts)...))
+	return adapt(adapter.Idempotent(l, scope, opts...))
 }
 
 // WithRefusal is [httplock.WithRefusal] with Gin's arguments. The chain is
@@ -42,26 +42,22 @@ func WithRefusal(render func(*gin.Context, *httplock.Problem)) httplock.Option {
 	if render == nil {
 		return httplock.WithRefusal(nil)
 	}
-	return owned{httplock.WithRefusal(func(w http.ResponseWriter, _ *http.Request, p *httplock.Problem) {
-		c := w.(*exchange).c
-		c.Abort()
-		render(c, p)
-	})}
+	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) {
+		x.c.Abort()
+		render(x.c, p)
+	})
 }
 
-type owned struct{ httplock.Option }
-
-func (o owned) Owner() (string, httplock.Option) { return name, o.Option }
-
-func adapt(middleware func(http.Handler) http.Handler) gin.HandlerFunc {
-	policy := middleware(nil)
+func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) gin.HandlerFunc {
 	return func(c *gin.Context) {
-		x := &exchange{ResponseWriter: c.Writer, c: c}
+		x := &exchange{c: c}
+		// Gin runs the later handlers unless it is told not to, even after a panic
+		// that middleware further out has recovered from.
 		defer func() {
 			if !x.continued {
 				c.Abort()
 			}
 		}()
-		policy.ServeHTTP(x, c.Request)
+		serve(x, c.Writer, c.Request)
 	}
 }

@@ -4,45 +4,82 @@ import (
 	"bufio"
 	"net"
 	"net/http"
+	"sync/atomic"
 
 	"github.com/gin-gonic/gin"
 )
 
-// writer sends what Gin's handlers write through the policy's writer, which
-// passes it on to the embedded one. Like Gin's own, it keeps the status until
-// the first write.
+// writer sends what Gin's handlers write through httplock's writer, which passes
+// it on to the embedded one. Like Gin's own, it keeps the status until the first
+// write.
+//
+//	unwritten --a write, Flush or Hijack--> begun
+//	    '--any of those or a status, once the embedded writer was written past it--> overtaken
+//
+// It keeps that state itself, since writers further out disagree on what Size
+// means before a write.
+//
+// Being overtaken is the mark of a timeout middleware. That answers on the writer
+// below, aborts through c.Writer from its own goroutine, and lets Gin reuse the
+// context while the handler still runs. Its status is not the handler's, so from
+// then on nothing goes through httplock's writer. The two atomic fields are all
+// that this other goroutine touches here.
 type writer struct {
 	gin.ResponseWriter
-	through http.ResponseWriter
-	status  int
-	size    int // -1 until written
+	through       http.ResponseWriter
+	writtenBefore bool // by middleware further out, before the handlers began
+
+	status int // 0 until one is set
+	size   int // of the body
+
+	begun, overtaken atomic.Bool // neither is ever cleared
 }
 
-func (w *writer) Size() int                         { return w.size }
-func (w *writer) Written() bool                     { return w.size >= 0 }
+func (w *writer) Written() bool                     { return w.begun.Load() || w.ResponseWriter.Written() }
 func (w *writer) Unwrap() http.ResponseWriter       { return w.through }
 func (w *writer) WriteString(s string) (int, error) { return w.Write([]byte(s)) }
 
+func (w *writer) Size() int {
+	if w.begun.Load() {
+		return w.size
+	}
+	return w.ResponseWriter.Size()
+}
+
 func (w *writer) Status() int {
-	if w.status == 0 {
+	if w.overtaken.Load() || w.status == 0 {
 		return w.ResponseWriter.Status()
 	}
 	return w.status
 }
 
+// noticeOvertaking reports whether the writer is overtaken.
+func (w *writer) noticeOvertaking() bool {
+	// begun is read again: commit sets it before it writes, so a write of our own is
+	// never taken for someone else's.
+	if !w.writtenBefore && !w.begun.Load() && w.ResponseWriter.Written() && !w.begun.Load() {
+		w.overtaken.Store(true)
+	}
+	return w.overtaken.Load()
+}
+
 func (w *writer) WriteHeader(status int) {
-	if status > 0 && !w.Written() {
+	if !w.noticeOvertaking() && status > 0 && !w.Written() {
 		w.status = status
 	}
 }
 
-// commit does not send the header: a writer further out may still change it at
-// the first write.
-func (w *writer) commit() {
-	if !w.Written() {
-		w.size = 0
+// commit passes the status on, once, and returns the writer for what follows. It
+// does not send the header: a writer further out may still change that at the
+// first write.
+func (w *writer) commit() http.ResponseWriter {
+	if w.noticeOvertaking() {
+		return w.ResponseWriter
+	}
+	if !w.begun.Swap(true) {
 		w.through.WriteHeader(w.Status())
 	}
+	return w.through
 }
 
 func (w *writer) WriteHeaderNow() {
@@ -51,20 +88,19 @@ func (w *writer) WriteHeaderNow() {
 }
 
 func (w *writer) Write(p []byte) (int, error) {
-	w.commit()
-	n, err := w.through.Write(p)
+	n, err := w.commit().Write(p)
 	w.size += n
 	return n, err
 }
 
-func (w *writer) Flush() {
-	w.commit()
-	_ = http.NewResponseController(w.through).Flush()
-}
+func (w *writer) Flush() { _ = http.NewResponseController(w.commit()).Flush() }
 
 func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	w.size = max(w.size, 0)
-	return http.NewResponseController(w.through).Hijack()
+	conn, rw, err := http.NewResponseController(w.through).Hijack()
+	if err == nil {
+		w.begun.Store(true)
+	}
+	return conn, rw, err
 }
 
 func (w *writer) CloseNotify() <-chan bool {

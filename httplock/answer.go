@@ -30,8 +30,10 @@ func (a *answer) encode() []byte {
 	number := func(n int) { out = binary.AppendUvarint(out, uint64(n)) }
 	text := func(s string) { number(len(s)); out = append(out, s...) }
 	flag := func(set bool) {
-		if out = append(out, 0); set {
-			out[len(out)-1] = 1
+		if set {
+			number(1)
+		} else {
+			number(0)
 		}
 	}
 	number(a.status)
@@ -49,38 +51,58 @@ func (a *answer) encode() []byte {
 	return append(out, a.body...)
 }
 
-func decodeAnswer(in []byte) (*answer, error) {
-	bad := false
-	number := func(most int) int {
-		n, size := binary.Uvarint(in)
-		if bad = bad || size <= 0 || n > uint64(most); bad {
-			return 0
-		}
-		in = in[size:]
-		return int(n)
-	}
-	text := func() (b []byte) {
-		n := number(len(in))
-		if bad = bad || n > len(in); !bad {
-			b, in = in[:n], in[n:]
-		}
-		return b
-	}
-	if number(answerVersion) != answerVersion {
+func decodeAnswer(stored []byte) (*answer, error) {
+	d := decoder{rest: stored}
+	if d.number(answerVersion) != answerVersion {
 		return nil, errAnswer
 	}
-	a := &answer{status: number(999), gone: number(1) == 1}
-	for n := number(len(in)); n > 0 && !bad; n-- {
-		f := field{name: string(text()), added: number(1) == 1}
-		for n := number(len(in)); n > 0 && !bad; n-- {
-			f.values = append(f.values, string(text()))
+	a := &answer{status: d.number(999), gone: d.flag()}
+	for n := d.count(); n > 0 && !d.bad; n-- {
+		f := field{name: string(d.text()), added: d.flag()}
+		for n := d.count(); n > 0 && !d.bad; n-- {
+			f.values = append(f.values, string(d.text()))
 		}
 		a.fields = append(a.fields, f)
 	}
-	if a.body = text(); bad || len(in) > 0 || a.status < http.StatusContinue || a.status < http.StatusOK && !a.gone {
+	a.body = d.text()
+	upgrade := a.status >= http.StatusContinue && a.gone
+	if d.bad || len(d.rest) > 0 || a.status < http.StatusOK && !upgrade {
 		return nil, errAnswer
 	}
 	return a, nil
+}
+
+// A decoder reads a stored answer. After its first failure it is bad, and gives
+// only zero values.
+type decoder struct {
+	rest []byte
+	bad  bool
+}
+
+func (d *decoder) number(most int) int {
+	n, size := binary.Uvarint(d.rest)
+	if d.bad || size <= 0 || n > uint64(most) {
+		d.bad = true
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return int(n)
+}
+
+func (d *decoder) flag() bool { return d.number(1) == 1 }
+
+// count reads how many items follow. Each takes a byte at least.
+func (d *decoder) count() int { return d.number(len(d.rest)) }
+
+func (d *decoder) text() []byte {
+	n := d.count()
+	if d.bad || n > len(d.rest) {
+		d.bad = true
+		return nil
+	}
+	text := d.rest[:n]
+	d.rest = d.rest[n:]
+	return text
 }
 
 // applyTo makes the handler's changes to h.

@@ -2,51 +2,128 @@ package httplock
 
 import (
 	"bytes"
-	"errors"
-	"fmt"
 	"io"
+	"math"
 	"net/http"
 )
 
-// readBody reads the body and leaves a copy for the handler, or refuses the
-// request and reports false.
-func (q *request) readBody() bool {
-	if q.r.Body == nil || q.r.Body == http.NoBody {
-		return true
+// maxReadAhead is the longest declared body that is read before a wait. net/http
+// notices a hang-up only once the body has been read, and its ReadTimeout runs
+// until then.
+const maxReadAhead = 64 << 10
+
+// A body is a request body whose start is kept, so that each hook and then the
+// handler can read it from the beginning. A reader gets the kept bytes, and then
+// whatever the source would have given: more bytes, or its error.
+type body struct {
+	source   io.ReadCloser
+	declared int64  // the Content-Length, or -1
+	kept     []byte // Invariant: all that source has given, until the handler starts.
+	end      error  // io.EOF or the failure that followed kept; nil if source has more
+	offset   int    // of the current reader in kept
+
+	// hookLimit is zero unless a hook is reading. A hook may not take bytes from
+	// the source without their being kept, so it fails past this many.
+	hookLimit int64
+}
+
+// bufferFor returns nil for a body that the guard leaves to stream.
+func (g *guard) bufferFor(r *http.Request) *body {
+	readAhead := g.wait > 0 && r.ContentLength > 0 && r.ContentLength <= maxReadAhead
+	if r.Body == nil || r.Body == http.NoBody || !g.needsBody && !readAhead {
+		return nil
 	}
-	var err error = &http.MaxBytesError{Limit: q.maxBody}
-	if q.r.ContentLength <= q.maxBody {
-		q.body, err = readAll(http.MaxBytesReader(q.x.Writer(false), q.r.Body, q.maxBody), q.r.ContentLength)
+	return &body{source: r.Body, declared: r.ContentLength}
+}
+
+// fill reads until the source ends or more than limit bytes are kept.
+func (b *body) fill(limit int64) {
+	room := min(limit, math.MaxInt64-1) + 1 - int64(len(b.kept))
+	if b.end != nil || room <= 0 {
+		return
 	}
-	if errors.Is(err, http.ErrBodyReadAfterClose) {
-		q.misconfigured(fmt.Errorf("the request %w", errDrained))
-	} else if tooLarge, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		q.refuse(problem(http.StatusRequestEntityTooLarge, "body_too_large", fmt.Sprintf("The body is over %d bytes.", tooLarge.Limit)))
-	} else if err != nil {
-		q.refuse(problem(http.StatusBadRequest, "bad_request", "The body could not be read."))
+	more, err := readAll(io.LimitReader(b.source, room), b.declared)
+	if b.kept == nil {
+		b.kept = more
+	} else {
+		b.kept = append(b.kept, more...)
 	}
-	return err == nil
+	b.end = err
+	if err == nil && int64(len(more)) < room {
+		b.end = io.EOF
+	}
+}
+
+func (b *body) Read(p []byte) (int, error) {
+	if b.hookLimit > 0 {
+		b.fill(b.hookLimit)
+	}
+	switch {
+	case b.offset < len(b.kept):
+		n := copy(p, b.kept[b.offset:])
+		b.offset += n
+		return n, nil
+	case b.end != nil:
+		return 0, b.end
+	case b.hookLimit > 0:
+		return 0, &http.MaxBytesError{Limit: b.hookLimit}
+	}
+	return b.source.Read(p)
+}
+
+// Close reaches the source only for a handler that is streaming from it.
+func (b *body) Close() error {
+	if b.end != nil || b.hookLimit > 0 {
+		return nil
+	}
+	return b.source.Close()
 }
 
 // readAll is io.ReadAll that spends less on a short body. Memory follows the bytes
-// that arrive, not the length that is claimed.
-func readAll(r io.Reader, claimed int64) ([]byte, error) {
-	if claimed < 0 || claimed >= bytes.MinRead {
+// that arrive, not the length that is declared.
+func readAll(r io.Reader, declared int64) ([]byte, error) {
+	if declared < 0 || declared >= bytes.MinRead {
 		return io.ReadAll(r)
 	}
-	body := make([]byte, claimed+1)
-	n, err := r.Read(body)
+	start := make([]byte, declared+1)
+	n, err := r.Read(start)
 	if err == io.EOF {
-		return body[:n], nil
+		return start[:n], nil
 	} else if err != nil {
-		return nil, err
+		return start[:n], err
 	}
-	return io.ReadAll(io.MultiReader(bytes.NewReader(body[:n]), r))
+	return io.ReadAll(io.MultiReader(bytes.NewReader(start[:n]), r))
 }
 
-const errDrained = setupError("cannot be read because earlier middleware has consumed the body: mount this one before it")
+// rewindBody lets the next reader of the request start at the beginning. A body
+// that nobody has touched stays the server's own.
+func (q *request) rewindBody() {
+	if q.body == nil || q.body.kept == nil {
+		return
+	}
+	q.body.offset = 0
+	if !identical[io.ReadCloser](q.r.Body, q.body) {
+		q.r.Body = q.body
+	}
+}
 
-// drained reports whether the request had a body of which nothing was left.
-func (q *request) drained() bool {
-	return len(q.body) == 0 && (q.r.ContentLength > 0 || len(q.r.PostForm) > 0 || q.r.MultipartForm != nil)
+// callHook calls a function of the user's. Where the body is buffered the hook gets
+// a copy of the request, so that neither the bytes that it reads nor the form that
+// it parses are missed by whoever comes next.
+func (q *request) callHook(hook func(*http.Request)) {
+	if q.body == nil {
+		hook(q.r)
+		return
+	}
+	r := *q.r
+	r.Body = q.body
+	q.body.offset, q.body.hookLimit = 0, q.maxBody
+	defer func() {
+		q.body.hookLimit = 0
+		q.rewindBody()
+		if r.MultipartForm != nil && r.MultipartForm != q.r.MultipartForm {
+			_ = r.MultipartForm.RemoveAll() // as net/http does for the original
+		}
+	}()
+	hook(&r)
 }

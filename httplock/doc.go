@@ -24,4 +24,8 @@
 // # Answers
 //
 // When the middleware does not run the handler, it answers with a [Problem].
+//
+// # Other frameworks
+//
+// [Adapter] and [Exchange] are the contract on which ginlock and echolock stand.
 package httplock

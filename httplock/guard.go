@@ -5,66 +5,64 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"reflect"
 	"strings"
-	"sync"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock/internal/pattern"
-	"github.com/redlatch/redlatch/internal/adapter"
 )
 
-// guard is what Lock and Idempotent have in common.
+// A guard is one middleware as it was set up: a Lock, a LockAll or an Idempotent.
+// All but waiters is read-only once newGuard has returned.
 type guard struct {
 	config
-	what      string // the constructor, for messages
-	locker    *core.Locker
-	patterns  []pattern.Pattern
-	label     string
-	needsBody bool
-
-	mu      sync.Mutex
-	waiters map[string]int
+	constructor string // for messages
+	kind        use    // forLock or forIdempotent
+	locker      *core.Locker
+	patterns    []pattern.Pattern
+	label       string // the patterns as written
+	needsBody   bool   // for a name or a fingerprint
+	waiters     waiters
 }
 
-func newGuard(what string, kind use, l *core.Locker, patterns []string, opts []Option) *guard {
-	g := &guard{what: what, locker: l, label: strings.Join(patterns, ","), needsBody: kind == forIdempotent, waiters: map[string]int{}}
-	g.config = config{
-		maxWaiters: 1000, maxBody: 8 << 20, refusal: writeProblem, vars: map[string]func(*http.Request) (string, error){},
-		keyHeader: "Idempotency-Key", maxResponse: 1 << 20, storeIf: storedByDefault,
+// newGuard checks a middleware's arguments, and panics if one is bad. exchange is
+// the type of Exchange that the guard will be given.
+func newGuard(constructor string, kind use, exchange reflect.Type, l *core.Locker, patterns []string, opts []Option) *guard {
+	g := &guard{
+		config: defaults(), constructor: constructor, kind: kind, locker: l,
+		label: strings.Join(patterns, ","), needsBody: kind == forIdempotent,
 	}
 	if l == nil {
 		g.misuse("the Locker is nil")
 	}
-	var shortest []string
 	for _, text := range patterns {
 		p, err := pattern.Parse(text)
 		if err != nil {
 			g.misuse("bad pattern %q: %v", text, err)
 		}
-		g.patterns, shortest = append(g.patterns, p), append(shortest, p.Shortest())
+		g.patterns = append(g.patterns, p)
 		g.needsBody = g.needsBody || p.Uses(pattern.JSON)
 	}
 	for _, opt := range opts {
-		g.apply(kind, opt)
+		g.apply(opt, exchange)
 	}
-	g.lock = append(g.lock, core.WithLabel(g.label))
-	g.check(func(ended context.Context) error {
-		_, err := l.LockAll(ended, shortest, g.lock...)
-		return err
-	})
+	g.lockOptions = append(g.lockOptions, core.WithLabel(g.label))
+	for _, opt := range g.lockOptions {
+		g.onceOptions = append(g.onceOptions, opt)
+	}
+	g.checkWithCore()
 	return g
 }
 
-func (g *guard) apply(kind use, opt Option) {
+func (g *guard) apply(opt Option, exchange reflect.Type) {
 	if opt == nil {
 		g.misuse("an option is nil")
 	}
 	o := opt.describe()
-	if owned, ok := opt.(adapter.Owned[Option]); ok {
-		owner, _ := owned.Owner()
-		g.misuse("%s.%s does not apply to another framework", owner, o.name)
+	if owned, ok := opt.(ownedOption); ok && owned.exchange != exchange {
+		g.misuse("the %s for %v does not apply to another framework", o.name, owned.exchange)
 	}
-	if o.uses&kind == 0 {
+	if o.uses&g.kind == 0 {
 		g.misuse("%s does not apply", o.name)
 	}
 	if !o.valid {
@@ -73,64 +71,38 @@ func (g *guard) apply(kind use, opt Option) {
 	o.set(&g.config)
 }
 
-// check has core judge the options: a call on an ended context checks its
-// arguments and sends nothing.
-func (g *guard) check(call func(ended context.Context) error) {
+// checkWithCore has core judge the options and the shortest possible names: a call
+// on an ended context checks its arguments and sends nothing.
+func (g *guard) checkWithCore() {
 	ended, cancel := context.WithCancel(context.Background())
 	cancel()
-	if err := call(ended); errors.Is(err, core.ErrInvalid) {
+	var shortest []string
+	for _, p := range g.patterns {
+		shortest = append(shortest, p.Shortest())
+	}
+	_, err := g.locker.LockAll(ended, shortest, g.lockOptions...)
+	if g.kind == forIdempotent && !errors.Is(err, core.ErrInvalid) {
+		_, _, err = g.locker.Once(ended, "key", nil, func(context.Context) ([]byte, error) { return nil, nil }, g.onceOptions...)
+	}
+	if errors.Is(err, core.ErrInvalid) {
 		g.misuse("%v", err)
 	}
 }
 
 func (g *guard) misuse(format string, args ...any) {
-	panic(fmt.Sprintf("redlatch: %s(%q): ", g.what, g.label) + fmt.Sprintf(format, args...))
+	panic(fmt.Sprintf("redlatch: %s(%q): ", g.constructor, g.label) + fmt.Sprintf(format, args...))
 }
 
-// middleware passes serve the requests that are to be guarded.
-func (g *guard) middleware(serve func(*request)) func(http.Handler) http.Handler {
-	return func(next http.Handler) http.Handler {
-		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			x, adapted := w.(adapter.Exchange)
-			if !adapted {
-				x = &plainExchange{w, r, next}
-			}
-			q := &request{guard: g, x: x, w: w, r: r}
-			if _, routing := x.Route(); routing == adapter.NoRoute || g.skip != nil && g.skip(r) {
-				q.pass()
-				return
-			}
-			serve(q)
-		})
+// serve takes one request through the middleware.
+func (g *guard) serve(x Exchange, w http.ResponseWriter, r *http.Request) {
+	q := newRequest(g, x, w, r)
+	_, routing := x.Route()
+	switch {
+	case routing == NoRoute || q.skipped():
+		q.pass()
+	case g.kind == forIdempotent:
+		q.serveIdempotent()
+	default:
+		q.serveLocked()
 	}
 }
-
-// queue decides how long a request may wait for its names. The request counts as
-// a waiter until it calls done.
-func (g *guard) queue(names ...string) (wait core.LockOption, done func()) {
-	if g.wait == 0 {
-		return noWait, func() {}
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, name := range names {
-		if g.waiters[name] >= g.maxWaiters {
-			// It still gets its one attempt: a replay or a reader may not need to wait.
-			return noWait, func() {}
-		}
-	}
-	for _, name := range names {
-		g.waiters[name]++
-	}
-	return core.WithWait(g.wait), sync.OnceFunc(func() {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		for _, name := range names {
-			if g.waiters[name]--; g.waiters[name] == 0 {
-				delete(g.waiters, name)
-			}
-		}
-	})
-}
-
-var noWait = core.WithWait(0)

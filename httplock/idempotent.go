@@ -26,15 +26,7 @@ import (
 //
 // Idempotent panics if the scope or an option is bad.
 func Idempotent(l *core.Locker, scope string, opts ...Option) func(http.Handler) http.Handler {
-	g := newGuard("Idempotent", forIdempotent, l, []string{scope}, opts)
-	for _, opt := range g.lock {
-		g.once = append(g.once, opt)
-	}
-	g.check(func(ended context.Context) error {
-		_, _, err := l.Once(ended, "key", nil, func(context.Context) ([]byte, error) { return nil, nil }, g.once...)
-		return err
-	})
-	return g.middleware(serveIdempotent)
+	return middleware(plain.Idempotent(l, scope, opts...))
 }
 
 // Attempt returns, in a handler under [Idempotent], how many times it has been
@@ -45,79 +37,105 @@ func storedByDefault(status int) bool {
 	return status < http.StatusInternalServerError && !slices.Contains([]int{401, 403, 408, 409, 425, 429}, status)
 }
 
-var errNotStored = errors.New("the answer is not one to store")
-
-func serveIdempotent(q *request) {
-	lines := q.r.Header[q.keyHeader]
-	if method := q.r.Method; method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions || len(lines) == 0 && q.optionalKey {
+func (q *request) serveIdempotent() {
+	method, lines := q.r.Method, q.r.Header[q.keyHeader]
+	if method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions || len(lines) == 0 && q.optionalKey {
 		q.pass()
 		return
 	}
-	if len(lines) == 0 {
-		q.refuse(problem(http.StatusBadRequest, "missing_idempotency_key", "The "+q.keyHeader+" header is missing."))
+	key, refusal := q.onceKey(lines)
+	if refusal != nil {
+		q.refuse(refusal)
 		return
+	}
+	digest, refusal := q.digest()
+	if refusal != nil {
+		q.refuse(refusal)
+		return
+	}
+	q.runOnce(key, digest)
+}
+
+// onceKey returns the scope and the client's key as one name, or the refusal.
+func (q *request) onceKey(lines []string) (string, *Problem) {
+	if len(lines) == 0 {
+		return "", problem(http.StatusBadRequest, "missing_idempotency_key", "The "+q.keyHeader+" header is missing.")
 	}
 	key, ok := parseKey(lines)
 	if !ok {
-		q.refuse(problem(http.StatusBadRequest, "bad_idempotency_key",
-			"The "+q.keyHeader+" header must be one value of 1 to 255 visible ASCII characters, bare or as a quoted string."))
-		return
+		return "", problem(http.StatusBadRequest, "bad_idempotency_key",
+			"The "+q.keyHeader+" header must be one value of 1 to 255 visible ASCII characters, bare or as a quoted string.")
 	}
-	scope, ok := q.names()
-	if !ok {
-		return
+	names, refusal := q.names()
+	if refusal != nil {
+		return "", refusal
 	}
-	if digest, ok := q.digest(); ok {
-		q.runOnce(scope[0]+":"+core.Name(key), digest)
-	}
+	names[0] += ":" + core.Name(key)
+	return names[0], q.aimAt(names)
 }
 
-// digest returns the fingerprint, or refuses the request and reports false.
-func (q *request) digest() ([]byte, bool) {
-	if q.fingerprint != nil {
-		digest, err := q.fingerprint(q.r, q.body)
-		if err != nil {
-			q.log("redlatch: WithFingerprint's function failed; answering 400", err)
-			q.refuse(problem(http.StatusBadRequest, "bad_request", "The request could not be compared with earlier ones."))
+// digest returns the request's fingerprint, or the refusal.
+func (q *request) digest() ([]byte, *Problem) {
+	if q.fingerprint == nil {
+		if q.content.origin == consumed {
+			return nil, q.misconfigured(fmt.Errorf("the request %w", errConsumed))
 		}
-		return digest, err == nil
+		return fingerprint.Of(q.r, q.content.bytes), nil
 	}
-	if q.drained() {
-		q.misconfigured(fmt.Errorf("the request %w", errDrained))
-		return nil, false
+	var digest []byte
+	var err error
+	q.callHook(func(r *http.Request) { digest, err = q.fingerprint(r, q.content.bytes) })
+	if err != nil {
+		q.log("redlatch: WithFingerprint's function failed; answering 400", err)
+		return nil, problem(http.StatusBadRequest, "bad_request", "The request could not be compared with earlier ones.")
 	}
-	return fingerprint.Of(q.r, q.body), true
+	return digest, nil
 }
 
+// runOnce runs the handler under the key's claim, or answers from its record.
 func (q *request) runOnce(key string, digest []byte) {
-	ctx, cancel := detach(q.r.Context())
-	defer cancel()
-	// A hang-up ends a wait, but never the work.
-	present := func() bool { return true }
+	q.scope.locks = locksOf(q.r.Context())
+	ctx, cleanUp := detach(q.r.Context(), q.scope.locks)
+	defer cleanUp()
+	// A hang-up ends a wait, but never the work. ignoreHangUp settles the race
+	// between the two: it reports false if the hang-up came first.
+	ignoreHangUp := func() bool { return true }
 	if q.wait > 0 {
 		var giveUp func()
 		ctx, giveUp = context.WithCancel(ctx)
 		defer giveUp()
-		present = context.AfterFunc(q.r.Context(), giveUp)
-		defer present()
+		ignoreHangUp = context.AfterFunc(q.r.Context(), giveUp)
+		defer ignoreHangUp()
 	}
-	wait, waited := q.queue(key)
-	defer waited()
-	out, ran := &tap{}, false
-	defer out.finish()
+	wait := q.startWaiting(q.scope.names)
+	defer q.stopWaiting()
+	defer q.out.finish() // after the store, also in a panic
+
+	var a *attempt
 	stored, replayed, err := q.locker.Once(ctx, key, digest, func(ctx context.Context) ([]byte, error) {
-		waited()
-		if ran = present(); !ran {
-			return nil, context.Canceled
+		q.stopWaiting()
+		if !ignoreHangUp() || ended(ctx) {
+			return nil, errNotBegun
 		}
-		return q.record(ctx, out)
-	}, append(slices.Clip(q.once), wait)...)
-	waited()
+		a = &attempt{q: q}
+		return a.run(ctx)
+	}, append(slices.Clip(q.onceOptions), wait)...)
+	q.stopWaiting()
 
 	switch {
-	case ran: // the client has the handler's answer, whatever became of the record
+	case a != nil && a.panicked != nil:
+		panic(a.panicked)
+	case a != nil: // the client has the handler's answer, whatever became of the record
 	case replayed:
 		q.replay(stored)
+	default:
+		q.notClaimed(err)
+	}
+}
+
+// notClaimed answers for a Once call that neither ran the handler nor found an answer.
+func (q *request) notClaimed(err error) {
+	switch {
 	case errors.Is(err, core.ErrMismatch):
 		q.refuse(problem(http.StatusUnprocessableEntity, "idempotency_key_reused", "The key was used before for a different request."))
 	case errors.Is(err, core.ErrOutcomeUnknown):
@@ -125,34 +143,9 @@ func (q *request) runOnce(key string, digest []byte) {
 	case slices.ContainsFunc(denials, func(denial error) bool { return errors.Is(err, denial) }):
 		q.denied(err, problem(http.StatusConflict, "request_in_progress", "A request with this key is still running."))
 	default:
-		q.unreadable(err)
+		q.refuse(q.unreadable(err))
 	}
 }
 
-func outcomeUnknown() *Problem {
-	return problem(http.StatusInternalServerError, "outcome_unknown", "A request with this key began and left no answer. It may or may not have taken effect.")
-}
-
-var denials = []error{core.ErrHeld, core.ErrUnavailable, core.ErrInvalid, core.ErrClosed, context.Canceled, context.DeadlineExceeded}
-
-// detach returns ctx without its cancellation. What the server itself has set
-// still counts: a deadline, and the loss of an enclosing lock.
-func detach(ctx context.Context) (context.Context, func()) {
-	detached := context.WithoutCancel(ctx)
-	var stops []func()
-	for _, k := range enclosingLocks(ctx) {
-		held := k.Context()
-		bound, cancel := context.WithCancelCause(detached)
-		stop := context.AfterFunc(held, func() { cancel(context.Cause(held)) })
-		detached, stops = bound, append(stops, func() { stop(); cancel(nil) })
-	}
-	if deadline, ok := ctx.Deadline(); ok {
-		timed, stop := context.WithDeadline(detached, deadline)
-		detached, stops = timed, append(stops, stop)
-	}
-	return detached, func() {
-		for _, stop := range stops {
-			stop()
-		}
-	}
-}
+// denials are the errors of Once that say nothing against the record.
+var denials = []error{core.ErrHeld, core.ErrUnavailable, core.ErrInvalid, core.ErrClosed, context.Canceled, context.DeadlineExceeded, errNotBegun}

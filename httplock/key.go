@@ -27,7 +27,8 @@ func parseKeyLine(line string) (string, bool) {
 		case c == '"':
 			return string(key), i == len(line)-1
 		case c == '\\':
-			if i++; i == len(line) || line[i] != '"' && line[i] != '\\' {
+			i++
+			if i == len(line) || line[i] != '"' && line[i] != '\\' {
 				return "", false
 			}
 		case c < ' ' || c > '~':

@@ -20,51 +20,73 @@ import (
 //
 // Lock panics if the pattern or an option is bad.
 func Lock(l *core.Locker, pattern string, opts ...Option) func(http.Handler) http.Handler {
-	return newGuard("Lock", forLock, l, []string{pattern}, opts).middleware(serveLocked)
+	return middleware(plain.Lock(l, pattern, opts...))
 }
 
 // LockAll is [Lock] for several names, taken as by [core.Locker.LockAll].
 func LockAll(l *core.Locker, patterns []string, opts ...Option) func(http.Handler) http.Handler {
-	return newGuard("LockAll", forLock, l, patterns, opts).middleware(serveLocked)
+	return middleware(plain.LockAll(l, patterns, opts...))
 }
 
-func serveLocked(q *request) {
-	names, ok := q.names()
-	if !ok {
+func (q *request) serveLocked() {
+	names, refusal := q.names()
+	if refusal == nil {
+		refusal = q.aimAt(names)
+	}
+	if refusal != nil {
+		q.refuse(refusal)
 		return
 	}
-	ctx := q.r.Context()
-	if outer := enclosingLocks(ctx); len(outer) > 0 {
-		ctx = context.WithValue(ctx, enclosingKey{}, outer)
-	}
-	wait, waited := q.queue(names...)
-	defer waited()
-	out, ran := &tap{}, false
-	defer out.finish()
-	err := q.locker.DoAll(ctx, names, func(ctx context.Context) error {
-		waited()
+	wait := q.startWaiting(names)
+	defer q.stopWaiting()
+	defer q.out.finish() // after the release, also in a panic
+	ran := false
+	err := q.locker.DoAll(q.r.Context(), names, func(ctx context.Context) error {
+		q.stopWaiting()
+		// A grant can cross with a hang-up, or with the loss of a claim further out.
+		// Work that is not begun now stays safe to retry.
+		if err := q.r.Context().Err(); err != nil {
+			return err
+		}
 		ran = true
-		q.run(ctx, out.wrap(q.x.Writer(false)), false)
+		q.runLocked(ctx)
 		return nil
-	}, append(slices.Clip(q.lock), wait)...)
-	if rec, ok := ctx.Value(recorderKey{}).(*recorder); ok && errors.Is(err, core.ErrLost) {
-		rec.lockLost.Store(true)
-	}
-	if !ran {
-		waited()
+	}, append(slices.Clip(q.lockOptions), wait)...)
+	q.stopWaiting()
+
+	switch {
+	case !ran:
 		q.denied(err, problem(http.StatusConflict, "lock_held", "Another request is working on this resource."))
+	case errors.Is(err, core.ErrLost):
+		q.reportLoss()
 	}
 }
 
-type enclosingKey struct{}
+// runLocked runs the handler under ctx, which carries the lock.
+func (q *request) runLocked(ctx context.Context) {
+	own, _ := core.FromContext(ctx)
+	q.scope.locks = append(locksOf(q.r.Context()), own)
+	q.run(ctx)
 
-// enclosingLocks returns the locks under which ctx was made; core knows the
-// innermost only.
-func enclosingLocks(ctx context.Context) []*core.Lock {
-	k, ok := core.FromContext(ctx)
-	if !ok {
-		return nil
+	// An attempt cannot see a deadline that was set between its guard and this one.
+	for _, a := range q.attempts {
+		if ended(ctx) {
+			a.innerStopped.Store(true)
+		}
 	}
-	outer, _ := ctx.Value(enclosingKey{}).([]*core.Lock)
-	return append(slices.Clip(outer), k)
+	if q.out.status == 0 {
+		if shim := q.shim(); shim != nil && shim.unlocked {
+			q.log("redlatch: the route is misconfigured", shim.fix)
+		}
+	}
+}
+
+// reportLoss tells every attempt further out, on whichever response, that some of
+// its work was stopped.
+func (q *request) reportLoss() {
+	for s := range q.scope.enclosing {
+		if s.attempt != nil {
+			s.attempt.innerLockLost.Store(true)
+		}
+	}
 }

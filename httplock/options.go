@@ -2,6 +2,7 @@ package httplock
 
 import (
 	"net/http"
+	"reflect"
 	"time"
 
 	"github.com/redlatch/redlatch/core"
@@ -29,17 +30,25 @@ const (
 	forBoth = forLock | forIdempotent
 )
 
-type config struct {
-	lock       []core.LockOption
-	once       []core.OnceOption
-	wait       time.Duration
-	maxWaiters int
-	failOpen   bool
-	maxBody    int64
-	skip       func(*http.Request) bool
-	vars       map[string]func(*http.Request) (string, error)
-	refusal    func(http.ResponseWriter, *http.Request, *Problem)
+// ownedOption is an option that works with one type of Exchange only.
+type ownedOption struct {
+	exchange reflect.Type
+	option
+}
 
+type config struct {
+	lockOptions []core.LockOption
+	mode        mode // as lockOptions set it
+	wait        time.Duration
+	maxWaiters  int
+	failOpen    bool
+	maxBody     int64
+	skip        func(*http.Request) bool
+	vars        map[string]func(*http.Request) (string, error)
+	refusal     func(*request, *Problem)
+
+	// These are Idempotent's.
+	onceOptions []core.OnceOption
 	keyHeader   string
 	optionalKey bool
 	maxResponse int64
@@ -47,17 +56,28 @@ type config struct {
 	fingerprint func(*http.Request, []byte) ([]byte, error)
 }
 
+func defaults() config {
+	return config{
+		maxWaiters: 1000, maxBody: 8 << 20, vars: map[string]func(*http.Request) (string, error){},
+		refusal:   func(q *request, p *Problem) { writeProblem(q.w, p) },
+		keyHeader: "Idempotency-Key", maxResponse: 1 << 20, storeIf: storedByDefault,
+	}
+}
+
 // lockOption passes an option on to core, which checks it.
 func lockOption(name string, uses use, opt core.LockOption) Option {
-	return option{name, uses, true, func(c *config) { c.lock = append(c.lock, opt) }}
+	return option{name, uses, true, func(c *config) { c.lockOptions = append(c.lockOptions, opt) }}
 }
 
 func onceOption(name string, opt core.OnceOption) Option {
-	return option{name, forIdempotent, true, func(c *config) { c.once = append(c.once, opt) }}
+	return option{name, forIdempotent, true, func(c *config) { c.onceOptions = append(c.onceOptions, opt) }}
 }
 
 // WithWait makes a request wait up to d for its turn, or for the first answer to
 // its idempotency key, before it gets 409. The default is not to wait.
+//
+// A Lock that may wait first reads a body with a declared length of up to 64 KiB,
+// so that a hang-up is noticed and the server's ReadTimeout cannot cut the body.
 func WithWait(d time.Duration) Option {
 	return option{"WithWait", forBoth, d >= 0, func(c *config) { c.wait = d }}
 }
@@ -86,11 +106,19 @@ func WithMinHold(d time.Duration) Option {
 
 // WithShared takes a read lock; see [core.WithShared]. It does not apply to
 // Idempotent.
-func WithShared() Option { return lockOption("WithShared", forLock, core.WithShared()) }
+func WithShared() Option {
+	return option{"WithShared", forLock, true, func(c *config) {
+		c.lockOptions, c.mode.shared = append(c.lockOptions, core.WithShared()), true
+	}}
+}
 
 // WithLimit admits n requests for a name at a time; see [core.WithLimit]. It
 // does not apply to Idempotent.
-func WithLimit(n int) Option { return lockOption("WithLimit", forLock, core.WithLimit(n)) }
+func WithLimit(n int) Option {
+	return option{"WithLimit", forLock, true, func(c *config) {
+		c.lockOptions, c.mode.limit = append(c.lockOptions, core.WithLimit(n)), n
+	}}
+}
 
 // WithFailOpen runs the handler unguarded, in place of answering 503, when Redis
 // is unavailable. Requests may then overlap or run twice.
@@ -118,7 +146,9 @@ func WithMaxBody(bytes int64) Option {
 // WithRefusal renders refusals in place of the default problem+json. Any
 // Retry-After or Location header is set before it is called.
 func WithRefusal(render func(http.ResponseWriter, *http.Request, *Problem)) Option {
-	return option{"WithRefusal", forBoth, render != nil, func(c *config) { c.refusal = render }}
+	return option{"WithRefusal", forBoth, render != nil, func(c *config) {
+		c.refusal = func(q *request, p *Problem) { render(q.w, q.r, p) }
+	}}
 }
 
 // WithKeyHeader makes Idempotent read its key from another header than
@@ -154,8 +184,9 @@ func WithMaxResponse(bytes int64) Option {
 
 // WithFingerprint replaces Idempotent's comparison of method, path, query and
 // body: requests with one key are the same if the function returns the same bytes
-// for them. It must not change body, which is empty if earlier middleware has
-// consumed it. An error is answered with 400.
+// for them. It must not change body. If earlier middleware has consumed the body,
+// that is Gin's cached copy, the URL-encoded form encoded anew, or else what was
+// left. An error is answered with 400.
 func WithFingerprint(fingerprint func(r *http.Request, body []byte) ([]byte, error)) Option {
 	return option{"WithFingerprint", forIdempotent, fingerprint != nil, func(c *config) { c.fingerprint = fingerprint }}
 }

@@ -19,7 +19,7 @@ import (
 //	410 response_gone            it was done, but its answer could not be kept
 //	413 body_too_large
 //	422 idempotency_key_reused   for another request
-//	500 misconfigured            the log says how to mend the route
+//	500 misconfigured            the log says how to fix the route
 //	500 outcome_unknown          an attempt began and left no answer
 //	500 record_unreadable
 //	503 lock_unavailable
@@ -37,7 +37,7 @@ func problem(status int, code, detail string) *Problem {
 	return &Problem{Status: status, Title: http.StatusText(status), Code: code, Detail: detail}
 }
 
-func writeProblem(w http.ResponseWriter, _ *http.Request, p *Problem) {
+func writeProblem(w http.ResponseWriter, p *Problem) {
 	w.Header().Set("Content-Type", "application/problem+json")
 	w.WriteHeader(p.Status)
 	_ = json.NewEncoder(w).Encode(p) // fails only if the client has gone

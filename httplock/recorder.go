@@ -1,43 +1,25 @@
 package httplock
 
 import (
-	"context"
+	"bytes"
+	"encoding/json"
+	"mime"
 	"net/http"
-	"reflect"
 	"slices"
 	"strings"
-	"sync/atomic"
+
+	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
 )
 
-type recorderKey struct{}
-
-// recorder collects the answer that passes a tap.
+// A recorder collects the answer that passes a tap.
 type recorder struct {
 	answer
-	outer     http.Header // as middleware further out had set it
-	limit     int64
-	wentEarly bool // the header was flushed
+	attempt *attempt
+	outer   http.Header // as middleware further out had set it
+	limit   int64       // Invariant: body is no longer than this, and nil once gone.
 
-	ctx         context.Context // the handler's
-	beganInTime bool            // ctx had not ended when the answer began
-	lockLost    atomic.Bool     // by a Lock further in
-
-	live    http.Header  // the response's own map
-	refusal atomic.Int64 // the status of a refusal further in; -1 if it went to this response
-}
-
-// noteRefusal tells of a refusal by a middleware further in, which is not to be
-// stored. It may answer this request, or one that the handler made in-process.
-func (rec *recorder) noteRefusal(to http.Header, status int) {
-	if reflect.ValueOf(to).Pointer() == reflect.ValueOf(rec.live).Pointer() {
-		status = -1
-	}
-	rec.refusal.Store(int64(status))
-}
-
-func (rec *recorder) isRefusal() bool {
-	status := rec.refusal.Load()
-	return status == -1 || status == int64(rec.status)
+	beganLate     bool // the handler had been told to stop when the header was written
+	headerFlushed bool
 }
 
 // unstored are the headers that belong to one client or one connection.
@@ -46,64 +28,87 @@ var unstored = []string{
 	"Te", "Trailer", "Transfer-Encoding", "Upgrade",
 }
 
-// header records how the handler changed the header.
+// header records how the handler changed the header. The fields are in the order
+// of their names, so that one answer always gives the same bytes.
 func (rec *recorder) header(h http.Header) {
-	rec.beganInTime = rec.ctx.Err() == nil
-	skip := append(listed(h, "Connection"), listed(h, "Trailer")...)
+	rec.beganLate = rec.attempt.stopped()
+	leftOut := append(listed(h, "Connection"), listed(h, "Trailer")...)
 	for name, values := range h {
-		before, canonical := rec.outer[name], http.CanonicalHeaderKey(name)
-		if _, had := rec.outer[name]; had && slices.Equal(values, before) ||
-			slices.Contains(unstored, canonical) || slices.Contains(skip, canonical) || strings.HasPrefix(name, http.TrailerPrefix) {
+		canonical := http.CanonicalHeaderKey(name)
+		if slices.Contains(unstored, canonical) || slices.Contains(leftOut, canonical) || strings.HasPrefix(name, http.TrailerPrefix) {
 			continue
 		}
-		f := field{name: name, values: slices.Clone(values)}
-		if len(before) > 0 && len(values) > len(before) && slices.Equal(values[:len(before)], before) {
-			f.added, f.values = true, f.values[len(before):]
+		if before, had := rec.outer[name]; !had || !slices.Equal(values, before) {
+			rec.fields = append(rec.fields, change(name, before, values))
 		}
-		rec.fields = append(rec.fields, f)
 	}
 	for name := range rec.outer {
 		if _, kept := h[name]; !kept && !slices.Contains(unstored, name) {
 			rec.fields = append(rec.fields, field{name: name})
 		}
 	}
+	slices.SortFunc(rec.fields, byName)
 }
+
+// change returns the field that turns a header's values from before into after.
+func change(name string, before, after []string) field {
+	if len(before) > 0 && len(after) > len(before) && slices.Equal(after[:len(before)], before) {
+		return field{name: name, added: true, values: slices.Clone(after[len(before):])}
+	}
+	return field{name: name, values: slices.Clone(after)}
+}
+
+func byName(a, b field) int { return strings.Compare(a.name, b.name) }
 
 // flushed pins the Content-Type that net/http guesses from the body so far. A
 // replay would guess from all of it.
 func (rec *recorder) flushed(h http.Header) {
-	if _, typed := h["Content-Type"]; !typed && !rec.wentEarly && h.Get("Content-Encoding") == "" {
+	if _, typed := h["Content-Type"]; !typed && !rec.headerFlushed && h.Get("Content-Encoding") == "" {
 		f := field{name: "Content-Type"}
 		if len(rec.body) > 0 {
 			f.values = []string{http.DetectContentType(rec.body)}
 		}
 		rec.fields = append(rec.fields, f)
 	}
-	rec.wentEarly = true
+	rec.headerFlushed = true
 }
 
 // trailers records the trailers, in the form that needs no announcement.
 func (rec *recorder) trailers(h http.Header) {
-	announced := listed(h, "Trailer")
+	announced, first := listed(h, "Trailer"), len(rec.fields)
 	for name, values := range h {
 		bare, prefixed := strings.CutPrefix(name, http.TrailerPrefix)
 		if (prefixed || slices.Contains(announced, name)) && !slices.Contains(unstored, http.CanonicalHeaderKey(bare)) && !slices.Equal(values, rec.outer[name]) {
 			rec.fields = append(rec.fields, field{name: http.TrailerPrefix + bare, values: values})
 		}
 	}
+	slices.SortFunc(rec.fields[first:], byName)
 }
 
 func (rec *recorder) write(p []byte) {
 	if int64(len(rec.body)+len(p)) > rec.limit {
-		rec.lose()
+		rec.dropBody()
 	}
 	if !rec.gone {
 		rec.body = append(rec.body, p...)
 	}
 }
 
-// lose gives up on the body: the answer can be reported, but not replayed.
-func (rec *recorder) lose() { rec.gone, rec.body = true, nil }
+// dropBody gives up on the body: the answer can be reported, but not replayed.
+func (rec *recorder) dropBody() { rec.gone, rec.body = true, nil }
+
+// selfContained reports whether the body itself shows that nothing was cut off it.
+// Parsing as JSON is not enough: so does a first line of NDJSON, or of a CSV file
+// that holds a number.
+func (rec *recorder) selfContained(h http.Header) bool {
+	if len(rec.body) == 0 {
+		return true
+	}
+	media, _, _ := mime.ParseMediaType(h.Get("Content-Type"))
+	text := bytes.TrimSpace(rec.body)
+	bracketed := bytes.HasPrefix(text, []byte("{")) || bytes.HasPrefix(text, []byte("["))
+	return (jsonscan.IsMediaType(media) || bracketed && (media == "" || media == "text/plain")) && json.Valid(text)
+}
 
 // listed returns the header names that a header lists.
 func listed(h http.Header, name string) (names []string) {

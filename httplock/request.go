@@ -1,113 +1,131 @@
 package httplock
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"io"
 	"net/http"
+	"reflect"
 
-	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/internal/adapter"
 	"github.com/redlatch/redlatch/internal/bridge"
 )
 
-// request is one request on its way through a guard.
+// A request is one HTTP request on its way through one guard. It belongs to the
+// request's goroutine. It ends in exactly one of pass, run, refuse and replay.
 type request struct {
 	*guard
-	x    adapter.Exchange
-	w    http.ResponseWriter // for our own answers
-	r    *http.Request
-	body []byte
+	x Exchange
+	w http.ResponseWriter // for our own answers
+	r *http.Request       // as middleware further out holds it
+
+	body       *body    // nil if the body is left to stream
+	content    content  // set by readContent
+	waitingFor []string // the names for which it counts among the waiters
+	out        tap      // between the handler and the client
+	scope      scope    // the handler's context
+
+	// attempts are those of the Idempotents further out that had not begun to
+	// answer on this same response when the request arrived here.
+	attempts []*attempt
 }
 
-// names builds the lock names, or refuses the request and reports false.
-func (q *request) names() ([]string, bool) {
-	if _, routing := q.x.Route(); routing == adapter.TooEarly {
-		q.misconfigured(errors.New("the middleware runs before routing: put it on the route or in Use, not in Echo's Pre"))
-		return nil, false
-	}
-	if q.needsBody && !q.readBody() {
-		return nil, false
-	}
-	names := make([]string, len(q.patterns))
-	for i, p := range q.patterns {
-		var err error
-		names[i], err = p.Name(q.lookup)
-		if _, ours := errors.AsType[setupError](err); ours {
-			q.misconfigured(err)
-			return nil, false
-		} else if err != nil {
-			q.refuse(badLockKey("The " + err.Error() + "."))
-			return nil, false
+func newRequest(g *guard, x Exchange, w http.ResponseWriter, r *http.Request) *request {
+	q := &request{guard: g, x: x, w: w, r: r}
+	q.scope = scope{outer: scopeOf(r.Context()), guard: g, response: w.Header()}
+	q.body = g.bufferFor(r)
+	for s := range q.scope.enclosing {
+		if s.attempt != nil && s.sameResponse(&q.scope) && s.attempt.unanswered() {
+			q.attempts = append(q.attempts, s.attempt)
 		}
 	}
-	return names, true
+	q.report(heldUp)
+	return q
 }
 
-func (q *request) misconfigured(mend error) {
-	q.log("redlatch: the route is misconfigured", mend)
-	q.refuse(problem(http.StatusInternalServerError, "misconfigured", "The route is misconfigured. The server's log says how."))
-}
-
-func badLockKey(detail string) *Problem {
-	return problem(http.StatusBadRequest, "bad_lock_key", detail)
-}
-
-// run runs the handler on w, with ctx as its request's context.
-func (q *request) run(ctx context.Context, w http.ResponseWriter, record bool) adapter.Ending {
-	r := q.r.WithContext(ctx)
-	if q.body != nil {
-		r.Body = io.NopCloser(bytes.NewReader(q.body))
+// report tells the attempts further out how far the request has come.
+func (q *request) report(p progress) {
+	for _, a := range q.attempts {
+		a.progress.Store(int32(p))
 	}
-	defer func() {
-		if r.MultipartForm != nil && q.r.MultipartForm == nil {
-			q.r.MultipartForm = r.MultipartForm // net/http removes the files of the original only
-		}
-	}()
-	return q.x.Next(w, r, record)
+}
+
+func (q *request) skipped() (skip bool) {
+	if q.skip != nil {
+		q.callHook(func(r *http.Request) { skip = q.skip(r) })
+	}
+	return skip
+}
+
+// aimAt notes the names that the request is about to ask for, or returns the
+// refusal if it could never have them.
+func (q *request) aimAt(names []string) *Problem {
+	q.scope.names = names
+	if err := q.scope.selfConflict(); err != nil {
+		return q.misconfigured(err)
+	}
+	return nil
 }
 
 // pass runs the handler unguarded.
 func (q *request) pass() {
-	if q.body != nil {
-		q.run(q.r.Context(), q.x.Writer(false), false)
-	} else {
-		q.x.Next(q.x.Writer(false), q.r, false)
+	q.rewindBody()
+	q.report(mayHaveBegun)
+	q.x.Pass()
+}
+
+// run runs the handler under ctx, with its response going through the tap.
+func (q *request) run(ctx context.Context) Ending {
+	q.rewindBody()
+	q.scope.Context = ctx
+	given := q.r.WithContext(&q.scope)
+	q.x.SwapRequest(given)
+	defer q.handBack(given)
+	q.report(mayHaveBegun)
+	return q.x.Next(q.out.wrap, q.kind == forIdempotent)
+}
+
+// handBack shows middleware further out what the chain did to its request, as if
+// it had not been given a copy. Only the lock, and the end of the lock's context,
+// stay behind.
+func (q *request) handBack(given *http.Request) {
+	// Changes in place. net/http too looks for them, to remove a multipart form's
+	// files. Without one nothing is written, since a timeout middleware may be
+	// reading the original on another goroutine.
+	if changed(q.r, given) {
+		*q.r = *given.WithContext(q.r.Context())
+	}
+	// A replacement, such as by Gin's c.Request = c.Request.WithContext(ctx).
+	left := q.x.SwapRequest(q.r)
+	if left != given && left != q.r {
+		q.x.SwapRequest(left.WithContext(&laterContext{q.r.Context(), &q.scope, context.WithoutCancel(left.Context())}))
 	}
 }
 
-// denied answers for a lock or a claim that was not granted.
-func (q *request) denied(err error, held *Problem) {
-	// A request that has ended must not open the door.
-	down := errors.Is(err, core.ErrUnavailable) && q.r.Context().Err() == nil
-	switch {
-	case errors.Is(err, core.ErrHeld):
-		q.refuse(held)
-	case errors.Is(err, core.ErrInvalid): // all else was checked at set-up
-		q.refuse(badLockKey("The values that name the resource are too long."))
-	case down && q.failOpen:
-		q.log("redlatch: running the handler unguarded", err)
-		bridge.FailedOpen(q.r.Context(), q.locker, q.label)
-		q.pass()
-	default:
-		if down {
-			q.log("redlatch: answering 503", err)
-		}
-		q.refuse(problem(http.StatusServiceUnavailable, "lock_unavailable", "The lock service is unavailable. The request was not run."))
-	}
+// changed compares the fields that routers, parsers and middleware set in place.
+func changed(a, b *http.Request) bool {
+	return a.Pattern != b.Pattern || a.URL != b.URL || a.Method != b.Method || a.Host != b.Host || a.RemoteAddr != b.RemoteAddr ||
+		(a.Form == nil) != (b.Form == nil) || (a.PostForm == nil) != (b.PostForm == nil) || a.MultipartForm != b.MultipartForm ||
+		!identical(a.Body, b.Body)
 }
 
-func (q *request) refuse(p *Problem) {
-	if rec, ok := q.r.Context().Value(recorderKey{}).(*recorder); ok {
-		rec.noteRefusal(q.w.Header(), p.Status)
+// laterContext is the context from further out, with the values that the chain
+// has added to the one that it was given.
+type laterContext struct {
+	context.Context
+	given, left context.Context
+}
+
+func (c *laterContext) Value(key any) any {
+	if value := c.left.Value(key); value != nil && !identical(value, c.given.Value(key)) {
+		return value
 	}
-	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
-		q.w.Header().Set("Retry-After", "1")
-	}
-	q.refusal(q.w, q.r, p)
+	return c.Context.Value(key)
+}
+
+// identical is == that gives false where that would panic.
+func identical[T comparable](a, b T) bool {
+	value := reflect.ValueOf(a)
+	return (!value.IsValid() || value.Comparable()) && a == b
 }
 
 func (q *request) log(message string, err error) {
-	bridge.Logger(q.locker).ErrorContext(q.r.Context(), message, "middleware", q.what, "pattern", q.label, "error", err)
+	bridge.Logger(q.locker).ErrorContext(q.r.Context(), message, "middleware", q.constructor, "pattern", q.label, "error", err)
 }

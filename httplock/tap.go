@@ -12,16 +12,28 @@ import (
 )
 
 // A tap passes a handler's response on, but keeps the client from having all of
-// it until finish. net/http ends a response when the handler returns, unless it
-// has a Content-Length: then the tap holds back its last byte.
+// it until finish, by when the lock is released or the answer stored. net/http ends
+// a response when the handler returns, unless it has a Content-Length: then the tap
+// holds back its last byte.
+//
+//	no status --commit--> open --the last declared byte--> holding
+//	    |                  |  ^                             |   |
+//	    |                  |  '-- Hijack, or a Lock's Flush-'   |
+//	    '------------------'--------------finish----------------'--> finished
+//
+// A finished tap holds and records nothing. It can still be written to, by a
+// framework that keeps the writer to answer an error with.
 type tap struct {
-	w       http.ResponseWriter
-	rec     *recorder // set by Idempotent
-	status  int       // 0 until the final header
-	missing int64     // bytes until the response is whole; -1 if unknown
-	held    []byte
-	closed  chan bool // stands in for CloseNotify while recording
+	w         http.ResponseWriter
+	rec       *recorder // nil under a Lock, and once finished
+	status    int       // 0 until the final header
+	bytesLeft int64     // until the body is whole, or unsized; valid once there is a status
+	held      []byte    // Invariant: empty, or the one byte that makes the body whole.
+	finished  bool
+	closed    chan bool // stands in for CloseNotify while recording
 }
+
+const unsized = -1
 
 // wrap returns a writer with w's abilities, all of which go through the tap.
 func (t *tap) wrap(w http.ResponseWriter) http.ResponseWriter {
@@ -54,12 +66,12 @@ func (t *tap) commit(status int) {
 	if t.status != 0 {
 		return
 	}
-	t.status, t.missing = status, -1
+	t.status, t.bytesLeft = status, unsized
 	if status == http.StatusNoContent || status == http.StatusNotModified {
-		t.missing = 0
+		t.bytesLeft = 0
 	} else if length := t.w.Header().Get("Content-Length"); length != "" {
 		if n, err := strconv.ParseInt(length, 10, 64); err == nil && n >= 0 {
-			t.missing = n
+			t.bytesLeft = n
 		}
 	}
 	if t.rec != nil {
@@ -73,16 +85,17 @@ func (t *tap) Write(p []byte) (int, error) {
 		return 0, http.ErrContentLength
 	}
 	now := p
-	if len(p) > 0 && int64(len(p)) == t.missing {
+	if len(p) > 0 && int64(len(p)) == t.bytesLeft && !t.finished {
 		now, t.held = p[:len(p)-1], []byte{p[len(p)-1]}
 	}
 	n, err := t.w.Write(now)
+	// These are the handler's own mistakes. Any other error means that the client has gone.
 	if errors.Is(err, http.ErrContentLength) || errors.Is(err, http.ErrBodyNotAllowed) || errors.Is(err, http.ErrHijacked) {
 		t.held = nil
 		return n, err
 	}
-	if t.missing > 0 {
-		t.missing = max(0, t.missing-int64(len(p)))
+	if t.bytesLeft > 0 {
+		t.bytesLeft = max(0, t.bytesLeft-int64(len(p)))
 	}
 	if t.rec != nil {
 		t.rec.write(p)
@@ -112,9 +125,12 @@ func (t *tap) closeNotify(plain httpsnoop.CloseNotifyFunc) httpsnoop.CloseNotify
 func (t *tap) flush() error {
 	t.commit(http.StatusOK)
 	if t.rec == nil {
-		t.finish() // the handler asks for it
-	} else if t.rec.flushed(t.w.Header()); t.missing == 0 && len(t.held) == 0 {
-		return nil // the header is all there is, and it must be stored first
+		t.sendHeld() // the handler asks for it
+	} else {
+		t.rec.flushed(t.w.Header())
+		if t.bytesLeft == 0 && len(t.held) == 0 {
+			return nil // the header is all there is, and it must be stored first
+		}
 	}
 	err := http.NewResponseController(t.w).Flush()
 	if t.recording() && !errors.Is(err, http.ErrNotSupported) {
@@ -124,17 +140,25 @@ func (t *tap) flush() error {
 }
 
 func (t *tap) hijack() (net.Conn, *bufio.ReadWriter, error) {
-	t.finish()
+	t.sendHeld()
 	conn, rw, err := http.NewResponseController(t.w).Hijack()
-	if err == nil && t.rec != nil {
-		t.commit(http.StatusSwitchingProtocols)
-		t.rec.lose()
+	if err != nil {
+		return nil, nil, err
 	}
-	return conn, rw, err
+	t.commit(http.StatusSwitchingProtocols)
+	if t.rec != nil {
+		t.rec.dropBody()
+	}
+	return conn, rw, nil
 }
 
 // finish lets the response end.
 func (t *tap) finish() {
+	t.finished, t.rec = true, nil
+	t.sendHeld()
+}
+
+func (t *tap) sendHeld() {
 	if len(t.held) > 0 {
 		_, _ = t.w.Write(t.held) // fails only if the client has gone
 		t.held = nil
@@ -144,16 +168,21 @@ func (t *tap) finish() {
 // hides reports whether w has the ability T only by way of Unwrap. A
 // ResponseController would use it behind the tap's back.
 func hides[T any](w http.ResponseWriter) bool {
-	for depth := 0; ; depth++ {
+	for depth := 0; w != nil; depth++ {
 		if _, ok := w.(T); ok {
 			return depth > 0
 		}
-		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
-		if !ok {
-			return false
-		}
-		w = wrapper.Unwrap()
+		w = unwrap(w)
 	}
+	return false
+}
+
+// unwrap returns the writer below w, or nil.
+func unwrap(w http.ResponseWriter) http.ResponseWriter {
+	if wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter }); ok {
+		return wrapper.Unwrap()
+	}
+	return nil
 }
 
 // reaching shows the abilities that its writer hides.

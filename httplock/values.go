@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"mime"
+	"net/http"
 	"net/url"
 	"reflect"
 	"slices"
@@ -23,6 +24,33 @@ var (
 type setupError string
 
 func (e setupError) Error() string { return string(e) }
+
+// names reads as much of the body as the guard needs, and returns the name that
+// each pattern gives, or the refusal.
+func (q *request) names() ([]string, *Problem) {
+	if _, routing := q.x.Route(); routing == TooEarly {
+		return nil, q.misconfigured(errors.New("the middleware runs before routing: put it on the route or in Use, not in Echo's Pre"))
+	}
+	if q.needsBody {
+		if refusal := q.readContent(); refusal != nil {
+			return nil, refusal
+		}
+	} else if q.body != nil {
+		q.body.fill(maxReadAhead) // a failure is the handler's to meet
+		q.rewindBody()
+	}
+	names := make([]string, len(q.patterns))
+	for i, p := range q.patterns {
+		name, err := p.Name(q.lookup)
+		if _, ours := errors.AsType[setupError](err); ours {
+			return nil, q.misconfigured(err)
+		} else if err != nil {
+			return nil, badLockKey("The " + err.Error() + ".")
+		}
+		names[i] = name
+	}
+	return names, nil
+}
 
 // lookup returns a placeholder's value.
 func (q *request) lookup(p *pattern.Placeholder) (string, error) {
@@ -55,6 +83,7 @@ func (q *request) lookup(p *pattern.Placeholder) (string, error) {
 	}
 }
 
+// only returns the one value that all of values agree on.
 func only(values []string) (string, error) {
 	if len(values) == 0 {
 		return "", errMissing
@@ -65,9 +94,10 @@ func only(values []string) (string, error) {
 	return values[0], nil
 }
 
+// member returns the value of {json:key}.
 func (q *request) member(key string) (string, error) {
-	if q.drained() {
-		return "", errDrained
+	if q.content.origin != asSent {
+		return "", errConsumed
 	}
 	path := strings.Split(key, ".")
 	// A handler that binds by Content-Type may find another value than JSON has,
@@ -75,21 +105,25 @@ func (q *request) member(key string) (string, error) {
 	switch media, _, _ := mime.ParseMediaType(q.r.Header.Get("Content-Type")); {
 	case jsonscan.IsMediaType(media):
 	case q.r.Header.Get("Content-Type") == "" || media == "text/plain" || media == "application/x-www-form-urlencoded":
-		for field := range strings.SplitSeq(q.r.URL.RawQuery+"&"+string(q.body), "&") {
+		for field := range strings.SplitSeq(q.r.URL.RawQuery+"&"+string(q.content.bytes), "&") {
 			name, _, _ := strings.Cut(field, "=")
-			if name, _ = url.QueryUnescape(name); strings.EqualFold(name, path[len(path)-1]) || strings.EqualFold(name, key) {
+			name, _ = url.QueryUnescape(name)
+			if strings.EqualFold(name, path[len(path)-1]) || strings.EqualFold(name, key) {
 				return "", errors.New("is also sent as a form field, and the Content-Type is not JSON")
 			}
 		}
 	default:
 		return "", errors.New("cannot be read: the Content-Type is not JSON")
 	}
-	return jsonscan.Lookup(q.body, path)
+	return jsonscan.Lookup(q.content.bytes, path)
 }
 
+// variable returns the value of {var:name}.
 func (q *request) variable(name string) (string, error) {
 	if supply := q.vars[name]; supply != nil {
-		value, err := supply(q.r)
+		var value string
+		var err error
+		q.callHook(func(r *http.Request) { value, err = supply(r) })
 		if err != nil {
 			q.log("redlatch: WithVar's function failed; answering 400", err)
 			return "", errors.New("is missing or invalid")
@@ -103,6 +137,7 @@ func (q *request) variable(name string) (string, error) {
 	case stored == nil || value.Kind() == reflect.Pointer && value.IsNil():
 		return "", setupError("is supplied by nothing: add httplock.WithVar, or c.Set it in an earlier Gin or Echo middleware")
 	case prints:
+		defer q.rewindBody() // it may reach the request through the framework's context
 		return stringer.String(), nil
 	case value.Kind() == reflect.String || value.CanInt() || value.CanUint():
 		return fmt.Sprint(stored), nil
@@ -110,6 +145,7 @@ func (q *request) variable(name string) (string, error) {
 	return "", setupError(fmt.Sprintf("is a %T: c.Set a string, an integer or a fmt.Stringer, or add httplock.WithVar", stored))
 }
 
+// param returns the value of {name}.
 func (q *request) param(name string) (string, error) {
 	route, _ := q.x.Route()
 	value, ok := q.x.Param(name)

@@ -12,7 +12,7 @@ import (
 	"github.com/redlatch/redlatch/httplock"
 )
 
-func TestEchoErrorsAreRenderedOnce(t *testing.T) {
+func TestEchoErrorsAreAnsweredOnce(t *testing.T) {
 	s := embeddedSite(t, "echo")
 	var rendered atomic.Int64
 	e := echo.New()
@@ -37,7 +37,7 @@ func TestEchoErrorsAreRenderedOnce(t *testing.T) {
 	s.answered(s.post(url+"/lock/x", ""), 402, "code=400, message=bad_lock_key")
 	s.answered(s.post(url+"/once", "", key), 402, "code=402, message=")
 	s.replayed(s.post(url+"/once", "", key), 402, "code=402, message=")
-	equal(t, rendered.Load(), 3)
+	equal(t, rendered.Load(), 4) // three for clients, one for the record
 }
 
 func TestEchoEarlyHints(t *testing.T) {

@@ -70,9 +70,11 @@ func TestGinUnwrittenAnswers(t *testing.T) {
 		}
 	}, ginlock.Idempotent(s.locker, "s"), ginlock.Lock(s.locker, "l"))
 	r.POST("/p", func(c *gin.Context) {
-		if c.Status(http.StatusAccepted); httplock.Attempt(c.Request.Context()) == 1 {
+		if httplock.Attempt(c.Request.Context()) == 1 {
 			_ = c.Error(errors.New("upstream"))
+			return
 		}
+		c.Status(http.StatusAccepted)
 	})
 	r.POST("/data", func(c *gin.Context) {
 		c.Data(200, "text/plain", []byte("12345"))

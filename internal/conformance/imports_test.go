@@ -6,6 +6,17 @@ import (
 	"testing"
 )
 
+// An adapter that needed more than the public API could not be written elsewhere.
+func TestAdaptersImportOnlyPublicPackages(t *testing.T) {
+	t.Parallel()
+	for _, pkg := range []string{"ginlock", "echolock"} {
+		imports, err := exec.Command("go", "list", "-f", "{{.Imports}}", "../../"+pkg).CombinedOutput()
+		if err != nil || !strings.Contains(string(imports), "redlatch/httplock") || strings.Contains(string(imports), "/internal/") {
+			t.Errorf("%s imports %s: %v", pkg, imports, err)
+		}
+	}
+}
+
 func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	t.Parallel()
 	const gin, echo, miniredis, otel = "github.com/gin-gonic/", "github.com/labstack/", "github.com/alicebob/", "go.opentelemetry.io/"

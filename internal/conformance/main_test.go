@@ -88,6 +88,15 @@ func realRedis(t *testing.T) string {
 	return launched.Addr
 }
 
+func realSite(t *testing.T, framework string) *site {
+	return newSite(t, framework, redis.NewClient(&redis.Options{Addr: realRedis(t)}))
+}
+
+// eachReal runs a test in every framework, on a real Redis.
+func eachReal(t *testing.T, test func(*site)) {
+	eachFramework(t, func(t *testing.T, framework string) { test(realSite(t, framework)) })
+}
+
 func eachFramework(t *testing.T, test func(t *testing.T, framework string)) {
 	t.Parallel()
 	for name := range frameworks {
@@ -102,9 +111,7 @@ func eachFramework(t *testing.T, test func(t *testing.T, framework string)) {
 func each(t *testing.T, test func(*site)) {
 	eachFramework(t, func(t *testing.T, framework string) {
 		t.Run("embedded", func(t *testing.T) { test(embeddedSite(t, framework)) })
-		t.Run("real", func(t *testing.T) {
-			test(newSite(t, framework, redis.NewClient(&redis.Options{Addr: realRedis(t)})))
-		})
+		t.Run("real", func(t *testing.T) { test(realSite(t, framework)) })
 	})
 }
 

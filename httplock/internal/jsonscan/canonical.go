@@ -97,7 +97,8 @@ func (c *canonicalizer) object() bool {
 		}
 		form = append(form, c.out[m.start:m.end]...)
 	}
-	if form = append(form, '}'); len(form) > maxInline {
+	form = append(form, '}')
+	if len(form) > maxInline {
 		sum := sha256.Sum256(form)
 		form = append(append(form[:0], '#'), sum[:]...)
 	}

@@ -80,7 +80,8 @@ func Parse(text string) (Pattern, error) {
 			return nil, errors.New(`two placeholders need a ":" between them`)
 		default:
 			var err error
-			if last.placeholder, err = parsePlaceholder(inside); err != nil {
+			last.placeholder, err = parsePlaceholder(inside)
+			if err != nil {
 				return nil, fmt.Errorf("in {%s}: %w", inside, err)
 			}
 			text = rest
@@ -92,7 +93,8 @@ func parsePlaceholder(text string) (*Placeholder, error) {
 	fields := strings.Split(text, "|")
 	p := &Placeholder{Key: fields[0]}
 	if source, key, found := strings.Cut(fields[0], ":"); found {
-		if p.Source, p.Key = Source(source), key; source == "" || nouns[p.Source] == "" {
+		p.Source, p.Key = Source(source), key
+		if source == "" || nouns[p.Source] == "" {
 			return nil, fmt.Errorf("unknown source %q; use header, query, cookie, json or var", source)
 		}
 	}
@@ -122,7 +124,8 @@ func (p Pattern) Uses(source Source) bool {
 func (p Pattern) Shortest() string {
 	texts := make([]string, len(p))
 	for i, part := range p {
-		if texts[i] = part.before + part.after; part.placeholder != nil {
+		texts[i] = part.before + part.after
+		if part.placeholder != nil {
 			texts[i] += "x"
 		}
 	}
@@ -140,7 +143,8 @@ func (p Pattern) Name(lookup func(*Placeholder) (string, error)) (string, error)
 		var value string
 		if ph := part.placeholder; ph != nil {
 			var err error
-			if value, err = lookup(ph); err == nil {
+			value, err = lookup(ph)
+			if err == nil {
 				value, err = ph.apply(value)
 			}
 			if err != nil {
@@ -157,7 +161,8 @@ func (p *Placeholder) apply(value string) (_ string, err error) {
 		return "", errors.New("is empty")
 	}
 	for _, filter := range p.filters {
-		if value, err = filter(value); err != nil {
+		value, err = filter(value)
+		if err != nil {
 			return "", err
 		}
 	}

@@ -1,0 +1,118 @@
+package httplock
+
+import (
+	"net/http"
+	"reflect"
+
+	"github.com/redlatch/redlatch/core"
+)
+
+// An Adapter makes this package's middlewares for a framework whose requests are
+// described by X. It is for authors of packages such as ginlock; applications
+// have no use for it. The zero value is ready.
+//
+// Each constructor returns the function to call for a request. That function gets
+// the Exchange, a writer for refusals and replays, and the request. It calls the
+// Exchange's Pass or Next at most once. If it calls neither, it has answered, and
+// the rest of the chain must not run.
+type Adapter[X Exchange] struct{}
+
+// Lock is [Lock] for the framework.
+func (Adapter[X]) Lock(l *core.Locker, pattern string, opts ...Option) func(X, http.ResponseWriter, *http.Request) {
+	return serveWith[X](newGuard("Lock", forLock, reflect.TypeFor[X](), l, []string{pattern}, opts))
+}
+
+// LockAll is [LockAll] for the framework.
+func (Adapter[X]) LockAll(l *core.Locker, patterns []string, opts ...Option) func(X, http.ResponseWriter, *http.Request) {
+	return serveWith[X](newGuard("LockAll", forLock, reflect.TypeFor[X](), l, patterns, opts))
+}
+
+// Idempotent is [Idempotent] for the framework.
+func (Adapter[X]) Idempotent(l *core.Locker, scope string, opts ...Option) func(X, http.ResponseWriter, *http.Request) {
+	return serveWith[X](newGuard("Idempotent", forIdempotent, reflect.TypeFor[X](), l, []string{scope}, opts))
+}
+
+// WithRefusal is [WithRefusal] with the Exchange as its argument. Another
+// framework's middleware panics at set-up if it is given this option.
+func (Adapter[X]) WithRefusal(render func(X, *Problem)) Option {
+	return ownedOption{reflect.TypeFor[X](), option{"WithRefusal", forBoth, render != nil, func(c *config) {
+		c.refusal = func(q *request, p *Problem) { render(q.x.(X), p) }
+	}}}
+}
+
+func serveWith[X Exchange](g *guard) func(X, http.ResponseWriter, *http.Request) {
+	return func(x X, w http.ResponseWriter, r *http.Request) { g.serve(x, w, r) }
+}
+
+// An Exchange is one request inside a framework. It reports facts and runs the
+// rest of the chain; it decides nothing. Its methods are called on the request's
+// goroutine, and only until the middleware returns.
+type Exchange interface {
+	// Route returns the route's pattern, if known, and how far routing has come.
+	Route() (string, Routing)
+
+	// Param returns a route parameter as the framework gives it to handlers, and
+	// whether the route has it.
+	Param(name string) (string, bool)
+
+	// Var returns what earlier middleware stored in the framework's context, or nil.
+	Var(name string) any
+
+	// CachedBody returns the framework's copy of a request body that earlier
+	// middleware has consumed, or nil.
+	CachedBody() []byte
+
+	// TooLarge reports whether an error from reading the request body is the
+	// framework's own for a body over its limit.
+	TooLarge(err error) bool
+
+	// SwapRequest makes r the request that the framework hands out from now on,
+	// and returns the one that it replaces.
+	SwapRequest(r *http.Request) *http.Request
+
+	// Pass runs the rest of the chain as if the middleware were not there.
+	Pass()
+
+	// Next runs the rest of the chain. It first calls wrap, once, with the writer
+	// that the response would go to, and sends the response to the result instead.
+	// With record the response is to be stored, so whatever middleware further out
+	// does to it must happen below wrap's writer.
+	//
+	// An error of the chain stays as it is, for middleware further out to see.
+	Next(wrap func(http.ResponseWriter) http.ResponseWriter, record bool) Ending
+
+	// PreviewError is called after a Next that ended as [Failed] with nothing
+	// written. It writes to w as much as it can tell of the framework's answer to
+	// the error, and reports whether that is all of it. The real response stays
+	// untouched.
+	//
+	// If the framework can tell, it calls sent with the status of the real answer
+	// when that is written, which is after the middleware has returned.
+	PreviewError(w http.ResponseWriter, sent func(status int)) (whole bool)
+}
+
+// Routing is how far a request has come.
+type Routing int
+
+// The stages of routing.
+const (
+	Routed   Routing = iota // it has a route, or the framework cannot tell
+	TooEarly                // routing is still to come: the route is misconfigured
+	NoRoute                 // routing found nothing: the request passes
+)
+
+// Ending is how the rest of the chain ended.
+type Ending int
+
+// The endings of [Exchange.Next].
+const (
+	// Answered means that the whole answer, which may be empty, went to wrap's writer.
+	Answered Ending = iota
+
+	// Failed means that the chain left an error, before or after it began to answer.
+	Failed
+
+	// Bypassed means that the answer went, or will go, past wrap's writer. That
+	// writer has been given the status if it is known to be the chain's.
+	Bypassed
+)

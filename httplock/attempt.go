@@ -1,0 +1,178 @@
+package httplock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime/debug"
+	"slices"
+	"sync/atomic"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/bridge"
+)
+
+// progress is what an attempt knows of its handler from the guards further in on
+// the same response. What stands between two guards is taken to be repeatable.
+//
+//	     .-- a guard gets the request --> heldUp <-- a guard gets it again --.
+//	     |                                  |                                |
+//	mayHaveBegun <-- it runs the handler, replays or starts a refusal        |
+//	     |                                                                   |
+//	     '-- the refusal is rendered ------------------------------------> refused
+type progress int32
+
+const (
+	mayHaveBegun progress = iota
+	heldUp                // a guard is naming, or waiting for, its lock
+	refused               // a guard has answered in place of the handler
+)
+
+// An attempt is one run of the handler under an Idempotent's claim.
+type attempt struct {
+	q        *request
+	ctx      context.Context // the claim's
+	rec      recorder
+	stored   int // the status that a retry is told of, or 0
+	panicked any // what a guard further in panicked with, before the handler began
+
+	// Guards further in set these, from whichever goroutine the handler calls them on.
+	progress         atomic.Int32
+	refusedElsewhere atomic.Int32 // the status of the last refusal on another writer
+	innerLockLost    atomic.Bool
+	innerStopped     atomic.Bool // the context of a Lock further in ended
+}
+
+var (
+	errNotStored = errors.New("the answer is not one to store")
+	errNotBegun  = fmt.Errorf("the handler was not run: %w", bridge.ErrNotBegun)
+)
+
+// run is the function of the Once call: it runs the handler and returns what core
+// is to record.
+func (a *attempt) run(ctx context.Context) (_ []byte, err error) {
+	q := a.q
+	a.ctx = ctx
+	a.rec = recorder{outer: q.w.Header().Clone(), limit: q.maxResponse, attempt: a}
+	q.out.rec, q.scope.attempt = &a.rec, a
+	defer func() {
+		// Core takes a panic for work that was cut off. One from a hook of a guard
+		// further in is not, so it is held back until core has recorded that.
+		if progress(a.progress.Load()) != heldUp {
+			return
+		}
+		a.panicked = recover()
+		if a.panicked != nil {
+			q.log("redlatch: a panic before the handler began", fmt.Errorf("%v\n%s", a.panicked, debug.Stack()))
+			err = errNotBegun
+		}
+	}()
+	ending := q.run(ctx)
+	return a.conclude(a.gather(ending))
+}
+
+// gather completes the recorded answer, and returns the facts about it.
+func (a *attempt) gather(ending Ending) facts {
+	if progress(a.progress.Load()) == refused {
+		return facts{refused: true}
+	}
+	q, out := a.q, &a.q.out
+	// The stop is read first, so that one which comes only now does not count.
+	f := facts{stopped: a.stopped(), bypassed: ending == Bypassed}
+	switch {
+	case !a.unanswered():
+		f.failed = ending == Failed
+	case ending == Failed:
+		out = a.previewError()
+	default:
+		f.silent = true
+		out.commit(http.StatusOK)
+		if shim := q.shim(); shim != nil {
+			q.log("redlatch: the route is misconfigured", shim.fix)
+			f.bypassed = true
+		}
+	}
+	a.rec.status = out.status
+	a.rec.trailers(out.w.Header())
+
+	f.status = out.status
+	f.storable = out.status != int(a.refusedElsewhere.Load()) && q.storeIf(out.status)
+	f.beganLate = a.rec.beganLate
+	f.sized = out.bytesLeft != unsized
+	f.bodyLost = a.rec.gone || out.bytesLeft > 0 || out.status < http.StatusOK
+	f.selfContained = f.stopped && a.rec.selfContained(out.w.Header()) // costly, and of no weight otherwise
+	return f
+}
+
+// previewError records the framework's answer to the handler's error. The client
+// is not sent it: middleware further out must first see the error, and may answer
+// otherwise.
+func (a *attempt) previewError() *tap {
+	q := a.q
+	preview := &tap{rec: &a.rec}
+	q.rewindBody()
+	defer q.rewindBody()
+	whole := q.x.PreviewError(preview.wrap(nowhere{q.out.w.Header().Clone()}), func(sent int) {
+		if a.stored != 0 && a.stored != sent {
+			q.log("redlatch: middleware further out changed the answer to an error", fmt.Errorf(
+				"the client got %d, and retries get %d: translate errors in the error handler, or inside Idempotent", sent, a.stored))
+		}
+	})
+	if !whole || preview.status == 0 {
+		preview.commit(http.StatusInternalServerError) // unless it has a status
+		a.rec.dropBody()
+	}
+	return preview
+}
+
+// conclude turns the verdict into what core expects of a Once function.
+func (a *attempt) conclude(f facts) ([]byte, error) {
+	switch decide(f) {
+	case notBegun:
+		return nil, errNotBegun
+	case runAgain:
+		return nil, errNotStored
+	case unknown:
+		a.q.log("redlatch: the handler was stopped, or its answer was not seen; retries get outcome_unknown",
+			fmt.Errorf("key %q: %w", a.q.scope.names[0], core.ErrOutcomeUnknown))
+		// Silence would reach the client as 200. After a deadline, answering is left
+		// to the middleware that set it.
+		if f.silent && !f.bypassed && a.lockLost() {
+			a.q.render(outcomeUnknown())
+		}
+		return nil, core.ErrOutcomeUnknown
+	case gone:
+		a.rec.dropBody()
+	case replayIt:
+	}
+	a.stored = f.status
+	return a.rec.encode(), nil
+}
+
+// unanswered reports whether the handler has yet to begin its answer.
+func (a *attempt) unanswered() bool { return a.q.out.status == 0 }
+
+// stopped reports whether the handler has been told to stop.
+func (a *attempt) stopped() bool { return ended(a.ctx) || a.innerStopped.Load() || a.lockLost() }
+
+// lockLost reports whether the claim, or a lock on either side of it, was lost.
+// The locks further out are asked themselves: their loss reaches the claim's
+// context on another goroutine, and the handler may have heard sooner.
+func (a *attempt) lockLost() bool {
+	return a.innerLockLost.Load() || lost(a.ctx) ||
+		slices.ContainsFunc(a.q.scope.locks, func(k *core.Lock) bool { return lost(k.Context()) })
+}
+
+// lost calls Err first, which makes a lock's context read the clock.
+func lost(ctx context.Context) bool {
+	return ctx.Err() != nil && errors.Is(context.Cause(ctx), core.ErrLost)
+}
+
+// nowhere is a ResponseWriter with no client.
+type nowhere struct{ header http.Header }
+
+func (w nowhere) Header() http.Header       { return w.header }
+func (nowhere) WriteHeader(int)             {}
+func (nowhere) Write(p []byte) (int, error) { return len(p), nil }
+func (nowhere) Flush()                      {}

@@ -1,0 +1,51 @@
+package httplock
+
+import (
+	"net/http"
+	"strings"
+)
+
+// plain makes the net/http middlewares, on the same contract as any framework's.
+var plain Adapter[*plainExchange]
+
+func middleware(serve func(*plainExchange, http.ResponseWriter, *http.Request)) func(http.Handler) http.Handler {
+	return func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			serve(&plainExchange{w, r, next}, w, r)
+		})
+	}
+}
+
+// plainExchange is a request under ServeMux, chi or any router that sets path
+// values.
+type plainExchange struct {
+	w    http.ResponseWriter
+	r    *http.Request
+	next http.Handler
+}
+
+func (x *plainExchange) Route() (string, Routing) { return x.r.Pattern, Routed }
+func (x *plainExchange) Var(string) any           { return nil }
+func (x *plainExchange) CachedBody() []byte       { return nil }
+func (x *plainExchange) TooLarge(error) bool      { return false }
+func (x *plainExchange) Pass()                    { x.next.ServeHTTP(x.w, x.r) }
+
+func (x *plainExchange) Param(name string) (string, bool) {
+	value, route := x.r.PathValue(name), x.r.Pattern
+	return value, value != "" || name == "*" && strings.HasSuffix(route, "*") ||
+		strings.Contains(route, "{"+name+"}") || strings.Contains(route, "{"+name+"...}") || strings.Contains(route, "{"+name+":")
+}
+
+func (x *plainExchange) SwapRequest(r *http.Request) *http.Request {
+	before := x.r
+	x.r = r
+	return before
+}
+
+func (x *plainExchange) Next(wrap func(http.ResponseWriter) http.ResponseWriter, _ bool) Ending {
+	x.next.ServeHTTP(wrap(x.w), x.r)
+	return Answered
+}
+
+// PreviewError has nothing to tell: an http.Handler returns no error.
+func (x *plainExchange) PreviewError(http.ResponseWriter, func(int)) bool { return false }

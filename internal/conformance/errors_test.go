@@ -1,0 +1,168 @@
+package conformance
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/gin-gonic/gin"
+	"github.com/labstack/echo/v4"
+
+	"github.com/redlatch/redlatch/echolock"
+	"github.com/redlatch/redlatch/ginlock"
+	"github.com/redlatch/redlatch/httplock"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+var errDeclined = echo.NewHTTPError(402, "declined")
+
+func decline(echo.Context) error { return errDeclined }
+
+// onError is an Echo middleware that passes the chain's result through f.
+func onError(f func(error) error) echo.MiddlewareFunc {
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error { return f(next(c)) }
+	}
+}
+
+func TestEchoErrorReachesMiddlewareFurtherOut(t *testing.T) {
+	s := realSite(t, "echo")
+	seen := make(chan error, 2)
+	e := echo.New()
+	e.HTTPErrorHandler = func(_ error, c echo.Context) { // which ignores Committed, and reads the body
+		body, _ := io.ReadAll(c.Request().Body)
+		_ = c.String(402, "declined "+string(body))
+	}
+	e.POST("/p", decline, onError(func(err error) error { seen <- err; return err }), echolock.Idempotent(s.locker, "s"))
+	url := s.listen(e) + "/p"
+	s.answered(s.post(url, "5", key), 402, "declined 5")
+	equal(t, errors.Is(redistest.Receive(t, seen), errDeclined), true)
+	s.replayed(s.post(url, "5", key), 402, "declined 5")
+}
+
+func TestEchoErrorThatIsTranslatedFurtherOut(t *testing.T) {
+	s := realSite(t, "echo")
+	e := echo.New()
+	e.Use(onError(func(err error) error {
+		if err != nil {
+			return echo.NewHTTPError(400, "translated")
+		}
+		return nil
+	}), echolock.Idempotent(s.locker, "s"))
+	e.POST("/domain", func(echo.Context) error { s.runs.Add(1); return errors.New("no funds") })
+	e.POST("/http", decline)
+	url := s.listen(e)
+	const translated = `{"message":"translated"}` + "\n"
+
+	// The error handler makes a 500 of this one, so each retry runs and is translated.
+	s.answered(s.post(url+"/domain", "", key), 400, translated)
+	s.answered(s.post(url+"/domain", "", key), 400, translated)
+	equal(t, s.runs.Load(), 2)
+
+	s.answered(s.post(url+"/http", "", key+"b"), 400, translated)
+	s.logged("the client got 400, and retries get 402")
+	s.replayed(s.post(url+"/http", "", key+"b"), 402, `{"message":"declined"}`+"\n")
+}
+
+func TestEchoHooksOfTheHandlerRunForItsError(t *testing.T) {
+	s := realSite(t, "echo")
+	written := make(chan bool, 8)
+	e := echo.New()
+	e.POST("/p", func(c echo.Context) error {
+		c.Response().Before(func() { c.Response().Header().Add("Set-Cookie", "flash=1") })
+		c.Response().After(func() { written <- true })
+		return errDeclined
+	}, echolock.Idempotent(s.locker, "s"))
+	got := s.post(s.listen(e)+"/p", "", key)
+	equal(t, fmt.Sprint(got.StatusCode, got.Header["Set-Cookie"]), "402 [flash=1]")
+	redistest.Receive(t, written)
+}
+
+func TestEchoErrorHandlerThatPanics(t *testing.T) {
+	s := realSite(t, "echo")
+	e := echo.New()
+	e.HTTPErrorHandler = func(error, echo.Context) { panic("boom") }
+	e.POST("/p", decline, func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) (err error) {
+			defer func() {
+				if recover() != nil {
+					err = c.String(500, "recovered")
+				}
+			}()
+			return next(c)
+		}
+	}, echolock.Idempotent(s.locker, "s"))
+	url := s.listen(e) + "/p"
+	s.answered(s.post(url, "", key), 500, "recovered")
+	s.refused(s.post(url, "", key), 500, "outcome_unknown")
+}
+
+func TestNetHTTPMiddlewareThroughAShim(t *testing.T) {
+	s := realSite(t, "echo")
+	e := echo.New()
+	e.HTTPErrorHandler = func(_ error, c echo.Context) {
+		c.Response().Header().Set("Content-Length", "8")
+		_ = c.String(402, "declined")
+	}
+	e.POST("/once", decline, echo.WrapMiddleware(httplock.Idempotent(s.locker, "echo")))
+	e.POST("/lock", decline, echo.WrapMiddleware(httplock.Lock(s.locker, "l")))
+	url := s.listen(e)
+	s.answered(s.post(url+"/once", "", key), 402, "declined")
+	s.refused(s.post(url+"/once", "", key), 500, "outcome_unknown")
+	s.logged("use echolock")
+	s.answered(s.post(url+"/lock", ""), 402, "declined")
+
+	r, once := gin.New(), httplock.Idempotent(s.locker, "gin")
+	r.POST("/once", func(c *gin.Context) {
+		once(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { c.Next() })).ServeHTTP(c.Writer, c.Request)
+		c.Abort()
+	}, func(c *gin.Context) { c.String(402, "declined") })
+	url = s.listen(r)
+	s.answered(s.post(url+"/once", "", key), 402, "declined")
+	s.refused(s.post(url+"/once", "", key), 500, "outcome_unknown")
+	s.logged("use ginlock")
+}
+
+func TestSilentNetHTTPHandlerMountedInAFramework(t *testing.T) {
+	eachReal(t, func(s *site) {
+		silent := httplock.Idempotent(s.locker, "s")(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+		url := s.serve("/p", silent.ServeHTTP) + "/p"
+		s.answered(s.post(url, "", key), 200, "")
+		s.replayed(s.post(url, "", key), 200, "")
+	})
+}
+
+func TestGinStatusWithAnErrorDoesNotRunAgain(t *testing.T) {
+	s := realSite(t, "gin")
+	r := gin.New()
+	r.Use(ginlock.Idempotent(s.locker, "s"))
+	r.POST("/204", func(c *gin.Context) {
+		c.Status(204)
+		_ = c.Error(errors.New("no receipt was mailed"))
+	})
+	r.POST("/200", func(c *gin.Context) { c.JSON(200, func() {}) })
+	url := s.listen(r)
+	for _, status := range []int{204, 200} {
+		url, key := fmt.Sprint(url, "/", status), fmt.Sprint(key, status)
+		s.answered(s.post(url, "", key), status, "")
+		equal(t, s.refused(s.post(url, "", key), 410, "response_gone").OriginalStatus, status)
+	}
+}
+
+// This is what a timeout middleware does to a handler that still runs, in order.
+func TestGinAnswerOfATimeoutIsNotTheHandlers(t *testing.T) {
+	s := realSite(t, "gin")
+	r := gin.New()
+	r.POST("/p", func(c *gin.Context) { c.Set("below", c.Writer) }, ginlock.Idempotent(s.locker, "s"), func(c *gin.Context) {
+		below := c.MustGet("below").(gin.ResponseWriter)
+		below.WriteHeader(408)
+		below.WriteHeaderNow()
+		c.AbortWithStatus(408)
+		c.Status(201)
+	})
+	url := s.listen(r) + "/p"
+	s.answered(s.post(url, "", key), 408, "")
+	s.refused(s.post(url, "", key), 500, "outcome_unknown")
+}

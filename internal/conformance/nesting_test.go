@@ -1,0 +1,163 @@
+package conformance
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/labstack/echo/v4"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/echolock"
+	"github.com/redlatch/redlatch/ginlock"
+	"github.com/redlatch/redlatch/httplock"
+)
+
+func TestRequestThatWouldWaitForItself(t *testing.T) {
+	shared, one, two := httplock.WithShared(), httplock.WithLimit(1), httplock.WithLimit(2)
+	eachReal(t, func(s *site) {
+		for _, layers := range [][]layer{
+			{lock("o:{id}"), lock("o:{id}")},
+			{lock("o:{id}"), lock("other"), idempotent("s"), lock("o:1", httplock.WithWait(time.Hour))},
+			{lock("o:1"), {patterns: []string{"a", "o:{id}"}}},
+			{lock("l", shared), lock("l")},
+			{lock("l"), lock("l", shared)},
+			{lock("l", one), lock("l", one)},
+			{lock("l", two), lock("l", httplock.WithLimit(3))},
+			{lock("l", two), lock("l", two), lock("l", two)},
+			{idempotent("twice"), idempotent("twice")},
+		} {
+			s.refused(s.post(s.serve("/{id}", done, layers...)+"/1", "", key), 500, "misconfigured")
+		}
+		s.logged("mount only one of the two")
+		equal(s, s.runs.Load(), 0)
+	})
+}
+
+func TestHoldsThatNest(t *testing.T) {
+	shared, two := httplock.WithShared(), httplock.WithLimit(2)
+	eachReal(t, func(s *site) {
+		for _, layers := range [][]layer{
+			{lock("l", shared), lock("l", shared), lock("l", shared)},
+			{lock("l", two), lock("l", two)},
+			{lock("s:k1"), idempotent("s")},
+			{idempotent("a"), idempotent("b")},
+		} {
+			s.answered(s.post(s.serve("/p", done, layers...)+"/p", "", key), 200, "done")
+		}
+
+		inner := httplock.Lock(s.locker, "l")(http.HandlerFunc(done))
+		elsewhere := httplock.Lock(realSite(s.T, s.framework).locker, "l")(http.HandlerFunc(done))
+		s.answered(s.post(s.serve("/p", elsewhere.ServeHTTP, lock("l"))+"/p", ""), 200, "done")
+		s.answered(s.post(s.serve("/p", func(w http.ResponseWriter, r *http.Request) {
+			inProcess := httptest.NewRecorder()
+			inner.ServeHTTP(inProcess, r)
+			_, _ = fmt.Fprint(w, inProcess.Code)
+		}, lock("l"))+"/p", ""), 200, "409")
+		s.answered(s.post(s.serve("/p", func(w http.ResponseWriter, r *http.Request) {
+			k, _ := core.FromContext(r.Context())
+			_ = k.Unlock(bg)
+			inner.ServeHTTP(w, r.WithContext(context.WithoutCancel(r.Context())))
+		}, lock("l"))+"/p", ""), 200, "done")
+	})
+}
+
+func TestRefusalThatForwardsToAnotherLock(t *testing.T) {
+	eachReal(t, func(s *site) {
+		k, err := s.locker.Lock(bg, "l")
+		s.ok(err)
+		fallback := httplock.Lock(s.locker, "fallback")(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(202) }))
+		forward := httplock.WithRefusal(func(w http.ResponseWriter, r *http.Request, _ *httplock.Problem) { fallback.ServeHTTP(w, r) })
+		s.answered(s.post(s.serve("/p", done, lock("l", forward))+"/p", ""), 202, "")
+		url := s.serve("/p", done, idempotent("s"), lock("l", forward)) + "/p"
+		s.answered(s.post(url, "", key), 202, "")
+		equal(s, s.runs.Load(), 0)
+		s.ok(k.Unlock(bg))
+		s.answered(s.post(url, "", key), 200, "done")
+	})
+}
+
+func TestRefusalAfterTheAnswerBeganDoesNotUndoIt(t *testing.T) {
+	eachReal(t, func(s *site) {
+		quiet := httplock.WithRefusal(func(http.ResponseWriter, *http.Request, *httplock.Problem) {})
+		extra := httplock.Lock(s.locker, "{query:none}", quiet)(http.NotFoundHandler())
+		url := s.serve("/p", func(w http.ResponseWriter, r *http.Request) {
+			done(w, r)
+			extra.ServeHTTP(w, r)
+		}, idempotent("s")) + "/p"
+		s.answered(s.post(url, "", key), 200, "done")
+		s.replayed(s.post(url, "", key), 200, "done")
+	})
+}
+
+func TestSuccessAfterARefusalIsStored(t *testing.T) {
+	s := realSite(t, "echo")
+	k, err := s.locker.Lock(bg, "l")
+	s.ok(err)
+	tryTwice := func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			if next(c) == nil {
+				return nil
+			}
+			_ = k.Unlock(bg)
+			return next(c)
+		}
+	}
+	asError := echolock.WithRefusal(func(_ echo.Context, p *httplock.Problem) error { return echo.NewHTTPError(p.Status) })
+	e := echo.New()
+	e.POST("/p", echo.WrapHandler(http.HandlerFunc(done)), echolock.Idempotent(s.locker, "s"), tryTwice, echolock.Lock(s.locker, "l", asError))
+	url := s.listen(e) + "/p"
+	s.answered(s.post(url, "", key), 200, "done")
+	s.replayed(s.post(url, "", key), 200, "done")
+}
+
+func TestMiddlewareFurtherOutSeesChangesToTheRequest(t *testing.T) {
+	s := realSite(t, "mux")
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /o/{id}", func(_ http.ResponseWriter, r *http.Request) { r.FormValue("a") })
+	mux.HandleFunc("POST /unread", func(http.ResponseWriter, *http.Request) {})
+	for _, guard := range []func(http.Handler) http.Handler{httplock.Lock(s.locker, "l"), httplock.Idempotent(s.locker, "s")} {
+		url := s.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			guard(mux).ServeHTTP(w, r)
+			left, _ := io.ReadAll(r.Body)
+			_, _ = fmt.Fprintf(w, "%s|%s|%s|%s|%v", r.Pattern, r.PathValue("id"), r.PostForm.Get("a"), left, r.Context().Err())
+		}))
+		s.answered(s.post(url+"/o/1", "a=5", isForm, key), 200, "POST /o/{id}|1|5||<nil>")
+		s.answered(s.post(url+"/unread", "a=5", isForm, key+"b"), 200, "POST /unread|||a=5|<nil>")
+	}
+}
+
+type userKey struct{}
+
+func TestMiddlewareFurtherOutSeesValuesButNotTheLock(t *testing.T) {
+	s := realSite(t, "gin")
+	signIn := func(r *http.Request) *http.Request {
+		return r.WithContext(context.WithValue(r.Context(), userKey{}, []string{"ann"}))
+	}
+	describe := func(ctx context.Context) string {
+		_, locked := core.FromContext(ctx)
+		return fmt.Sprint(ctx.Value(userKey{}), ctx.Err(), context.Cause(ctx), locked, httplock.Attempt(ctx))
+	}
+	r, e := gin.New(), echo.New()
+	r.POST("/p", func(c *gin.Context) {
+		c.Next()
+		c.String(200, describe(c.Request.Context()))
+	}, ginlock.Idempotent(s.locker, "gin"), ginlock.Lock(s.locker, "l"), func(c *gin.Context) { c.Request = signIn(c.Request) })
+	e.POST("/p", func(c echo.Context) error {
+		c.SetRequest(signIn(c.Request()))
+		return nil
+	}, func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			_ = next(c)
+			return c.String(200, describe(c.Request().Context()))
+		}
+	}, echolock.Idempotent(s.locker, "echo"), echolock.Lock(s.locker, "l"))
+	for _, url := range []string{s.listen(r), s.listen(e)} {
+		s.answered(s.post(url+"/p", "", key), 200, "[ann] <nil> <nil> false 0")
+	}
+}
