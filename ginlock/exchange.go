@@ -63,12 +63,18 @@ func (x *exchange) Next(wrap func(http.ResponseWriter) http.ResponseWriter, _ bo
 	inner.ResponseWriter, inner.through, inner.writtenBefore = outer, wrap(outer), outer.Written()
 	errorsBefore := len(c.Errors)
 	c.Writer = inner
+	returned := false
 	defer func() {
-		if !inner.overtaken.Load() {
-			c.Writer = outer
+		if inner.overtaken.Load() {
+			return
+		}
+		c.Writer = outer
+		if !returned { // recovery middleware is to find the status as it was set
+			inner.leaveStatus()
 		}
 	}()
 	x.Pass()
+	returned = true
 
 	if inner.overtaken.Load() {
 		return httplock.Bypassed
@@ -89,9 +95,7 @@ func (x *exchange) ending(hasErrors bool) httplock.Ending {
 		inner.through.WriteHeader(outer.Status())
 		return httplock.Bypassed
 	case hasErrors:
-		if inner.status != 0 {
-			outer.WriteHeader(inner.status)
-		}
+		inner.leaveStatus()
 		return httplock.Failed
 	case inner.status != 0 || outer.Status() != http.StatusOK:
 		inner.through.WriteHeader(inner.Status()) // which Gin only notes

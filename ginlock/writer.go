@@ -69,6 +69,14 @@ func (w *writer) WriteHeader(status int) {
 	}
 }
 
+// leaveStatus leaves a status that was set but not written to middleware further
+// out, which is to write the answer.
+func (w *writer) leaveStatus() {
+	if w.status != 0 && !w.Written() {
+		w.ResponseWriter.WriteHeader(w.status)
+	}
+}
+
 // commit passes the status on, once, and returns the writer for what follows. It
 // does not send the header: a writer further out may still change that at the
 // first write.

@@ -73,10 +73,10 @@ func (b *body) Read(p []byte) (int, error) {
 
 // Close reaches the source only for a handler that is streaming from it.
 func (b *body) Close() error {
-	if b.end != nil || b.hookLimit > 0 {
-		return nil
+	if b.end == nil && b.hookLimit == 0 {
+		return b.source.Close()
 	}
-	return b.source.Close()
+	return nil
 }
 
 // readAll is io.ReadAll that spends less on a short body. Memory follows the bytes

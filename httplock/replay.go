@@ -15,6 +15,8 @@ func (q *request) replay(stored []byte) {
 		a.applyTo(q.w.Header())
 		q.w.Header().Set("Idempotent-Replayed", "true")
 		q.w.WriteHeader(a.status)
+		// Even an empty body is written. Gin only notes a status until then, and
+		// middleware further out could take the request for unanswered.
 		_, _ = q.w.Write(a.body) // fails only if the client has gone
 	}
 }
