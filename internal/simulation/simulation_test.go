@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	operations = flag.Int("sim.ops", 6000, "run seeds until this many calls of the public API are checked")
+	operations = flag.Int("sim.ops", defaultOperations, "run seeds until this many calls of the public API are checked")
 	firstSeed  = flag.Uint64("sim.from", 1, "the first seed")
 	onlySeed   = flag.Uint64("sim.seed", 0, "run this seed alone; with -v, print its whole history")
 	maxFailed  = flag.Int("sim.failures", 3, "stop after this many seeds have failed")

@@ -27,6 +27,9 @@ const (
 
 	// quiet is long enough for every lease to run out, and every late packet to land.
 	quiet = time.Minute
+
+	// frozen is far more real time than a seed takes on a loaded machine.
+	frozen = 5 * time.Minute
 )
 
 // A world carries out a plan inside a synctest bubble.
@@ -46,6 +49,11 @@ type world struct {
 
 // simulate carries out a plan, and returns what happened.
 func simulate(t *testing.T, p plan) *history {
+	// A goroutine that spins or waits for a mutex stops the fake clock, and only the
+	// real one can tell.
+	defer time.AfterFunc(frozen, func() {
+		panic(fmt.Sprintf("seed %d: the fake clock has stopped\n%s", p.seed, stacks(true)))
+	}).Stop()
 	h := newHistory(p)
 	h.stuck = inBubble(t, func() { (&world{plan: &h.plan, start: time.Now(), history: h}).run() })
 	return h
@@ -133,7 +141,15 @@ func (w *world) callAll() {
 			})
 		}
 	}
-	running.Wait()
+	returned := make(chan struct{})
+	go func() {
+		running.Wait()
+		close(returned)
+	}()
+	select {
+	case <-returned:
+	case <-time.After(giveUp + quiet): // the judge reports those that hang
+	}
 }
 
 func (w *world) now() instant { return time.Since(w.start) }

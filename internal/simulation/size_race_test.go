@@ -1,0 +1,6 @@
+//go:build race
+
+package simulation
+
+// The race detector makes an operation several times as costly.
+const defaultOperations = 1000
