@@ -1,8 +1,10 @@
 version: "2"
 linters:
   default: standard
-  enable: [copyloopvar, durationcheck, errorlint, gocritic, misspell, nilerr, nolintlint, revive, unconvert, usestdlibvars]
+  enable: [copyloopvar, durationcheck, errorlint, gocognit, gocritic, misspell, nilerr, nolintlint, revive, unconvert, usestdlibvars]
   settings:
+    gocognit:
+      min-complexity: 15
     nolintlint:
       require-explanation: true
       require-specific: true
@@ -11,6 +13,8 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
+      - path: _test\.go|^bench/|^internal/redistest/ # the bound is for the library
+        linters: [gocognit]
       - path: example_test\.go
         linters: [errcheck]
         source: ^\s*defer .*\.Unlock\(

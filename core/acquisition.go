@@ -45,7 +45,7 @@ type acquisition struct {
 }
 
 // newHold returns the hold of a new token, for names that are sorted and distinct.
-func (l *Locker) newHold(ctx context.Context, s settings, names []string) (*hold, error) {
+func (l *Locker) newHold(ctx context.Context, s *settings, names []string) (*hold, error) {
 	id, err := uuid.NewV7()
 	if err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func (a *acquisition) run() (k *Lock, err error) {
 	if err != nil {
 		return nil, err
 	}
-	return newLock(a.hold), nil
+	return &Lock{hold: a.hold}, nil
 }
 
 func (a *acquisition) takeTurns() error {
@@ -99,8 +99,8 @@ func (a *acquisition) takeTurns() error {
 	if len(a.hold.names) > 1 {
 		ctx = a.hold.bind(ctx) // losing one name ends the wait for the next
 	}
-	for _, name := range a.hold.names {
-		if err := a.takeTurn(ctx, name); err != nil {
+	for i := range a.hold.names {
+		if err := a.takeTurn(ctx, i); err != nil {
 			return err
 		}
 	}
@@ -113,7 +113,7 @@ func (a *acquisition) begin() error {
 	if len(h.names) > 1 && (h.fixed || h.minHold > 0) {
 		// A fixed lease and a minimum hold count from the grant of the last name. Asking
 		// again for a name that the token has starts them anew.
-		ask := func(i int) store.Command { return a.ask(h.names[i], store.Approach{}) }
+		ask := func(i int) store.Command { return a.ask(i, store.Approach{}) }
 		if err := h.renewNow(a.ctx, h.grantLength(), ask); err != nil {
 			return err
 		}
@@ -121,8 +121,9 @@ func (a *acquisition) begin() error {
 	return h.begin()
 }
 
-func (a *acquisition) ask(name keys.Set, how store.Approach) store.Command {
-	return a.request.ask(name, how).OnLate(func() { a.undoLate(name) })
+// ask is the request's command for the i'th name.
+func (a *acquisition) ask(i int, how store.Approach) store.Command {
+	return a.request.ask(a.hold.names[i], how).OnLate(func() { a.undoLate(a.hold.names[i]) })
 }
 
 // lockRequest is the request for a lock in any mode.

@@ -25,7 +25,7 @@ var phaseErrors = [...]error{
 // and ends the holder's contexts. It has one timer and no goroutine.
 type hold struct {
 	// These do not change once the acquisition runs.
-	settings
+	*settings
 	locker  *Locker
 	parent  context.Context // the acquiring call's, for its values
 	token   string
@@ -39,14 +39,18 @@ type hold struct {
 	cancels []context.CancelCauseFunc // Invariant: all are called before mu shows an end.
 }
 
-// update is the one way in which the lease changes. It runs change under the mutex,
+// update is the one way in which a live lease changes. It runs change under the mutex,
 // does what follows if that ended the lease, and returns the phase.
 func (h *hold) update(change func(l *lease.Lease, now time.Time)) lease.Phase {
 	h.mu.Lock()
 	before := h.lease.Phase()
+	if !before.Live() {
+		h.mu.Unlock()
+		return before
+	}
 	change(&h.lease, time.Now())
 	after := h.lease.Phase()
-	if before.Live() && !after.Live() {
+	if !after.Live() {
 		h.cancelContexts()
 		if h.timer != nil {
 			h.timer.Stop()
@@ -99,6 +103,16 @@ func (h *hold) end() (whole bool) {
 	})
 	return whole
 }
+
+// foundGone turns the end of a released hold into a loss.
+func (h *hold) foundGone() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.lease.FoundGone()
+}
+
+// refused ends the hold because Redis says that a name is not its own.
+func (h *hold) refused() { h.update(func(l *lease.Lease, _ time.Time) { l.Refused() }) }
 
 // heldSince is the time of begin, or zero if the hold never was the caller's.
 func (h *hold) heldSince() time.Time {
@@ -162,14 +176,12 @@ func (h *hold) renewal(i int, length time.Duration) store.Command {
 // noteRenewal takes the reply to a command that renews the i'th name for length.
 // Silence changes nothing: the lease runs on, and the timer tries again or ends it.
 func (h *hold) noteRenewal(i int, length time.Duration, reply store.Reply) {
-	h.update(func(l *lease.Lease, now time.Time) {
-		switch reply.Outcome {
-		case store.Granted:
-			l.Renewed(i, reply.Sent, length, now)
-		case store.Refused:
-			l.Refused()
-		}
-	})
+	switch reply.Outcome {
+	case store.Granted:
+		h.update(func(l *lease.Lease, now time.Time) { l.Renewed(i, reply.Sent, length, now) })
+	case store.Refused:
+		h.refused()
+	}
 }
 
 // renewNow sends for every name a command that renews it for length, and waits for
@@ -182,12 +194,12 @@ func (h *hold) renewNow(ctx context.Context, length time.Duration, renewal func(
 		return err
 	}
 	var failure error
-	for i, reply := range store.DoEach(ctx, len(h.names), renewal) {
+	store.DoEach(ctx, len(h.names), renewal, func(i int, reply store.Reply) {
 		h.noteRenewal(i, length, reply)
 		if reply.Outcome == store.Unanswered {
 			failure = unavailable(ctx, reply.Err)
 		}
-	}
+	})
 	if err := h.endIfOverdue(); err != nil {
 		return err
 	}

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redlatch/redlatch/core/internal/lease"
 	"github.com/redlatch/redlatch/core/internal/store"
 )
 
@@ -20,13 +19,9 @@ type Lock struct {
 	makeContext sync.Once
 	ctx         context.Context
 
-	// unlocking has an item while an Unlock runs, and guards released. It is not a
-	// mutex because it is held during I/O, which would stall a test's fake clock.
-	unlocking chan struct{}
+	unlocking gate // lets one Unlock run at a time, and guards released
 	released  bool // Redis has answered the release of every name
 }
-
-func newLock(h *hold) *Lock { return &Lock{hold: h, unlocking: make(chan struct{}, 1)} }
 
 // Token identifies this hold, for [Locker.Unlock]. It starts with a fresh
 // UUIDv7; treat the rest as opaque.
@@ -49,8 +44,8 @@ func (k *Lock) Context() context.Context {
 // released before. After [ErrUnavailable] the release goes on in the background,
 // and Unlock may be called again.
 func (k *Lock) Unlock(ctx context.Context) error {
-	k.unlocking <- struct{}{}
-	defer func() { <-k.unlocking }()
+	k.unlocking.enter()
+	defer k.unlocking.leave()
 	h := k.hold
 	if k.released {
 		return h.endIfOverdue()
@@ -63,7 +58,7 @@ func (k *Lock) Unlock(ctx context.Context) error {
 	k.released = failure == nil
 	h.unregister()
 	if whole && gone {
-		h.update(func(l *lease.Lease, _ time.Time) { l.FoundGone() })
+		h.foundGone()
 	}
 	if whole {
 		h.reportEnd()
@@ -78,7 +73,7 @@ func (k *Lock) Unlock(ctx context.Context) error {
 func (k *Lock) release(ctx context.Context) (gone bool, failure error) {
 	h := k.hold
 	command := func(i int) store.Command { return h.locker.store.Release(h.names[i], h.token) }
-	for i, reply := range store.DoEach(ctx, len(h.names), command) {
+	store.DoEach(ctx, len(h.names), command, func(i int, reply store.Reply) {
 		switch reply.Outcome {
 		case store.Unanswered:
 			failure = unavailable(ctx, reply.Err)
@@ -88,7 +83,7 @@ func (k *Lock) release(ctx context.Context) (gone bool, failure error) {
 			// and the lease cannot have run out since the holder was done.
 			gone = gone || !reply.Doubt && time.Now().Before(h.trustedUntil(i))
 		}
-	}
+	})
 	return gone, failure
 }
 
@@ -134,7 +129,7 @@ func (k *Lock) drawFence(ctx context.Context) error {
 	case store.Granted:
 		k.fence.CompareAndSwap(0, reply.Fence) // of concurrent calls, all return the first
 	case store.Refused:
-		h.update(func(l *lease.Lease, _ time.Time) { l.Refused() })
+		h.refused()
 	default:
 		return unavailable(ctx, reply.Err)
 	}

@@ -75,7 +75,9 @@ func (a *acquisition) observeQueued() {
 
 // observe tells of the acquisition's outcome.
 func (a *acquisition) observe(outcome EventKind) {
-	a.hold.locker.observe(a.ctx, Event{Kind: outcome, Label: a.hold.label, Duration: time.Since(a.began), Queued: a.queued})
+	if l := a.hold.locker; l.observer != nil {
+		l.observe(a.ctx, Event{Kind: outcome, Label: a.hold.label, Duration: time.Since(a.began), Queued: a.queued})
+	}
 }
 
 // outcomeOf is the event for an acquisition that ends with err.

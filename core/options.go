@@ -132,14 +132,14 @@ var processOwner = sync.OnceValue(func() string {
 })
 
 // configure applies the options of one call to the defaults.
-func configure[O OnceOption](opts []O) (settings, error) {
-	s := settings{ttl: 10 * time.Second, wait: forever, retention: 24 * time.Hour, owner: processOwner()}
+func configure[O OnceOption](opts []O) (*settings, error) {
+	s := &settings{ttl: 10 * time.Second, wait: forever, retention: 24 * time.Hour, owner: processOwner()}
 	for _, opt := range opts {
 		if OnceOption(opt) == nil {
 			s.nilOption = true
 			break
 		}
-		opt.apply(&s)
+		opt.apply(s)
 	}
 	return s, s.check()
 }

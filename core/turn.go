@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/store"
 	"github.com/redlatch/redlatch/core/internal/waitlist"
 )
@@ -29,9 +28,10 @@ import (
 // message only saves time: asking again finds the grant just as well.
 type turn struct {
 	*acquisition
-	name   keys.Set
+	index  int // of the name
 	waiter *waitlist.Waiter
 	start  time.Time // precedes every command of this turn
+	asked  time.Time // when it last woke to ask
 	how    store.Approach
 
 	// patience ends the wait. It is the caller's context and, once the turn is seated,
@@ -60,12 +60,15 @@ const maxSlowGrants = 3
 
 var errSlow = errors.New("the lease ran out before the grant could be used")
 
-// takeTurn adds name to the hold, unless a record answers in its place.
-func (a *acquisition) takeTurn(ctx context.Context, name keys.Set) (err error) {
-	h := a.hold
-	waiter, othersWait := h.locker.waiters.Register(name.Lock, h.token, h.ttl)
-	t := turn{acquisition: a, name: name, waiter: waiter, start: time.Now(), patience: ctx}
-	t.how = store.Approach{Queue: t.start.Sub(a.began) < h.wait, Fresh: !othersWait}
+// takeTurn adds the i'th name to the hold, unless a record answers in its place.
+func (a *acquisition) takeTurn(ctx context.Context, i int) (err error) {
+	h, start := a.hold, a.began
+	if i > 0 {
+		start = time.Now()
+	}
+	waiter, othersWait := h.locker.waiters.Register(h.names[i].Lock, h.token, h.ttl)
+	t := turn{acquisition: a, index: i, waiter: waiter, start: start, asked: start, patience: ctx}
+	t.how = store.Approach{Queue: start.Sub(a.began) < h.wait, Fresh: !othersWait}
 	defer t.leave()
 
 	for next := ask; next != won && err == nil; {
@@ -89,8 +92,7 @@ func (t *turn) leave() {
 }
 
 func (t *turn) ask() (step, error) {
-	asked := time.Now()
-	reply := t.acquisition.ask(t.name, t.how).DoUnless(t.patience, t.hold.locker.closed)
+	reply := t.acquisition.ask(t.index, t.how).DoUnless(t.patience, t.hold.locker.closed)
 	t.note(reply)
 	if err := t.interrupted(); err != nil {
 		return 0, err
@@ -112,7 +114,7 @@ func (t *turn) ask() (step, error) {
 	// A waiter rides out an outage: its line decides when to give up. A call that its
 	// own patience cut short says nothing about Redis.
 	if t.patience.Err() == nil {
-		t.waiter.Missed(asked, reply.Err)
+		t.waiter.Missed(t.asked, reply.Err)
 	}
 	return sleep, nil
 }
@@ -136,7 +138,10 @@ func (t *turn) interrupted() error {
 	if t.hold.locker.isClosed() {
 		return ErrClosed
 	}
-	return t.hold.endIfOverdue() // an earlier name may have been lost
+	if t.index > 0 {
+		return t.hold.endIfOverdue() // an earlier name may have been lost
+	}
+	return nil
 }
 
 func (t *turn) useGrant(reply store.Reply) (step, error) {
@@ -182,6 +187,7 @@ func (t *turn) sleep() (step, error) {
 	case failure != nil:
 		return 0, unavailable(t.ctx, failure)
 	}
+	t.asked = time.Now()
 	return ask, nil
 }
 

@@ -10,7 +10,7 @@ import (
 	"log/slog"
 )
 
-// ErrNotBegun, in the error of a Once function, says that the work is known not
+// ErrNotBegun is for a Once function to wrap in its error, if the work is known not
 // to have begun. The key may then run again, even if the claim was lost.
 var ErrNotBegun = errors.New("the work did not begin")
 

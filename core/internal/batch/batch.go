@@ -45,6 +45,10 @@ type Batcher struct {
 	digest string        // of the script
 	nudged chan struct{} // has the watcher sweep now
 
+	// spareOps is not a global, since an Op has a channel, and no channel may pass from
+	// one testing/synctest bubble to another.
+	spareOps sync.Pool
+
 	// mu guards these, and every lane, worker and Op's state. It is never held
 	// during I/O or a callback.
 	mu       sync.Mutex
@@ -70,17 +74,20 @@ func (b *Batcher) Go(op *Op, then func(Reply)) {
 
 // Start sends op, for a later [Batcher.Wait].
 func (b *Batcher) Start(op *Op) {
-	op.awaited = make(chan struct{})
+	op.awaited = true
 	b.submit(op)
 }
 
 // Wait returns op's reply. If ctx ends or stop is closed first, it gives op up: no
-// new attempt is made, and one that is in flight is reported to op.Late.
+// new attempt is made, and one that is in flight is reported to op.Late. It is called
+// once for each Start.
 func (b *Batcher) Wait(ctx context.Context, stop <-chan struct{}, op *Op) Reply {
 	cause := context.Canceled
 	select {
-	case <-op.awaited:
-		return op.reply // which no longer changes
+	case <-op.replied:
+		reply := op.reply // which no longer changes
+		b.recycle(op)
+		return reply
 	case <-ctx.Done():
 		cause = ctx.Err()
 	case <-stop:

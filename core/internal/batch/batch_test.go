@@ -94,7 +94,11 @@ func inRig(t *testing.T, replicas int, test func(*rig)) {
 	})
 }
 
-func op(name string) *Op { return &Op{Keys: []string{name}, Args: []string{"do"}} }
+func (r *rig) op(name string) *Op { return r.opOf(Acquire, name) }
+
+func (r *rig) opOf(class Class, name string) *Op {
+	return r.NewOp(class, []string{name}, []string{"do"})
+}
 
 func (r *rig) start(op *Op) *Op {
 	r.Start(op)
@@ -122,11 +126,10 @@ func (r *rig) next(want string) sent {
 func alone(name string) string { return "[evalsha digest 1 " + name + " do]" }
 
 // occupy keeps both workers of a lane busy, so that what follows forms one batch.
-func (r *rig) occupy(like Op) (free func()) {
+func (r *rig) occupy(class Class) (free func()) {
 	var trips []sent
 	for range maxWorkers {
-		busy := like
-		r.start(&busy)
+		r.start(r.opOf(class, "busy"))
 		trips = append(trips, <-r.trips)
 	}
 	return func() { trips[0].answer(refusal("ERR")) }
@@ -136,15 +139,15 @@ func (r *rig) ends(op *Op, number int64, err error, doubt bool) Reply {
 	r.Helper()
 	got := r.Wait(bg, nil, op)
 	if got.Number != number || !errors.Is(got.Err, err) || got.Doubt != doubt || (got.Kind == Unanswered) != (err != nil) {
-		r.Fatalf("%s ended with %+v, want %d, %v and doubt %t", op.Keys[0], got, number, err, doubt)
+		r.Fatalf("got %+v, want %d, %v and doubt %t", got, number, err, doubt)
 	}
 	return got
 }
 
 func TestOpsThatFindNoFreeWorkerShareOneCall(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
-		free := r.occupy(*op("busy"))
-		a, cancelled, b, c := r.start(op("a")), r.start(op("cancelled")), r.start(op("b")), r.start(op("c"))
+		free := r.occupy(Acquire)
+		a, cancelled, b, c := r.start(r.op("a")), r.start(r.op("cancelled")), r.start(r.op("b")), r.start(r.op("c"))
 		stop := make(chan struct{})
 		close(stop)
 		if reply := r.Wait(bg, stop, cancelled); reply.Doubt || reply.Err == nil {
@@ -163,8 +166,8 @@ func TestOpsThatFindNoFreeWorkerShareOneCall(t *testing.T) {
 func TestOpsShareOnlyThePipelineUnlessTheKeyspaceIsOne(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
 		r.oneKeyspace.Store(false)
-		free := r.occupy(*op("busy"))
-		a, b := r.start(op("a")), r.start(op("b"))
+		free := r.occupy(Acquire)
+		a, b := r.start(r.op("a")), r.start(r.op("b"))
 		free()
 		r.next(alone("a")+alone("b")).answer([]any{int64(2)}, refusal("NOSCRIPT"))
 		r.next("[eval source 1 b do]").answer(int64(1))
@@ -175,8 +178,8 @@ func TestOpsShareOnlyThePipelineUnlessTheKeyspaceIsOne(t *testing.T) {
 
 func TestRefusedSharedCallIsTriedOneByOne(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
-		free := r.occupy(*op("busy"))
-		a, b := r.start(op("a")), r.start(op("b"))
+		free := r.occupy(Acquire)
+		a, b := r.start(r.op("a")), r.start(r.op("b"))
 		free()
 		r.next("[evalsha digest 2 a b do do]").answer(refusal("NOPERM"))
 		r.next(alone("a")).answer(refusal("NOPERM"))
@@ -196,7 +199,7 @@ func TestRetryRemembersWhetherAnAttemptMayHaveRun(t *testing.T) {
 		{nil, true}, {int64(0), true}, {int64(2), true}, {"OK", true}, {[]any{}, true}, {[]any{nil}, true}, {[]any{int64(1), int64(1)}, true},
 	} {
 		inRig(t, 0, func(r *rig) {
-			a := r.start(op("a"))
+			a := r.start(r.op("a"))
 			r.next(alone("a")).answer(c.reply)
 			r.next(alone("a")).answer(refusal("BUSY script"))
 			last, sentAt := r.next(alone("a")), time.Now()
@@ -211,7 +214,7 @@ func TestRetryRemembersWhetherAnAttemptMayHaveRun(t *testing.T) {
 
 func TestStubbornOpOutlastsRefusalsButNotItsClient(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
-		a := op("a")
+		a := r.op("a")
 		a.Stubborn = true
 		r.start(a)
 		r.next(alone("a")).answer(refusal("OOM"))
@@ -226,8 +229,8 @@ func TestShortcutIsTriedOnceAndOnlyItsOKCounts(t *testing.T) {
 		script, doubt bool
 	}{{"OK", false, false}, {redis.Nil, true, false}, {nil, true, true}, {int64(1), true, true}, {errReset, true, true}} {
 		inRig(t, 0, func(r *rig) {
-			a := op("a")
-			a.Shortcut = []string{"set", "a"}
+			a := r.op("a")
+			a.Shortcut = []any{"set", "a"}
 			r.start(a)
 			r.next("[set a]").answer(c.reply)
 			want := int64(1)
@@ -243,7 +246,11 @@ func TestShortcutIsTriedOnceAndOnlyItsOKCounts(t *testing.T) {
 func TestDurableSuccessCountsOnlyOnceTheReplicasHaveIt(t *testing.T) {
 	inRig(t, 2, func(r *rig) {
 		const withWait = "[evalsha digest 1 a do][wait 2 500]"
-		durable := func() *Op { return r.start(&Op{Keys: []string{"a"}, Args: []string{"do"}, Durable: true}) }
+		durable := func() *Op {
+			a := r.op("a")
+			a.Durable = true
+			return r.start(a)
+		}
 		a := durable()
 		for _, confirmed := range []any{int64(1), nil, errReset, int64(2)} {
 			r.next(withWait).answer(int64(1), confirmed)
@@ -259,7 +266,7 @@ func TestDurableSuccessCountsOnlyOnceTheReplicasHaveIt(t *testing.T) {
 func TestAttemptThatWasGivenUpIsLateAndNeverTheReply(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
 		var late atomic.Int64
-		a := op("a")
+		a := r.op("a")
 		a.Deadline, a.Late = time.Now().Add(2*timeout), func() { late.Add(1) }
 		r.start(a)
 		stuck, retry := r.next(alone("a")), r.next(alone("a"))
@@ -272,7 +279,7 @@ func TestAttemptThatWasGivenUpIsLateAndNeverTheReply(t *testing.T) {
 
 		for reply, wantLate := range map[any]int64{int64(1): 1, errReset: 1, refusal("BUSY script"): 0} {
 			late.Store(0)
-			b := op("b")
+			b := r.op("b")
 			b.Late = a.Late
 			r.start(b)
 			overdue := r.next(alone("b"))
@@ -284,15 +291,35 @@ func TestAttemptThatWasGivenUpIsLateAndNeverTheReply(t *testing.T) {
 	})
 }
 
+func TestOpThatAWorkerMayStillHaveIsNotRecycled(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		var late atomic.Int64
+		retried, overdue := r.op("retried"), r.op("overdue")
+		retried.Deadline = time.Now().Add(2 * timeout)
+		retried.Late = func() { late.Add(1) }
+		overdue.Late = retried.Late
+		r.start(retried)
+		r.start(overdue)
+		stuck := []sent{r.next(alone("retried")), r.next(alone("overdue"))}
+		r.next(alone("retried")).answer(int64(1))
+		r.ends(retried, 1, nil, true)
+		r.ends(overdue, 0, ErrTimeout, true)
+		for _, s := range stuck {
+			s.answer(int64(1))
+		}
+		if late.Load() != 2 {
+			r.Errorf("%d of 2 late attempts found their Op as it was", late.Load())
+		}
+	})
+}
+
 func TestStalledRenewalsGetAnotherWorker(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
-		renewal := *op("a")
-		renewal.Class = Renew
-		r.occupy(renewal)
+		r.occupy(Renew)
 		began := time.Now()
-		r.start(&renewal)
+		renewal := r.start(r.opOf(Renew, "a"))
 		r.next(alone("a")).answer(int64(1))
-		r.ends(&renewal, 1, nil, false)
+		r.ends(renewal, 1, nil, false)
 		if took := time.Since(began); took < stallAfter || took > stallAfter+maxTick || !r.Quiet() {
 			r.Errorf("it took %v, and quiet is %t", took, r.Quiet())
 		}
@@ -301,12 +328,15 @@ func TestStalledRenewalsGetAnotherWorker(t *testing.T) {
 
 func TestFullLaneRefusesOnlyWhatNothingElseBounds(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
-		release := Op{Keys: []string{"a"}, Class: Release, Deadline: time.Now().Add(maxTick)}
-		r.occupy(release)
+		r.occupy(Release)
+		release := func() *Op {
+			op := r.opOf(Release, "a")
+			op.Deadline = time.Now().Add(maxTick)
+			return op
+		}
 		var refusedAt []int
 		for i := range MaxBacklog + 1 {
-			background := release
-			r.Go(&background, func(reply Reply) {
+			r.Go(release(), func(reply Reply) {
 				if errors.Is(reply.Err, ErrBacklog) {
 					refusedAt = append(refusedAt, i)
 				}
@@ -315,7 +345,7 @@ func TestFullLaneRefusesOnlyWhatNothingElseBounds(t *testing.T) {
 		if fmt.Sprint(refusedAt) != fmt.Sprint([]int{MaxBacklog}) || r.Quiet() {
 			r.Errorf("refused were %v, and quiet is %t", refusedAt, r.Quiet())
 		}
-		r.ends(r.start(&release), 0, ErrTimeout, false)
+		r.ends(r.start(release()), 0, ErrTimeout, false)
 	})
 }
 
@@ -327,7 +357,7 @@ func TestGoroutinesEndOnceThereIsNoWork(t *testing.T) {
 			defer r.mu.Unlock()
 			return r.watching
 		}
-		work := func() { r.start(op("a")); r.next(alone("a")).answer(int64(1)) }
+		work := func() { r.start(r.op("a")); r.next(alone("a")).answer(int64(1)) }
 		work()
 		lingered := running()
 		time.Sleep(maxIdle + maxTick)
@@ -345,8 +375,8 @@ func TestGoroutinesEndOnceThereIsNoWork(t *testing.T) {
 }
 
 func TestPauseGrowsInTwoSteps(t *testing.T) {
-	for tries, want := range map[int]time.Duration{0: 5, 4: 80, 5: 160, 35: 160, 36: 320, 38: 1280, 1000: 1280} {
-		if got := pause(tries); got != want*time.Millisecond {
+	for tries, want := range map[int]int64{0: 5, 4: 80, 5: 160, 35: 160, 36: 320, 38: 1280, 1000: 1280} {
+		if got := pause(tries); got.Milliseconds() != want {
 			t.Errorf("after %d tries the pause is %v", tries, got)
 		}
 	}

@@ -42,7 +42,7 @@ func (ln *lane) busy() bool {
 }
 
 func (ln *lane) refuses(op *Op) bool {
-	unbounded := op.Class == Acquire || op.Class == Release && op.awaited == nil
+	unbounded := op.Class == Acquire || op.Class == Release && !op.awaited
 	return unbounded && ln.backlog() >= MaxBacklog
 }
 

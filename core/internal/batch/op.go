@@ -23,9 +23,8 @@ var (
 )
 
 // An Op is one operation of the script. It is sent again until it is answered or
-// its deadline passes, so it must be safe to run twice. Its exported fields must
-// not change once it is given to a Batcher, and it is never used a second time: a
-// worker that was given up on may read it at any later moment.
+// its deadline passes, so it must be safe to run twice. It comes from NewOp, and
+// its maker must not touch it again once it is given to the Batcher.
 //
 //	      a worker takes it            it is answered, or
 //	   ┌──────────────────► flying ─── refused for good ───► done
@@ -45,17 +44,20 @@ type Op struct {
 	// Stubborn has any refusal tried again, not only those that are known to pass.
 	Stubborn bool
 
-	// Shortcut is a plain command on Keys[0] to try once in place of the script. Its
-	// OK stands for the reply 1. After anything else the script decides.
-	Shortcut []string
+	// Shortcut is a plain command on Keys[0], as go-redis takes it, to try once in place
+	// of the script. Its OK stands for the reply 1. After anything else the script decides.
+	Shortcut []any
 
 	// Late is called when an attempt that may have run comes back after it was given
 	// up on, whether or not another attempt has been answered. It must not block.
 	Late func()
 
-	// Invariant: at most one is set, and neither changes after submit.
-	awaited chan struct{} // closed once reply is final
-	then    func(Reply)
+	text [12]string // backs Keys and Args, which saves allocating them
+
+	// These do not change after submit.
+	awaited bool
+	replied chan struct{} // receives once reply is final, if it is awaited
+	then    func(Reply)   // is called otherwise
 
 	// The rest is guarded by Batcher.mu.
 	state         state
@@ -65,6 +67,28 @@ type Op struct {
 	shortcutSpent bool
 	alone         bool   // it may be what made a shared call fail, so it shares no more
 	askAt         string // the Cluster node that is importing its key
+}
+
+// NewOp returns an Op on copies of keys and args.
+func (b *Batcher) NewOp(class Class, keys, args []string) *Op {
+	op, ok := b.spareOps.Get().(*Op)
+	if !ok {
+		op = &Op{replied: make(chan struct{}, 1)}
+	}
+	text := append(append(op.text[:0], keys...), args...)
+	op.Class, op.Keys, op.Args = class, text[:len(keys)], text[len(keys):]
+	return op
+}
+
+// recycle keeps an Op that has been delivered for the next NewOp, if nothing else can
+// still have it. That is so only if it was answered and never parked. One that was
+// given up may still be in a list or in flight, and one that was parked may be with a
+// dismissed worker. Either would act on the Op's next life.
+func (b *Batcher) recycle(op *Op) {
+	if op.reply.Kind != Unanswered && op.tries == 0 {
+		*op = Op{replied: op.replied}
+		b.spareOps.Put(op)
+	}
 }
 
 type state uint8
@@ -108,8 +132,8 @@ func (op *Op) giveUp(cause error) {
 // deliver hands out the reply. Whoever made op done calls it, unless that was the
 // waiter itself. Batcher.mu must not be held.
 func (op *Op) deliver() {
-	if op.awaited != nil {
-		close(op.awaited)
+	if op.awaited {
+		op.replied <- struct{}{} // there is room: it happens once
 	} else if op.then != nil {
 		op.then(op.reply)
 	}

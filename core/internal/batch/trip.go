@@ -59,10 +59,8 @@ func (b *Batcher) plan(ctx context.Context, to route, attempts []attempt, form s
 	t := trip{route: to, calls: make([]call, len(attempts)/perCall)}
 	for i := range t.calls {
 		carried := attempts[i*perCall:][:perCall]
-		var args []any
-		if to.shortcut {
-			args = appendArgs(make([]any, 0, len(carried[0].op.Shortcut)), carried[0].op.Shortcut)
-		} else {
+		args := carried[0].op.Shortcut
+		if !to.shortcut {
 			args = b.scriptArgs(carried, form)
 		}
 		t.calls[i] = call{command{redis.NewCmd(ctx, args...)}, carried}

@@ -2,11 +2,13 @@ package store
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
 )
+
+var errUnexpected = errors.New("the reply is none that the script gives")
 
 // An Outcome is what Redis did with a command.
 type Outcome uint8
@@ -80,19 +82,17 @@ func (c Command) DoUnless(ctx context.Context, stop <-chan struct{}) Reply {
 	return c.reply(c.batch.Wait(ctx, stop, c.op))
 }
 
-// DoEach is [Command.Do] for the commands 0 to n-1, which are sent together. It
-// returns their replies in that order.
-func DoEach(ctx context.Context, n int, command func(i int) Command) []Reply {
-	commands := make([]Command, n)
-	for i := range commands {
-		commands[i] = command(i)
+// DoEach is [Command.Do] for the commands 0 to n-1, which are sent together. It gives
+// each reply to use, in that order.
+func DoEach(ctx context.Context, n int, command func(i int) Command, use func(i int, reply Reply)) {
+	commands := make([]Command, 0, 1)
+	for i := range n {
+		commands = append(commands, command(i))
 		commands[i].batch.Start(commands[i].op)
 	}
-	replies := make([]Reply, n)
 	for i, c := range commands {
-		replies[i] = c.reply(c.batch.Wait(ctx, nil, c.op))
+		use(i, c.reply(c.batch.Wait(ctx, nil, c.op)))
 	}
-	return replies
 }
 
 // Go sends the Command in the background.
@@ -110,12 +110,8 @@ func (c Command) reply(raw batch.Reply) Reply {
 	}
 	reply := c.read(raw)
 	if reply.Outcome == Unanswered {
-		return Reply{Err: c.unexpected(), Doubt: true}
+		return Reply{Err: errUnexpected, Doubt: true}
 	}
 	reply.Sent, reply.Doubt = raw.Sent, raw.Doubt
 	return reply
-}
-
-func (c Command) unexpected() error {
-	return fmt.Errorf("the reply to %q is none that the script gives", c.op.Args[0])
 }

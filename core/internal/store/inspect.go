@@ -36,7 +36,7 @@ func (s *Store) Inspect(ctx context.Context, names ...string) ([]State, error) {
 			return nil, raw.Err
 		}
 		if len(raw.List) < 2 {
-			return nil, c.unexpected()
+			return nil, errUnexpected
 		}
 		states[i] = readState(raw.List)
 	}

@@ -44,7 +44,7 @@ func (s *Store) Acquire(name keys.Set, bid Bid, how Approach) Command {
 	ttl := millis(bid.TTL)
 	c := s.onName(batch.Acquire, name, "", readAcquire, "acquire", bid.Token, bid.Mode, ttl, s.replyTo(how), millis(bid.MinHold))
 	if how.Fresh && bid.Mode == "" && bid.MinHold == 0 {
-		c.op.Shortcut = []string{"set", name.Lock, bid.Token, "nx", "px", ttl}
+		c.op.Shortcut = []any{"set", name.Lock, bid.Token, "nx", "px", ttl}
 	}
 	return c.durable()
 }
@@ -144,7 +144,7 @@ func (s *Store) onName(class batch.Class, name keys.Set, fourth string, read fun
 }
 
 func (s *Store) command(class batch.Class, keys []string, read func(batch.Reply) Reply, args ...string) Command {
-	return Command{s.batch, &batch.Op{Class: class, Keys: keys, Args: args}, read}
+	return Command{s.batch, s.batch.NewOp(class, keys, args), read}
 }
 
 // durable makes a success count only once the replicas have it.

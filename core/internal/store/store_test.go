@@ -47,7 +47,7 @@ func (f *fixture) gets(c Command, want Outcome) Reply {
 	f.Helper()
 	reply := c.Do(bg)
 	if reply.Outcome != want {
-		f.Fatalf("%q got %+v, want outcome %d", c.op.Args, reply, want)
+		f.Fatalf("got %+v, want outcome %d", reply, want)
 	}
 	return reply
 }
