@@ -87,6 +87,22 @@ func TestHandOffIsCountedFromBeforeTheWait(t *testing.T) {
 	})
 }
 
+func TestCallThatEndsInErrHeldHasLeftTheQueue(t *testing.T) {
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if carries(cmds, "leave") {
+			time.Sleep(100 * time.Millisecond)
+		}
+		return send(cmds)
+	}, func(w *world, l *core.Locker) {
+		other := w.locker()
+		k, began := w.take(other, "n"), time.Now()
+		w.is(errOf(l.Lock(bg, "n", core.WithWait(600*time.Millisecond))), core.ErrHeld)
+		equal(w, time.Since(began), 700*time.Millisecond)
+		equal(w, must(other.Inspect(bg, "n"))(w).Waiters, 0)
+		w.ok(k.Unlock(bg))
+	})
+}
+
 func TestConcurrentUnlocksAndClosesWaitForEachOther(t *testing.T) {
 	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		time.Sleep(100 * time.Millisecond)

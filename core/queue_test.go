@@ -39,8 +39,8 @@ func TestWaitersAreServedInOrderAcrossLockers(t *testing.T) {
 
 func TestWaitEndsWithItsBoundOrItsContext(t *testing.T) {
 	everywhere(t, func(w *world) {
-		l := w.locker()
-		k := w.take(l, "n")
+		l := w.locker(core.WithTimeout(time.Minute))
+		k := w.take(l, "n", core.WithTTL(time.Hour))
 		const wait = 200 * time.Millisecond
 		opts := make([]core.LockOption, 0, 8) // room that an append could share
 		opts = append(opts, core.WithWait(wait), core.WithTTL(time.Hour))
@@ -55,6 +55,9 @@ func TestWaitEndsWithItsBoundOrItsContext(t *testing.T) {
 			})
 		}
 		all.Wait()
+		// A wait can end while its re-check is in flight, and that may land after its
+		// leaving. It is then undone in the background.
+		await(w, "nothing is in flight", l.Quiet)
 		equal(w, must(l.Inspect(bg, "n"))(w).Waiters, 0)
 
 		ctx, cancel := context.WithCancel(bg)
