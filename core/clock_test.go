@@ -103,6 +103,77 @@ func TestCallThatEndsInErrHeldHasLeftTheQueue(t *testing.T) {
 	})
 }
 
+// lateClaim is a hook that keeps a waiter's first re-check back until land is closed.
+// Then Redis runs it, long after the Locker has given it up.
+type lateClaim struct {
+	claims atomic.Int64
+	land   chan struct{}
+	direct redis.UniversalClient
+}
+
+func (c *lateClaim) pass(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	if !carries(cmds, "claim") || c.claims.Add(1) != 2 {
+		return send(cmds)
+	}
+	<-c.land
+	return c.direct.Process(bg, cmds[0])
+}
+
+// runFirst has another Locker run the key for a second, and then fail with err.
+func (c *lateClaim) runFirst(w *world, err error) {
+	c.land, c.direct = make(chan struct{}), w.rdb
+	first := w.locker()
+	go func() {
+		_, _, _ = first.Once(bg, "k", nil, func(context.Context) ([]byte, error) { time.Sleep(time.Second); return nil, err })
+	}()
+	synctest.Wait()
+}
+
+func TestLateClaimDoesNotFreeAClaimWhoseResultIsOnItsWay(t *testing.T) {
+	var late lateClaim
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if carries(cmds, "renew") {
+			return errOpen
+		}
+		return late.pass(cmds, send)
+	}, func(w *world, l *core.Locker) {
+		late.runFirst(w, errOpen)
+		w.ok(onceErr(l.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) {
+			<-ctx.Done() // it has lost the claim, which Redis keeps for a moment more
+			close(late.land)
+			synctest.Wait()
+			w.is(refused(w, w.locker(), "k", "", core.WithWait(0)), core.ErrHeld)
+			return nil, nil
+		})))
+	})
+}
+
+func TestLateClaimAfterAnUnknownOutcomeIsGivenBackAndKeepsTheMark(t *testing.T) {
+	var late lateClaim
+	inFakeTime(t, late.pass, func(w *world, l *core.Locker) {
+		late.runFirst(w, errOpen)
+		w.is(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { return nil, core.ErrOutcomeUnknown })), core.ErrOutcomeUnknown)
+		close(late.land)
+		synctest.Wait()
+		w.is(refused(w, w.locker(), "k", "", core.WithWait(0)), core.ErrOutcomeUnknown)
+	})
+}
+
+func TestWaiterThatGetsARecordWithdrawsItsUnansweredClaim(t *testing.T) {
+	var late lateClaim
+	var withdrawn atomic.Bool
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		withdrawn.CompareAndSwap(false, carries(cmds, "unclaim"))
+		return late.pass(cmds, send)
+	}, func(w *world, l *core.Locker) {
+		late.runFirst(w, core.ErrOutcomeUnknown)
+		defer close(late.land)
+		w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
+		synctest.Wait()
+		equal(w, withdrawn.Load(), true)
+	})
+}
+
 func TestConcurrentUnlocksAndClosesWaitForEachOther(t *testing.T) {
 	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		time.Sleep(100 * time.Millisecond)

@@ -32,6 +32,10 @@ type hold struct {
 	names   []keys.Set // sorted. The lease has the first so many, in the same order.
 	onRenew func()     // if not nil, called with each round of renewals
 
+	// outlivesLoss keeps the token registered after a loss, until its owner is done
+	// with it. A Lock is unregistered at once, since a lost one may never be unlocked.
+	outlivesLoss bool
+
 	// mu guards the rest. It is never held during I/O, or a call of the user's code.
 	mu      sync.Mutex
 	lease   lease.Lease
@@ -61,7 +65,9 @@ func (h *hold) update(change func(l *lease.Lease, now time.Time)) lease.Phase {
 	// Of all who race to notice a loss, only one sees this change. The other ends are
 	// brought about by a caller, who cleans up after them.
 	if before == lease.Held && after.Lost() {
-		h.unregister()
+		if !h.outlivesLoss {
+			h.unregister()
+		}
 		h.reportEnd()
 	}
 	return after

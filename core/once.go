@@ -96,6 +96,9 @@ func newClaim(h *hold, fingerprint []byte) *claim {
 	}}
 	// Work can outlast the retention, and its mark must outlast the work.
 	h.onRenew = func() { c.store.KeepMark(h.names[0], c.terms).Go() }
+	// A result is stored even after a loss, when Redis may still have the claim. Were
+	// that given back first, the next caller would be told that the outcome is unknown.
+	h.outlivesLoss = true
 	return c
 }
 
@@ -184,8 +187,7 @@ func (c *claim) conclude(ctx context.Context, end record) store.Outcome {
 		h.unregister()
 		return reply.Outcome
 	}
-	// The token stays registered meanwhile. Were the claim given back before the
-	// record is stored, a retry would be told that the outcome is unknown.
+	// The token stays registered meanwhile, so that nothing gives the claim back first.
 	c.store.Conclude(h.names[0], c.terms, stored).Stubbornly().Until(time.Now().Add(storeFor)).GoThen(func(reply store.Reply) {
 		h.unregister()
 		if reply.Outcome == store.Unanswered {

@@ -42,7 +42,8 @@ type turn struct {
 
 	seated     bool // Redis has given it a ticket
 	served     bool // the last reply ended its wait
-	inRedis    bool // Redis may have a grant or a place in the queue for it
+	inRedis    bool // a reply has shown a grant or a place in the queue that is still there
+	inDoubt    bool // a command may have run, or may yet run, without a reply to show it
 	slowGrants int
 }
 
@@ -86,7 +87,7 @@ func (t *turn) leave() {
 	if t.endPatience != nil {
 		t.endPatience()
 	}
-	if t.inRedis {
+	if t.inRedis || t.inDoubt {
 		t.touched++
 	}
 }
@@ -122,14 +123,13 @@ func (t *turn) ask() (step, error) {
 // note keeps what a reply means for cleaning up, however the turn goes on.
 func (t *turn) note(reply store.Reply) {
 	t.last, t.how.Fresh = reply, false
+	t.inDoubt = t.inDoubt || reply.Doubt
 	t.served = reply.Outcome == store.Granted || reply.Outcome == store.Recorded
 	switch reply.Outcome {
 	case store.Granted, store.Queued:
 		t.inRedis = true
 	case store.Recorded: // the script has taken the token out of the queue itself
-		t.inRedis = reply.Doubt
-	default:
-		t.inRedis = t.inRedis || reply.Doubt
+		t.inRedis = false
 	}
 }
 

@@ -55,14 +55,11 @@ local function keep(token, retention)
 end
 
 -- unclaim: KEYS K Q H X; ARGV token, ttl, channel, the attempt that began or 0.
--- Undoes a claim whose work never began, and answers as leave does.
---
--- An attempt that did begin keeps its mark, and its claim too: its result may be
--- on its way. A later mark of that token was made by a late copy of the claim.
+-- Undoes a claim, and answers as leave does. The attempt that began keeps its
+-- mark. A later mark of that token was made by a late copy of the claim.
 local function unclaim(token, ttl, channel, began)
-  local record, attempt = markOf(token)
-  if attempt == began then return 0 end
   local was = leave(token, '', ttl, channel)
+  local record, attempt = markOf(token)
   if record and tonumber(attempt) > tonumber(began) then
     local before = string.match(record, '\n(.+)$')
     if before then

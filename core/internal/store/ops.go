@@ -103,7 +103,7 @@ func (s *Store) KeepMark(name keys.Set, claim Claim) Command {
 }
 
 // Unclaim is Leave for a Claim, and also takes back its mark. begun is the attempt
-// whose work has begun, or 0: while the record has that mark, nothing is changed.
+// whose work has begun, or 0: that mark stays.
 func (s *Store) Unclaim(name keys.Set, claim Claim, begun int) Command {
 	return s.onName(batch.Release, name, name.Record(), readDone, "unclaim", claim.Token, millis(claim.TTL), s.channel, strconv.Itoa(begun))
 }
