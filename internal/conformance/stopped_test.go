@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -164,6 +166,22 @@ func TestClaimLostWhileOnlyWaitingForALock(t *testing.T) {
 		s.ok(k.Unlock(bg))
 		s.answered(s.retry(url), 200, "done")
 		equal(s, s.runs.Load(), 1)
+	})
+}
+
+func TestGrantThatCrossesAHangUp(t *testing.T) {
+	eachFramework(t, func(t *testing.T, framework string) {
+		ctx, hangUp := context.WithCancel(bg)
+		defer hangUp()
+		s := newSite(t, framework, redis.NewClient(&redis.Options{Addr: realRedis(t)}), core.WithObserver(func(_ context.Context, e core.Event) {
+			if e.Kind == core.EventGranted {
+				hangUp()
+			}
+		}))
+		s.router("/p", done, lock("l")).ServeHTTP(httptest.NewRecorder(), s.request(ctx, "/p", ""))
+		equal(s, ctx.Err(), context.Canceled)
+		equal(s, s.runs.Load(), 0)
+		equal(s, s.held(), "")
 	})
 }
 
