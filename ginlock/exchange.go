@@ -91,7 +91,7 @@ func (x *exchange) ending(hasErrors bool) httplock.Ending {
 		return httplock.Failed
 	case inner.begun.Load():
 		return httplock.Answered
-	case outer.Written(): // HandleContext resets c.Writer
+	case inner.writtenBelow(): // HandleContext resets c.Writer
 		inner.through.WriteHeader(outer.Status())
 		return httplock.Bypassed
 	case hasErrors:

@@ -16,8 +16,8 @@ import (
 //	unwritten --a write, Flush or Hijack--> begun
 //	    '--any of those or a status, once the embedded writer was written past it--> overtaken
 //
-// It keeps that state itself, since writers further out disagree on what Size
-// means before a write.
+// It keeps that state itself, since writers further out disagree on what Size and
+// Written mean before a write.
 //
 // Being overtaken is the mark of a timeout middleware. That answers on the writer
 // below, aborts through c.Writer from its own goroutine, and lets Gin reuse the
@@ -27,7 +27,7 @@ import (
 type writer struct {
 	gin.ResponseWriter
 	through       http.ResponseWriter
-	writtenBefore bool // by middleware further out, before the handlers began
+	writtenBefore bool // the embedded writer said Written from the start, so that shows nothing
 
 	status int // 0 until one is set
 	size   int // of the body
@@ -53,18 +53,22 @@ func (w *writer) Status() int {
 	return w.status
 }
 
+// writtenBelow reports whether the embedded writer has been written to since the
+// handlers began.
+func (w *writer) writtenBelow() bool { return !w.writtenBefore && w.ResponseWriter.Written() }
+
 // noticeOvertaking reports whether the writer is overtaken.
 func (w *writer) noticeOvertaking() bool {
 	// begun is read again: commit sets it before it writes, so a write of our own is
 	// never taken for someone else's.
-	if !w.writtenBefore && !w.begun.Load() && w.ResponseWriter.Written() && !w.begun.Load() {
+	if !w.begun.Load() && w.writtenBelow() && !w.begun.Load() {
 		w.overtaken.Store(true)
 	}
 	return w.overtaken.Load()
 }
 
 func (w *writer) WriteHeader(status int) {
-	if !w.noticeOvertaking() && status > 0 && !w.Written() {
+	if !w.noticeOvertaking() && status > 0 && !w.begun.Load() {
 		w.status = status
 	}
 }
@@ -72,7 +76,7 @@ func (w *writer) WriteHeader(status int) {
 // leaveStatus leaves a status that was set but not written to middleware further
 // out, which is to write the answer.
 func (w *writer) leaveStatus() {
-	if w.status != 0 && !w.Written() {
+	if w.status != 0 && !w.begun.Load() {
 		w.ResponseWriter.WriteHeader(w.status)
 	}
 }

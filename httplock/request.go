@@ -123,7 +123,8 @@ func (c *laterContext) Value(key any) any {
 // identical is == that gives false where that would panic.
 func identical[T comparable](a, b T) bool {
 	value := reflect.ValueOf(a)
-	return (!value.IsValid() || value.Comparable()) && a == b
+	// A pointer is the usual case, and is spared Comparable's allocations.
+	return (!value.IsValid() || value.Kind() == reflect.Pointer || value.Comparable()) && a == b
 }
 
 func (q *request) log(message string, err error) {

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -110,6 +111,42 @@ func TestGinWriterFurtherOutKeepsItsSay(t *testing.T) {
 	for range 2 {
 		got := s.post(url, "", key)
 		equal(t, fmt.Sprint(got.StatusCode, got.Header["X-Status"], got.Header["X-Write"]), "201 [seen] [seen]")
+	}
+}
+
+// buffering keeps the body until the chain has returned, as timeout middleware does.
+// Its size is that of its buffer, so 0 and not Gin's -1 before a write.
+type buffering struct {
+	gin.ResponseWriter
+	body          bytes.Buffer
+	writtenBySize bool
+}
+
+func (w *buffering) Write(p []byte) (int, error) { return w.body.Write(p) }
+func (w *buffering) Size() int                   { return w.body.Len() }
+func (w *buffering) Written() bool               { return w.writtenBySize || w.body.Len() > 0 }
+
+func TestGinWriterWhoseSizeStartsAtZero(t *testing.T) {
+	for _, writtenBySize := range []bool{false, true} {
+		s := realSite(t, "gin")
+		r := gin.New()
+		r.Use(func(c *gin.Context) {
+			w := &buffering{ResponseWriter: c.Writer, writtenBySize: writtenBySize}
+			c.Writer = w
+			c.Next()
+			_, _ = w.body.WriteTo(w.ResponseWriter)
+		}, ginlock.Idempotent(s.locker, "s"), ginlock.Lock(s.locker, "l"))
+		r.POST("/p", func(c *gin.Context) {
+			if httplock.Attempt(c.Request.Context()) == 1 {
+				c.JSON(500, "failed")
+			} else {
+				c.Status(202)
+			}
+		})
+		url := s.listen(r) + "/p"
+		s.answered(s.post(url, "", key), 500, `"failed"`)
+		s.answered(s.post(url, "", key), 202, "")
+		s.replayed(s.post(url, "", key), 202, "")
 	}
 }
 
