@@ -168,10 +168,10 @@ func (s *server) post(t *testing.T, body io.Reader) answer {
 	if err != nil {
 		return answer{}
 	}
-	return read(t, response)
+	return read(response)
 }
 
-func read(t *testing.T, response *http.Response) answer {
+func read(response *http.Response) answer {
 	defer response.Body.Close()
 	body, err := io.ReadAll(response.Body)
 	if err != nil {

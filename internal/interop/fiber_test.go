@@ -16,7 +16,7 @@ func postToFiber(t *testing.T, app *fiber.App) answer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return read(t, response)
+	return read(response)
 }
 
 func TestFiberAdaptorNeverGivesASuccessThatTheClientDidNotSee(t *testing.T) {

@@ -32,9 +32,9 @@ var httpHandlers = []handler[http.HandlerFunc]{
 	{"Write", replayed, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "<html>") }},
 	{"201", replayed, func(w http.ResponseWriter, _ *http.Request) { text(w, 201, "made") }},
 	{"204", replayed, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(204) }},
-	{"Error 402", replayed, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "declined", 402) }},
+	{"Error 402", replayed, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "declined", http.StatusPaymentRequired) }},
 	{"Error 500", runs, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "failed", 500) }},
-	{"Redirect", replayed, func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/orders/1", 303) }},
+	{"Redirect", replayed, func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/orders/1", http.StatusSeeOther) }},
 	{"sized", replayed, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", "20000")
 		text(w, 200, strings.Repeat("1,2\n", 5000))
