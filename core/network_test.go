@@ -232,11 +232,22 @@ func TestScriptCacheFlushedAtEveryStep(t *testing.T) {
 
 func (w *world) lockerAs(server *redistest.Server, rules ...string) *core.Locker {
 	w.Helper()
-	documented := strings.Fields("on >secret ~" + w.prefix + "* &" + w.prefix + "* +@read +@write +@scripting +@pubsub +@connection +time")
+	documented := strings.Fields("on >secret ~" + w.prefix + "* &" + w.prefix + "* +@read +@write +@scripting +@pubsub +@connection -@dangerous +info +time")
 	w.ok(server.Admin.ACLSetUser(bg, "app", append(documented, rules...)...).Err())
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})
 	w.Cleanup(func() { _ = rdb.Close() })
 	return w.lockerOn(rdb)
+}
+
+func TestDocumentedUserCanLockAndListButNotFlush(t *testing.T) {
+	w, server := private(t)
+	l := w.lockerAs(server)
+	k := w.take(l, "n")
+	equal(w, len(must(listed(l))(w)), 1)
+	w.ok(k.Unlock(bg))
+	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})
+	defer func() { _ = rdb.Close() }()
+	equal(w, redis.HasErrorPrefix(rdb.FlushAll(bg).Err(), "NOPERM"), true)
 }
 
 func TestUserWithoutChannelsIsServedInOrderByTheRecheck(t *testing.T) {
