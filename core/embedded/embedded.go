@@ -16,8 +16,8 @@ import (
 
 // Server is a running stand-in and a client for it.
 type Server struct {
+	redis  interface{ Close() } // ends the stand-in and its connections
 	client *redis.Client
-	stop   func() // ends the stand-in and its connections
 }
 
 // Start starts an empty Server on a free loopback port, behind a random password.
@@ -28,7 +28,7 @@ func Start() (*Server, error) {
 	if err := server.Start(); err != nil {
 		return nil, fmt.Errorf("redlatch: start the embedded Redis: %w", err)
 	}
-	return &Server{client: redis.NewClient(&redis.Options{Addr: server.Addr(), Password: password}), stop: server.Close}, nil
+	return &Server{server, redis.NewClient(&redis.Options{Addr: server.Addr(), Password: password})}, nil
 }
 
 // Client returns the Server's client, the same one each time.
@@ -38,6 +38,6 @@ func (s *Server) Client() redis.UniversalClient { return s.client }
 // Redis is unavailable. Closing twice does no harm.
 func (s *Server) Close() error {
 	_ = s.client.Close() // fails only if it is closed already
-	s.stop()
+	s.redis.Close()
 	return nil
 }

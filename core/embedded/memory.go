@@ -28,14 +28,14 @@ func StartInMemory() (*Server, error) {
 		Dialer:   memory.dial,
 		PoolSize: poolSize,
 	})
-	return &Server{client: client, stop: memory.stop}, nil
+	return &Server{memory, client}, nil
 }
 
 // inMemory is a miniredis without a listener.
 type inMemory struct {
 	redis *miniredis.Miniredis
 
-	// mu orders dials before or after stop. go-redis dials in the background, and
+	// mu orders dials before or after Close. go-redis dials in the background, and
 	// a dial would start a closed miniredis again.
 	mu      sync.Mutex
 	stopped bool
@@ -55,7 +55,7 @@ func (m *inMemory) dial(context.Context, string, string) (net.Conn, error) {
 	return bufferReplies(conn, &m.relays), nil
 }
 
-func (m *inMemory) stop() {
+func (m *inMemory) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.stopped = true
