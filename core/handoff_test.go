@@ -174,3 +174,30 @@ func TestShortLeasesWithoutMessagesAreServedInOrder(t *testing.T) {
 		return inOrder == 10
 	})
 }
+
+// Their leases begin together, so readers who ask one after another run out of time.
+func TestReadersWithoutMessagesConfirmTogether(t *testing.T) {
+	const readers = 200
+	w, server := private(t)
+	w.ok(server.Admin.ACLSetUser(bg, "default", "resetchannels").Err())
+	var trips atomic.Int64
+	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		trips.Add(1)
+		<-time.After(5 * time.Millisecond) // the network
+		return send(cmds)
+	})
+	k := w.take(w.locker(), "n")
+	served := make(chan error, readers)
+	for range readers {
+		go func() { served <- errOf(l.Lock(bg, "n", shared, core.WithoutRenewal())) }()
+	}
+	await(w, "all wait", func() bool { return l.Seated() == readers })
+	trips.Store(0)
+	w.ok(k.Unlock(bg))
+	for range readers {
+		w.ok(redistest.Receive(w, served))
+	}
+	if n := trips.Load(); n > readers/2 {
+		w.Errorf("%d readers took %d round trips", readers, n)
+	}
+}

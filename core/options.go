@@ -183,3 +183,14 @@ func (s *settings) mode() string {
 	}
 	return ""
 }
+
+// room is how many can hold a name at once in that mode.
+func (s *settings) room() int {
+	switch {
+	case s.shared:
+		return math.MaxInt
+	case s.limited:
+		return s.limit
+	}
+	return 1
+}

@@ -67,7 +67,7 @@ func (a *acquisition) takeTurn(ctx context.Context, i int) (err error) {
 	if i > 0 {
 		start = time.Now()
 	}
-	waiter, othersWait := h.locker.waiters.Register(h.names[i].Lock, h.token, h.ttl)
+	waiter, othersWait := h.locker.waiters.Register(h.names[i].Lock, h.token, h.ttl, h.room())
 	t := turn{acquisition: a, index: i, waiter: waiter, start: start, asked: start, patience: ctx}
 	t.how = store.Approach{Queue: start.Sub(a.began) < h.wait, Fresh: !othersWait}
 	defer t.leave()

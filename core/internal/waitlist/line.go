@@ -134,3 +134,22 @@ func (ln *line) wakeFirst() {
 		first.Value.(*Waiter).wake()
 	}
 }
+
+// wakeAfter is for a waiter that found its grant without a message. The next one's
+// message may be lost too. So may those of all who can hold the key together with it.
+// Their leases are running, so they ask at once, and do not wake each other again.
+func (ln *line) wakeAfter(served *Waiter) {
+	ln.wakeFirst()
+	if served.roused {
+		return
+	}
+	room := served.room - 1
+	for e := ln.waiters.Front(); e != nil && room > 0; e, room = e.Next(), room-1 {
+		w := e.Value.(*Waiter)
+		if w.room != served.room {
+			return
+		}
+		w.roused = true
+		w.wake()
+	}
+}

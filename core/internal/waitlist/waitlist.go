@@ -35,6 +35,7 @@ type Waiter struct {
 	list    *List
 	key     string
 	recheck time.Duration // how often it needs its line to ask
+	room    int           // how many of its mode can hold the key at once
 	woken   chan struct{} // made by the first Seat, since most callers never wait
 
 	// Invariant: place and line are nil unless it is seated.
@@ -44,6 +45,7 @@ type Waiter struct {
 
 	handed  bool  // a message has said that the lock is its own, and is not collected yet
 	heard   bool  // such a message was collected, and Redis has not contradicted it
+	roused  bool  // it was woken as one of a group, and has not been seated since
 	failure error // why its line gave up
 }
 
@@ -52,11 +54,12 @@ func New(timeout time.Duration) *List {
 	return &List{timeout: timeout, registered: map[id]*Waiter{}, lines: map[string]*line{}}
 }
 
-// Register makes a token known, which asks for key with a lease of ttl. It must
-// precede the first call, because the message of a hand-off can overtake the reply
-// that says "queued". othersWait says that this process has waiters for the key.
-func (l *List) Register(key, token string, ttl time.Duration) (w *Waiter, othersWait bool) {
-	w = &Waiter{list: l, key: key, recheck: recheckFor(ttl)}
+// Register makes a token known, which asks for key with a lease of ttl, in a mode that
+// has room for so many holders. It must precede the first call, because the message
+// of a hand-off can overtake the reply that says "queued". othersWait says that this
+// process has waiters for the key.
+func (l *List) Register(key, token string, ttl time.Duration, room int) (w *Waiter, othersWait bool) {
+	w = &Waiter{list: l, key: key, recheck: recheckFor(ttl), room: room}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.registered[id{key, token}] = w
@@ -120,6 +123,7 @@ func (w *Waiter) Seat(ticket int64) {
 	}
 	w.line.answered(w)
 	w.line.place(w, ticket)
+	w.roused = false
 	w.heard = false // whatever it had been handed has lapsed
 	if w.handed {   // the message overtook this reply, perhaps before woken was made
 		w.wake()
@@ -164,7 +168,7 @@ func (w *Waiter) Leave(served bool) {
 	case served:
 		ln.answered(w)
 		if !w.heard && !w.handed {
-			ln.wakeFirst() // its message was lost, so the next one's may be too
+			ln.wakeAfter(w)
 		}
 	}
 }

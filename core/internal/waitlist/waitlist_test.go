@@ -24,9 +24,11 @@ func play(t *testing.T, test func(*scene)) {
 	synctest.Test(t, func(t *testing.T) { test(&scene{T: t, List: New(timeout)}) })
 }
 
-func (s *scene) seat(ttl time.Duration, tickets ...int64) {
+func (s *scene) seat(ttl time.Duration, tickets ...int64) { s.seatWithRoom(1, ttl, tickets...) }
+
+func (s *scene) seatWithRoom(room int, ttl time.Duration, tickets ...int64) {
 	for _, ticket := range tickets {
-		w, _ := s.Register("key", fmt.Sprint(len(s.waiters)), ttl)
+		w, _ := s.Register("key", fmt.Sprint(len(s.waiters)), ttl, room)
 		w.Seat(ticket)
 		s.waiters = append(s.waiters, w)
 	}
@@ -87,10 +89,30 @@ func TestLineRechecksAsOftenAsItsShortestLeaseNeeds(t *testing.T) {
 	})
 }
 
+func TestGrantWithoutAMessageWakesAllWhoMayShareIt(t *testing.T) {
+	play(t, func(s *scene) {
+		s.seatWithRoom(3, time.Hour, 1, 2, 3, 4, 5)
+		s.seat(time.Hour, 6)
+		s.seatWithRoom(3, time.Hour, 7)
+		s.waiters[0].Leave(true)
+		s.wakes(0, 1, 2)
+		s.waiters[1].Leave(true)
+		s.wakes(0, 2)
+		s.waiters[2].Seat(3) // there was no room for it yet
+		s.waiters[2].Leave(true)
+		s.wakes(0, 3, 4)
+		s.waiters[3].Leave(true)
+		s.waiters[4].Seat(5)
+		s.wakes(0, 4)
+		s.waiters[4].Leave(true)
+		s.wakes(0, 5)
+	})
+}
+
 func TestMessageReachesItsWaiterEvenBeforeItsSeat(t *testing.T) {
 	play(t, func(s *scene) {
 		s.seat(time.Hour, 1)
-		early, othersWait := s.Register("key", "early", time.Hour)
+		early, othersWait := s.Register("key", "early", time.Hour, 1)
 		if !othersWait || !s.Hand("key", "early") || s.Hand("other key", "early") {
 			s.Fatal("the List is wrong about who is here")
 		}
@@ -171,7 +193,7 @@ func TestLineGivesUpAfterACallBegunATimeoutIntoTheOutage(t *testing.T) {
 func TestNothingIsKeptForThoseWhoHaveGone(t *testing.T) {
 	play(t, func(s *scene) {
 		s.seat(time.Hour, 1)
-		unseated, _ := s.Register("key", "holder", time.Hour)
+		unseated, _ := s.Register("key", "holder", time.Hour, 1)
 		unseated.Leave(true)
 		if registered, seated := s.Count(); registered != 2 || seated != 1 {
 			s.Fatalf("%d are registered and %d seated", registered, seated)
