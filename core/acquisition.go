@@ -72,7 +72,7 @@ func (a *acquisition) run() (k *Lock, err error) {
 	l.acquiring.Add(1)
 	defer l.acquiring.Add(-1)
 	defer func() {
-		if k == nil { // as it also is if the observer panics
+		if k == nil { // after a record, or a panic of the observer's
 			a.abandon(err)
 		}
 	}()
@@ -87,17 +87,21 @@ func (a *acquisition) run() (k *Lock, err error) {
 	if errors.Is(err, ErrLost) { // which would say that the caller's work had begun
 		err = because(ErrUnavailable, "a name was lost before the call could return")
 	}
-	a.observe(outcomeOf(err))
 	if err != nil {
+		a.abandon(err)
+		a.observe(outcomeOf(err))
 		return nil, err
 	}
+	a.observe(EventGranted)
 	return &Lock{hold: a.hold}, nil
 }
 
 func (a *acquisition) takeTurns() error {
 	ctx := a.ctx
 	if len(a.hold.names) > 1 {
-		ctx = a.hold.bind(ctx) // losing one name ends the wait for the next
+		own, done := context.WithCancel(ctx)
+		defer done()           // or the hold would keep a child of the caller's context
+		ctx = a.hold.bind(own) // losing one name ends the wait for the next
 	}
 	for i := range a.hold.names {
 		if err := a.takeTurn(ctx, i); err != nil {

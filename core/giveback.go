@@ -27,7 +27,7 @@ const maxWithdrawWait = 500 * time.Millisecond
 
 // abandon ends an acquisition that gives its caller no Lock. After ErrHeld, when
 // Redis is known to be answering, it waits briefly, so that the caller's next call
-// does not meet this one's remains.
+// does not meet this one's remains. A second call does nothing.
 func (a *acquisition) abandon(cause error) {
 	h := a.hold
 	if h.end() { // the observer was told of the grant, and panicked
@@ -36,11 +36,13 @@ func (a *acquisition) abandon(cause error) {
 	// Unregistering comes first. A late command that has come back by now ran before
 	// the withdrawal, and one that comes back later is undone by undoLate.
 	h.unregister()
-	if a.touched == 0 {
+	touched := h.names[:a.touched]
+	a.touched = 0
+	if len(touched) == 0 {
 		return
 	}
-	answered := make(chan struct{}, a.touched)
-	for _, name := range h.names[:a.touched] {
+	answered := make(chan struct{}, len(touched))
+	for _, name := range touched {
 		a.request.withdraw(name).GoThen(func(store.Reply) { answered <- struct{}{} })
 	}
 	if !errors.Is(cause, ErrHeld) {
@@ -48,7 +50,7 @@ func (a *acquisition) abandon(cause error) {
 	}
 	ctx, cancel := context.WithTimeout(a.ctx, min(h.locker.timeout, maxWithdrawWait))
 	defer cancel()
-	for range a.touched {
+	for range touched {
 		select {
 		case <-answered:
 		case <-ctx.Done():

@@ -80,11 +80,9 @@ func (a *acquisition) observe(outcome EventKind) {
 	}
 }
 
-// outcomeOf is the event for an acquisition that ends with err.
+// outcomeOf is the event for an acquisition that fails with err.
 func outcomeOf(err error) EventKind {
 	switch {
-	case err == nil:
-		return EventGranted
 	case errors.Is(err, ErrHeld):
 		return EventHeld
 	case errors.Is(err, ErrUnavailable), errors.Is(err, context.DeadlineExceeded):

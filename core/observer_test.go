@@ -2,8 +2,13 @@ package core_test
 
 import (
 	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
 )
@@ -50,4 +55,21 @@ func TestObserverThatPanicsAtTheEndOfAHoldIsLogged(t *testing.T) {
 	w.ok(w.take(l, "n").Unlock(bg))
 	equal(w, once(w, l, "k", "paid"), "paid")
 	equal(w, once(w, l, "k", "again"), "replayed paid")
+}
+
+func TestObserverHearsOfARefusalAfterItsCleanUp(t *testing.T) {
+	w := standalone(t)
+	w.take(w.locker(), "b")
+	var cleanedUp atomic.Bool
+	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if strings.Contains(fmt.Sprint(cmds[0].Args()), " leave ") {
+			cleanedUp.Store(true)
+		}
+		return send(cmds)
+	}, core.WithObserver(func(_ context.Context, e core.Event) {
+		if e.Kind == core.EventHeld && !cleanedUp.Load() {
+			w.Error("the first name was still held")
+		}
+	}))
+	w.is(errOf(l.LockAll(bg, []string{"a", "b"}, core.WithWait(0))), core.ErrHeld)
 }
