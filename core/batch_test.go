@@ -97,6 +97,7 @@ func TestKeyThatAnACLForbidsFailsOnlyItsCaller(t *testing.T) {
 	w.ok(server.Admin.ACLSetUser(bg, "default", "resetkeys", "~*n[0-9]*", "~*\x1fp").Err())
 	proxy := redistest.NewProxy(w, server.Addr)
 	l := w.lockerOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}), core.WithTimeout(time.Minute))
+	await(w, "calls are shared", l.SharesCalls)
 	errs, _ := together(w, l, proxy, append(numbered(10), "forbidden"), shared, func(int) context.Context { return bg }, func() {})
 	w.ok(errors.Join(errs[:10]...))
 	w.is(errs[10], core.ErrUnavailable)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -17,6 +18,19 @@ import (
 
 // wrapped hides a client's type, as applications' own client types do.
 type wrapped struct{ redis.UniversalClient }
+
+// closer overrides a method, so that only a pointer to it is a client.
+type closer struct{ redis.UniversalClient }
+
+func (c *closer) Close() error { return c.UniversalClient.Close() }
+
+// nested has another client beside the one whose methods it has.
+type nested struct {
+	closer
+	cache *redis.Client
+}
+
+func nest(rdb redis.UniversalClient) *nested { return &nested{closer{rdb}, &redis.Client{}} }
 
 // sealed hides a client from reflection too. Its embedded interface is nil.
 type sealed struct {
@@ -47,7 +61,12 @@ func (w *world) ring() *redis.Ring {
 // twice, and that nothing healthy fails.
 func (w *world) staysExact(rdb redis.UniversalClient) {
 	w.Helper()
-	l, names := w.lockerOn(rdb, core.WithTimeout(time.Minute)), numbered(100)
+	w.isExact(w.lockerOn(rdb, core.WithTimeout(time.Minute)))
+}
+
+func (w *world) isExact(l *core.Locker) {
+	w.Helper()
+	names := numbered(100)
 	var holders []*core.Lock
 	for _, name := range names {
 		holders = append(holders, w.take(l, name, core.WithTTL(time.Hour)))
@@ -80,13 +99,13 @@ func TestClientThatMovesKeysIsRefusedHoweverItIsWrapped(t *testing.T) {
 		*redis.Ring
 	}
 	for _, rdb := range []redis.UniversalClient{
-		wrapped{ring}, &wrapped{wrapped{ring}}, ownType{1, ring}, wrapped{&redis.MultiDBClient{}},
+		wrapped{ring}, &wrapped{wrapped{ring}}, ownType{1, ring}, nest(ring), wrapped{&redis.MultiDBClient{}},
 	} {
 		if _, err := core.New(rdb); !errors.Is(err, core.ErrInvalid) || !strings.Contains(err.Error(), "two callers could hold one lock") {
 			t.Errorf("%T gave %v", rdb, err)
 		}
 	}
-	for _, rdb := range []redis.UniversalClient{wrapped{(*redis.Client)(nil)}, (*wrapped)(nil), (*redis.AutoPipeliner)(nil)} {
+	for _, rdb := range []redis.UniversalClient{(*redis.Client)(nil), (*wrapped)(nil), (*redis.AutoPipeliner)(nil)} {
 		if _, err := core.New(rdb); !errors.Is(err, core.ErrInvalid) {
 			t.Errorf("a nil %T gave %v", rdb, err)
 		}
@@ -100,6 +119,15 @@ func TestRingBesideTheEmbeddedClientIsNotOurs(t *testing.T) {
 		redis.UniversalClient
 	}{&redis.Ring{}, w.rdb})
 	w.ok(w.take(l, "n").Unlock(bg))
+}
+
+func TestWrapperMayGetItsClientAfterNew(t *testing.T) {
+	w := standalone(t)
+	app := &struct{ *redis.Client }{}
+	l := w.lockerOn(app)
+	app.Client = w.rdb.(*redis.Client)
+	w.take(l, "n")
+	equal(w, fmt.Sprint(must(listed(l))(w)), "[n]")
 }
 
 // sharding returns a plain client whose commands go where their first key lives,
@@ -140,9 +168,35 @@ func TestRunningAttemptKeepsItsMarkAmongShards(t *testing.T) {
 	})
 }
 
+// A slot's keys move a few at a time, so a claim and its record can be apart.
+func TestRunningAttemptKeepsItsMarkWhileItsSlotIsSplit(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.Cluster)
+	w := newWorld(t, d.Target)
+	for key, rdb := range map[string]redis.UniversalClient{"bare": w.rdb, "wrapped": wrapped{w.rdb}} {
+		record := w.recordKey(key)
+		from := d.MasterOf(record)
+		to := d.Masters()[(slices.Index(d.Masters(), from)+1)%len(d.Masters())] // as Migrate picks it
+		_, _, err := w.lockerOn(rdb).Once(bg, key, nil, func(context.Context) ([]byte, error) {
+			split := false
+			return nil, d.Migrate(record, func() {
+				if split {
+					return
+				}
+				split = true
+				w.ok(from.Admin.PExpire(bg, record, time.Hour).Err())
+				w.ok(from.Admin.Migrate(bg, "127.0.0.1", to.Port(), record, 0, time.Minute).Err())
+				await(w, "the mark is prolonged", func() bool { return w.rdb.PTTL(bg, record).Val() > time.Hour })
+			})
+		}, core.WithTTL(3*lease))
+		w.ok(err)
+	}
+}
+
 func disguises(w *world) map[string]redis.UniversalClient {
 	return map[string]redis.UniversalClient{
 		"wrapped":      wrapped{w.rdb},
+		"nested":       nest(w.rdb),
 		"AutoPipeline": must(w.rdb.AutoPipeline())(w),
 	}
 }

@@ -17,3 +17,7 @@ func (l *Locker) Channel() string { return l.store.Channel() }
 
 // Quiet reports whether no call is on its way to Redis or back.
 func (l *Locker) Quiet() bool { return l.store.Quiet() }
+
+// SharesCalls reports whether the Locker has proven that all keys are in one place.
+// It begins a probe if one is due.
+func (l *Locker) SharesCalls() bool { return l.store.OneKeyspace() }

@@ -267,3 +267,27 @@ func checkRecord(w *world, l *core.Locker, key string, records *atomic.Int64) er
 	records.Add(1)
 	return nil
 }
+
+// panicsOnce is a client whose first Subscribe panics, as it does if a hook panics
+// in the greeting of its connection.
+type panicsOnce struct {
+	redis.UniversalClient
+	done *atomic.Bool
+}
+
+func (c panicsOnce) Subscribe(ctx context.Context, channels ...string) *redis.PubSub {
+	if !c.done.Swap(true) {
+		panic("boom")
+	}
+	return c.UniversalClient.Subscribe(ctx, channels...)
+}
+
+func TestPanicWhileSubscribingIsSurvived(t *testing.T) {
+	w := standalone(t)
+	l := w.lockerOn(panicsOnce{w.rdb, new(atomic.Bool)})
+	k := w.take(l, "n")
+	waiter := w.queue(bg, l, "n")
+	w.subscribed(l)
+	w.ok(k.Unlock(bg))
+	w.ok(w.granted(waiter).Unlock(bg))
+}

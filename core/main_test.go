@@ -130,12 +130,13 @@ func (w *world) lockerOn(rdb redis.UniversalClient, opts ...core.Option) *core.L
 }
 
 // proxied returns a Locker that reaches a standalone server through a proxy, and
-// has loaded its script.
+// has loaded its script and made its probe.
 func (w *world) proxied(opts ...core.Option) (*core.Locker, *redistest.Proxy) {
 	w.Helper()
 	proxy := redistest.NewProxy(w, w.target.Addrs[0])
 	l := w.lockerOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}), opts...)
 	must(w.locker().Inspect(bg, "warm-up"))(w)
+	await(w, "calls are shared", l.SharesCalls)
 	return l, proxy
 }
 
@@ -209,8 +210,13 @@ func (w *world) staysHeld(k *core.Lock, d time.Duration) {
 	}
 }
 
-// keys returns all keys under the world's prefix.
+// keys returns all keys under the world's prefix, less those of a probe that is under way.
 func (w *world) keys() []string {
+	w.Helper()
+	return slices.DeleteFunc(w.allKeys(), func(key string) bool { return strings.HasSuffix(key, "\x1fp") })
+}
+
+func (w *world) allKeys() []string {
 	w.Helper()
 	cluster, ok := w.rdb.(*redis.ClusterClient)
 	if !ok {

@@ -15,7 +15,6 @@ const (
 	renewing purpose = "renewing"
 	freeing  purpose = "freeing"
 	fencing  purpose = "fencing"
-	probing  purpose = "probing" // whether all keys are on one server
 )
 
 // purposes has the script's operations, and the SET that stands for an acquire.
@@ -66,10 +65,7 @@ func parseCommand(frame string, sent instant) command {
 			if current == asking {
 				cmd.asks = append(cmd.asks, id)
 			}
-		case isKey && strings.HasSuffix(name, "\x1fp"):
-			if cmd.verb != "psetex" { // the script that ends a probe has the fate of all of it
-				cmd.purpose, cmd.words = probing, []string{"probe"}
-			}
+		case isKey && strings.HasSuffix(name, "\x1fp"): // a probe holds up no call, so its fate excuses nothing
 		case isKey && strings.HasPrefix(name, "{"):
 			cmd.keys = append(cmd.keys, arg)
 		case isKey && !strings.HasPrefix(name, "wake:") && !slices.Contains(cmd.names, name):

@@ -31,8 +31,8 @@ type Config struct {
 
 	// OneKeyspace reports whether Ops may share a call of the script, which runs
 	// where its first key lives. If not, each has its own, in one pipeline. It is
-	// asked by a worker that has several Ops, and it may talk to Redis.
-	OneKeyspace func(context.Context) bool
+	// asked by a worker that has several Ops, and must not block.
+	OneKeyspace func() bool
 
 	Timeout  time.Duration // for an Op without a Deadline, and for one round trip
 	Replicas int           // that a Durable Op waits for

@@ -83,7 +83,7 @@ func inRig(t *testing.T, replicas int, test func(*rig)) {
 		rdb.AddHook(r)
 		r.Batcher = New(Config{
 			Client: rdb, Script: "source", Timeout: timeout, Replicas: replicas,
-			OneKeyspace: func(context.Context) bool { return r.oneKeyspace.Load() },
+			OneKeyspace: r.oneKeyspace.Load,
 		})
 		r.digest = "digest"
 		t.Cleanup(func() {
@@ -212,12 +212,29 @@ func TestRetryRemembersWhetherAnAttemptMayHaveRun(t *testing.T) {
 	}
 }
 
+func TestUnknownErrorReplyIsNoProofThatNothingRan(t *testing.T) {
+	const timedOut = refusal("ERR Connection timed out")
+	inRig(t, 0, func(r *rig) {
+		a := r.start(r.op("a"))
+		r.next(alone("a")).answer(timedOut)
+		r.ends(a, 0, timedOut, true)
+
+		var last Reply
+		r.Go(r.op("b"), func(reply Reply) { last = reply })
+		r.next(alone("b")).answer(timedOut)
+		r.next(alone("b")).answer([]any{refusal("ERR in the script")})
+		if !errors.Is(last.Err, refusal("ERR in the script")) || !last.Doubt {
+			r.Errorf("got %+v", last)
+		}
+	})
+}
+
 func TestStubbornOpOutlastsRefusalsButNotItsClient(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
 		a := r.op("a")
 		a.Stubborn = true
 		r.start(a)
-		r.next(alone("a")).answer(refusal("OOM"))
+		r.next(alone("a")).answer(refusal("OOM command not allowed"))
 		r.next(alone("a")).answer(redis.ErrClosed)
 		r.ends(a, 0, redis.ErrClosed, true)
 	})

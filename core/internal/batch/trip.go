@@ -53,7 +53,7 @@ func (b *Batcher) roundTrip(ctx context.Context, to route, attempts []attempt, f
 // plan turns attempts into commands.
 func (b *Batcher) plan(ctx context.Context, to route, attempts []attempt, form scriptForm) trip {
 	perCall := 1
-	if len(attempts) > 1 && !to.shortcut && b.config.OneKeyspace(ctx) {
+	if len(attempts) > 1 && !to.shortcut && b.config.OneKeyspace() {
 		perCall = len(attempts)
 	}
 	t := trip{route: to, calls: make([]call, len(attempts)/perCall)}
@@ -181,7 +181,7 @@ func (t *trip) requireReplicas(replicas int) {
 func (c call) fail(err error) {
 	failAll(c.attempts, err)
 	// One Op's keys can get a whole call refused, by an ACL for one.
-	if len(c.attempts) > 1 && c.attempts[0].verdict == refused && !errors.Is(err, redis.ErrClosed) {
+	if len(c.attempts) > 1 && c.attempts[0].verdict != tryAgain && !errors.Is(err, redis.ErrClosed) {
 		for i := range c.attempts {
 			c.attempts[i].verdict = tryAlone
 		}
@@ -220,6 +220,9 @@ func (a *attempt) answer(value any) {
 	case error:
 		a.fail(value)
 		a.reply.Doubt = true // it failed inside the script, and Redis rolls nothing back
+		if a.verdict == unexplained {
+			a.verdict = refused // the script wrote this error, so no proxy did
+		}
 	default:
 		a.fail(ErrNoReply)
 	}

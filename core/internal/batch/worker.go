@@ -2,12 +2,9 @@ package batch
 
 import (
 	"context"
-	"errors"
 	"runtime"
 	"slices"
 	"time"
-
-	"github.com/redis/go-redis/v9"
 )
 
 const (
@@ -154,7 +151,7 @@ func (b *Batcher) applyVerdicts(ln *lane, w *worker, attempts []attempt, sent ti
 
 func (b *Batcher) apply(ln *lane, a *attempt) {
 	op := a.op
-	if a.verdict == refused && op.Stubborn && !errors.Is(a.reply.Err, redis.ErrClosed) {
+	if op.outlasts(a) {
 		a.verdict = tryAgain
 	}
 	switch a.verdict {
@@ -166,7 +163,7 @@ func (b *Batcher) apply(ln *lane, a *attempt) {
 	case tryAgain, tryAlone:
 		op.reply, op.askAt, op.alone = a.reply, a.askAt, op.alone || a.verdict == tryAlone
 		ln.park(op, time.Now())
-	case answered, refused:
+	case answered, refused, unexplained:
 		op.reply, op.state = a.reply, done
 	}
 }

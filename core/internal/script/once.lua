@@ -45,11 +45,10 @@ local function claim(token, ttl, channel, fingerprint, retention, rerun)
   return attempt
 end
 
--- keep: KEYS K X; ARGV token, retention.
--- Prolongs a running attempt's record, which must outlast its claim. K is there
--- for a proxy that sends a script to where its first key lives.
+-- keep: KEYS a key that only routes the call, X; ARGV token, retention.
+-- Prolongs a running attempt's record, which must outlast its claim.
 local function keep(token, retention)
-  X = Q
+  X = Q -- main.lua names the keys by position
   if not markOf(token) then return 0 end
   return call('PEXPIRE', X, retention)
 end

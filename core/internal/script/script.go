@@ -14,8 +14,11 @@ import (
 // name. A lock handed to one of its waiters is leased for no longer.
 const Life = 2500 * time.Millisecond
 
-// DeleteAll is a script of its own. It deletes its keys, and returns how many it found.
-const DeleteAll = "return redis.call('DEL', unpack(KEYS))"
+// Scripts of their own, which test what stands behind an address.
+const (
+	DeleteAll = "return redis.call('DEL', unpack(KEYS))" // returns how many keys it found
+	Keyless   = "return 1"
+)
 
 //go:embed *.lua
 var files embed.FS

@@ -13,10 +13,14 @@ import (
 type clientKind uint8
 
 const (
-	unknown clientKind = iota // it may route by key, and its nodes are out of reach
-	single                    // to one address: a *redis.Client, Sentinel's too, however wrapped
-	cluster                   // a bare *redis.ClusterClient, whose nodes can be reached
+	unknown        clientKind = iota // it may route by key, and its nodes are out of reach
+	single                           // to one address: a *redis.Client, Sentinel's too, however wrapped
+	cluster                          // a bare *redis.ClusterClient, whose nodes can be reached
+	wrappedCluster                   // one whose nodes are out of reach
 )
+
+func (k clientKind) showsNodes() bool { return k == single || k == cluster }
+func (k clientKind) isCluster() bool  { return k == cluster || k == wrappedCluster }
 
 const unknownFix = "; on Cluster give New the *redis.ClusterClient itself, not a wrapper or its AutoPipeline"
 
@@ -39,14 +43,11 @@ const maxWrappers = 16
 // and so is an AutoPipeliner, and either would smuggle a Ring past it. So this looks
 // through such wrappers. It only looks: every command still goes through them.
 func kindOf(client redis.UniversalClient) (clientKind, error) {
-	if client == nil {
+	v := reflect.ValueOf(client)
+	if client == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return unknown, errNil
 	}
-	v := reflect.ValueOf(client)
 	for depth := 0; v.IsValid() && depth < maxWrappers; depth, v = depth+1, wrappedBy(v) {
-		if v.Kind() == reflect.Pointer && v.IsNil() {
-			return unknown, errNil
-		}
 		switch v.Type() {
 		case reflect.TypeFor[*redis.Ring]():
 			return unknown, errRing
@@ -58,7 +59,7 @@ func kindOf(client redis.UniversalClient) (clientKind, error) {
 			if depth == 0 {
 				return cluster, nil
 			}
-			return unknown, nil
+			return wrappedCluster, nil
 		}
 	}
 	return unknown, nil
@@ -74,14 +75,13 @@ func wrappedBy(wrapper reflect.Value) reflect.Value {
 	var embedded, named []reflect.Value
 	for i := range wrapper.NumField() {
 		field := wrapper.Field(i)
-		if field.Kind() == reflect.Interface {
+		if field.Kind() == reflect.Interface && !field.IsNil() {
 			field = field.Elem()
 		}
 		switch {
-		case !field.IsValid() || !field.Type().Implements(reflect.TypeFor[redis.UniversalClient]()):
-		case wrapper.Type().Field(i).Anonymous:
+		case wrapper.Type().Field(i).Anonymous && hasCommands(field.Type()):
 			embedded = append(embedded, field)
-		default:
+		case field.Type().Implements(reflect.TypeFor[redis.UniversalClient]()):
 			named = append(named, field)
 		}
 	}
@@ -92,4 +92,12 @@ func wrappedBy(wrapper reflect.Value) reflect.Value {
 		return named[0]
 	}
 	return reflect.Value{}
+}
+
+// hasCommands reports whether an embedded field of this type can be the one that
+// sends its wrapper's commands. It need not be a whole client: the wrapper may have
+// the other methods, or only a pointer to the field.
+func hasCommands(t reflect.Type) bool {
+	sender := reflect.TypeFor[interface{ Pipeline() redis.Pipeliner }]()
+	return t.Implements(sender) || reflect.PointerTo(t).Implements(sender)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/script"
 )
@@ -19,9 +20,13 @@ const (
 
 	probeLife = 500 * time.Millisecond // of the keys that land on another shard
 
-	// How long a probe's result is kept, by whether it found one keyspace.
-	trustOneFor  = time.Minute
-	probeAgainIn = 10 * time.Second
+	// A proof is renewed before it lapses, as long as calls coincide.
+	renewProofAfter = time.Minute
+	trustProofFor   = 2 * time.Minute
+
+	// The pause after a probe that proves nothing doubles between these.
+	minProbePause = 10 * time.Second
+	maxProbePause = 10 * time.Minute
 )
 
 // keyspace knows whether a script call may carry several names.
@@ -33,49 +38,76 @@ const (
 // slower and always right.
 type keyspace struct {
 	client redis.UniversalClient
-	kind   clientKind
 	prefix string
 
-	mu      sync.Mutex
-	one     bool
-	probeAt time.Time
+	mu          sync.Mutex
+	provenUntil time.Time
+	probeAt     time.Time
+	pause       time.Duration
+
+	// several never turns false. If it did, a small shard would only have to be
+	// overlooked by one probe of many.
+	several bool
 }
 
-// isOne reports whether all keys are known to be in one place. When that is due, one
-// caller probes, and the others go by the last result meanwhile.
-func (k *keyspace) isOne(ctx context.Context) bool {
-	if k.kind != single {
-		return false
-	}
-	k.mu.Lock()
-	one, due := k.one, !time.Now().Before(k.probeAt)
-	if due {
-		k.probeAt = time.Now().Add(probeAgainIn)
-	}
-	k.mu.Unlock()
-	if !due {
-		return one
-	}
+// A finding is what a probe shows.
+type finding uint8
 
-	one = k.probe(ctx)
+const (
+	nothing finding = iota
+	onePlace
+	severalPlaces
+)
+
+// isOne reports whether all keys are known to be in one place. It starts a probe if
+// one is due, and does not wait for it.
+func (k *keyspace) isOne() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.one = one
-	if one {
-		k.probeAt = time.Now().Add(trustOneFor)
+	now := time.Now()
+	if !k.several && !now.Before(k.probeAt) {
+		k.pause = min(max(2*k.pause, minProbePause), maxProbePause)
+		k.probeAt = now.Add(k.pause)
+		go func() {
+			var found finding
+			_ = batch.Shield(func() { found = k.probe(context.Background()) })
+			k.note(found, now)
+		}()
 	}
-	return one
+	return !k.several && now.Before(k.provenUntil)
 }
 
-// probe writes random keys, each by a command that is routed on its own, and has one
-// script delete them. Only if that finds them all are they in one place.
-func (k *keyspace) probe(ctx context.Context) bool {
-	pipe, written := k.client.Pipeline(), make([]string, probeKeys)
+// note takes the finding of a probe that began at start.
+func (k *keyspace) note(found finding, start time.Time) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.several = k.several || found == severalPlaces
+	k.provenUntil = time.Time{}
+	if found == onePlace {
+		k.provenUntil, k.probeAt, k.pause = start.Add(trustProofFor), start.Add(renewProofAfter), 0
+	}
+}
+
+// probe makes two tests, and it takes both to show one place.
+//
+// It writes random keys, each by a command that is routed on its own, and has one
+// script delete them. That finds shards which share the keys by a hash. But random
+// keys can miss a small shard, and never meet a route by name. So it then sends a
+// script without a key, which a proxy that routes by the first key has to refuse.
+func (k *keyspace) probe(ctx context.Context) finding {
+	start, pipe, written := time.Now(), k.client.Pipeline(), make([]string, probeKeys)
 	for i := range written {
 		written[i] = keys.Probe(k.prefix, rand.Text())
 		pipe.Do(ctx, "psetex", written[i], probeLife.Milliseconds(), "")
 	}
 	deleted := pipe.Eval(ctx, script.DeleteAll, written)
-	_, _ = pipe.Exec(ctx) // any failure shows in the count
-	return deleted.Val() == int64(probeKeys)
+	_, err := pipe.Exec(ctx)
+	count, counted := deleted.Val().(int64)
+	switch {
+	case count == probeKeys && k.client.Eval(ctx, script.Keyless, nil).Val() == int64(1):
+		return onePlace
+	case count < probeKeys && counted && err == nil && time.Since(start) < probeLife: // so none has expired
+		return severalPlaces
+	}
+	return nothing
 }

@@ -3,9 +3,11 @@ package store
 import (
 	"context"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
@@ -22,7 +24,14 @@ type Listener struct {
 
 // Listen keeps the Store's one subscription until stop is closed.
 func (s *Store) Listen(stop <-chan struct{}, to Listener) {
-	sub := s.client.Subscribe(context.Background(), s.channel)
+	var sub *redis.PubSub
+	for batch.Shield(func() { sub = s.client.Subscribe(context.Background(), s.channel) }) != nil {
+		select {
+		case <-stop:
+			return
+		case <-time.After(s.config.Timeout): // meanwhile waiters find their grants by asking
+		}
+	}
 	events := sub.ChannelWithSubscriptions()
 	for {
 		select {

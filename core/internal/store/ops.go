@@ -99,7 +99,13 @@ func (s *Store) Claim(name keys.Set, claim Claim, how Approach) Command {
 
 // KeepMark prolongs the mark of a running attempt. It is Done or Refused.
 func (s *Store) KeepMark(name keys.Set, claim Claim) Command {
-	return s.command(batch.Renew, []string{name.Lock, name.Record()}, readDone, "keep", claim.Token, claim.markLife())
+	// The first key only routes it. A proxy needs the lock's, since the record lives
+	// where that does. Cluster refuses two keys while a migration has them apart.
+	route := name.Lock
+	if s.kind.isCluster() {
+		route = name.Record()
+	}
+	return s.command(batch.Renew, []string{route, name.Record()}, readDone, "keep", claim.Token, claim.markLife())
 }
 
 // Unclaim is Leave for a Claim, and also takes back its mark. begun is the attempt

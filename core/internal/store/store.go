@@ -27,11 +27,12 @@ type Config struct {
 
 // A Store is one Locker's way to Redis. It is safe for concurrent use.
 type Store struct {
-	config  Config
-	client  redis.UniversalClient
-	kind    clientKind
-	channel string
-	batch   *batch.Batcher
+	config   Config
+	client   redis.UniversalClient
+	kind     clientKind
+	channel  string
+	batch    *batch.Batcher
+	keyspace keyspace
 }
 
 // New returns a Store, or an error that says why the client cannot be used. It does
@@ -41,20 +42,24 @@ func New(client redis.UniversalClient, config Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if kind == unknown && config.Replicas > 0 {
+	if !kind.showsNodes() && config.Replicas > 0 {
 		return nil, errReplicas
 	}
-	keyspace := &keyspace{client: client, kind: kind, prefix: config.Prefix}
-	cluster, _ := client.(*redis.ClusterClient)
-	return &Store{
+	s := &Store{
 		config: config, client: client, kind: kind,
-		channel: keys.Channel(config.Prefix, uuid.NewString()),
-		batch: batch.New(batch.Config{
-			Client: client, Cluster: cluster, Script: script.Source, OneKeyspace: keyspace.isOne,
-			Timeout: config.Timeout, Replicas: config.Replicas,
-		}),
-	}, nil
+		channel:  keys.Channel(config.Prefix, uuid.NewString()),
+		keyspace: keyspace{client: client, prefix: config.Prefix},
+	}
+	cluster, _ := client.(*redis.ClusterClient)
+	s.batch = batch.New(batch.Config{
+		Client: client, Cluster: cluster, Script: script.Source, OneKeyspace: s.OneKeyspace,
+		Timeout: config.Timeout, Replicas: config.Replicas,
+	})
+	return s, nil
 }
+
+// OneKeyspace reports whether commands on different names may share a script call.
+func (s *Store) OneKeyspace() bool { return s.kind == single && s.keyspace.isOne() }
 
 // Keys returns the keys of a name.
 func (s *Store) Keys(name string) keys.Set { return keys.Of(s.config.Prefix, name) }

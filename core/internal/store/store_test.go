@@ -156,17 +156,35 @@ func TestDeclineGivesBackOnlyAnUnusedHandOff(t *testing.T) {
 
 func TestProbeFindsOneServerAndLeavesNothing(t *testing.T) {
 	f := start(t)
-	k := &keyspace{client: f.rdb, kind: single, prefix: "lock:"}
-	redistest.Await(t, "a probe is quick enough", func() bool { k.probeAt = time.Time{}; return k.isOne(bg) })
+	redistest.Await(t, "a probe is quick enough", func() bool { return f.keyspace.probe(bg) == onePlace })
 	if left := f.rdb.Keys(bg, "*").Val(); len(left) > 0 {
 		t.Errorf("it left %q", left)
 	}
-
 	f.rdb.ACLSetUser(bg, "default", "-psetex")
-	if !k.isOne(bg) {
-		t.Error("the result was not kept")
+	if found := f.keyspace.probe(bg); found != nothing {
+		t.Errorf("a probe that failed found %d", found)
 	}
-	if k.probeAt = (time.Time{}); k.isOne(bg) {
-		t.Error("a probe that failed was taken for proof")
+}
+
+func TestProbeFindsShards(t *testing.T) {
+	t.Parallel()
+	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"a": redistest.Start(t).Addr, "b": redistest.Start(t).Addr}})
+	defer func() { _ = ring.Close() }()
+	k := keyspace{client: ring}
+	redistest.Await(t, "a probe is quick enough", func() bool { return k.probe(bg) == severalPlaces })
+}
+
+func TestProofLapsesAndShardsAreNeverForgotten(t *testing.T) {
+	var k keyspace
+	for i, step := range []struct {
+		found finding
+		age   time.Duration
+		one   bool
+	}{{onePlace, 0, true}, {nothing, 0, false}, {onePlace, trustProofFor, false}, {onePlace, 0, true}, {severalPlaces, 0, false}, {onePlace, 0, false}} {
+		k.note(step.found, time.Now().Add(-step.age))
+		k.probeAt = time.Now().Add(time.Hour) // the test makes the findings
+		if k.isOne() != step.one {
+			t.Errorf("step %d: one keyspace is not %t", i, step.one)
+		}
 	}
 }
