@@ -87,6 +87,48 @@ func TestHandOffIsCountedFromBeforeTheWait(t *testing.T) {
 	})
 }
 
+// A hand-off is leased for far less than this TTL, so it needs renewing long before
+// the first name does.
+func TestLockAllKeepsAHandedNameAliveWhileItWaits(t *testing.T) {
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error { return send(cmds) }, func(w *world, l *core.Locker) {
+		other := w.locker()
+		b, c := w.take(other, "b"), w.take(other, "c")
+		done := make(chan outcome, 1)
+		go func() {
+			k, err := l.LockAll(bg, []string{"a", "b", "c"}, core.WithTTL(time.Hour))
+			done <- outcome{k, err}
+		}()
+		synctest.Wait()
+		w.ok(b.Unlock(bg))
+		synctest.Wait()
+		equal(w, must(other.Inspect(bg, "c"))(w).Waiters, 1)
+		equal(w, w.pttl("b") < 5*time.Second, true) // it was taken on the message's word
+
+		time.Sleep(5 * time.Second)
+		w.ok(c.Unlock(bg))
+		w.ok(w.granted(done).Unlock(bg))
+	})
+}
+
+func TestFailedReleaseIsRetriedForAsLongAsTheLeaseWasExtended(t *testing.T) {
+	var down atomic.Bool
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if down.Load() {
+			return errOpen
+		}
+		return send(cmds)
+	}, func(w *world, l *core.Locker) {
+		k := w.take(l, "n", core.WithTTL(time.Second))
+		w.ok(k.Extend(bg, time.Hour))
+		down.Store(true)
+		w.is(k.Unlock(bg), core.ErrUnavailable)
+		time.Sleep(time.Minute)
+		equal(w, w.rdb.Get(bg, w.prefix+"n").Val(), k.Token())
+		down.Store(false)
+		w.emptied()
+	})
+}
+
 func TestCallThatEndsInErrHeldHasLeftTheQueue(t *testing.T) {
 	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		if carries(cmds, "leave") {
