@@ -70,6 +70,24 @@ func TestLateCopyOfAnAcquireKeepsTheMinimumHoldOfWorkThatRan(t *testing.T) {
 	})
 }
 
+func TestLateGrantOfALaterNameIsGivenBack(t *testing.T) {
+	w := standalone(t)
+	l, arm, land := w.straggler("acquire")
+	first, failed := w.take(w.locker(), "b"), make(chan error, 1)
+	ctx, cancel := context.WithCancel(bg)
+	defer cancel()
+	go func() { failed <- errOf(l.LockAll(ctx, []string{"a", "b"}, core.WithTTL(time.Hour))) }()
+	await(w, "the waiter has its ticket", func() bool { return l.Seated() == 1 })
+	arm()
+	cancel()
+	w.is(redistest.Receive(w, failed), context.Canceled)
+	w.waiters(w.locker(), "b", 0)
+	w.ok(first.Unlock(bg))
+	w.emptied()
+	land() // which takes the free name
+	w.emptied()
+}
+
 // Every attempt comes back in time, so none is late: only the call itself can undo it.
 func TestClaimWhoseRepliesWereAllLostIsUndone(t *testing.T) {
 	w := standalone(t)
