@@ -196,6 +196,7 @@ func TestRetryRemembersWhetherAnAttemptMayHaveRun(t *testing.T) {
 	}{
 		{refusal("LOADING"), false}, {redis.ErrPoolTimeout, false}, {&net.OpError{Op: "dial", Err: errReset}, false},
 		{errReset, true}, {&net.OpError{Op: "read", Err: errReset}, true}, {redis.Nil, true},
+		{&net.OpError{Op: "write", Err: errReset}, true}, // the first commands of a pipeline may have got through
 		{nil, true}, {int64(0), true}, {int64(2), true}, {"OK", true}, {[]any{}, true}, {[]any{nil}, true}, {[]any{int64(1), int64(1)}, true},
 	} {
 		inRig(t, 0, func(r *rig) {
@@ -273,6 +274,14 @@ func TestDurableSuccessCountsOnlyOnceTheReplicasHaveIt(t *testing.T) {
 			r.next(withWait).answer(int64(1), confirmed)
 		}
 		r.ends(a, 1, nil, true)
+
+		a = durable() // a fence, or an attempt's number, is a success too
+		r.next(withWait).answer([]any{int64(7)}, int64(1))
+		if len(a.replied) > 0 {
+			r.Fatal("a reply that one replica lacks was delivered")
+		}
+		r.next(withWait).answer([]any{int64(8)}, int64(2))
+		r.ends(a, 8, nil, true)
 
 		a = durable()
 		r.next(withWait).answer([]any{int64(0)}, int64(0))
