@@ -320,3 +320,19 @@ func TestOnceThatALostLockCutOffIsUnknown(t *testing.T) {
 	})), core.ErrLost)
 	w.is(refused(w, l, "around", ""), core.ErrOutcomeUnknown)
 }
+
+// The work's context keeps its first cause, so it does not show the loss.
+func TestOnceThatFailsAfterACancellationAndThenALossIsUnknown(t *testing.T) {
+	w := standalone(t)
+	l := w.locker()
+	ctx, cancel := context.WithCancel(bg)
+	defer cancel()
+	err := onceErr(l.Once(ctx, "k", nil, func(ctx context.Context) ([]byte, error) {
+		cancel()
+		w.ok(w.rdb.Del(bg, w.prefix+keys.Claim("k")).Err())
+		await(w, "the claim is lost", func() bool { return w.logs.has("lock lost") })
+		return nil, ctx.Err()
+	}, core.WithTTL(lease)))
+	w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
+	w.is(err, core.ErrLost, context.Canceled)
+}
