@@ -2,7 +2,9 @@ package store
 
 import (
 	"context"
+	"errors"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -129,6 +131,29 @@ func TestUnclaimTakesBackOnlyWhatNeverBegan(t *testing.T) {
 	f.recordStarts("")
 }
 
+func TestKeepMarkTouchesOnlyItsOwnMark(t *testing.T) {
+	f := start(t)
+	stale, newer := claimOf(first), claimOf(second)
+	newer.Retention = 24 * time.Hour
+	leavesAlone := func(c Claim) {
+		t.Helper()
+		before := f.rdb.PTTL(bg, f.name.Record()).Val().Round(time.Hour)
+		f.gets(f.KeepMark(f.name, c), Refused)
+		if after := f.rdb.PTTL(bg, f.name.Record()).Val().Round(time.Hour); after != before {
+			t.Errorf("the record's expiry went from %v to %v", before, after)
+		}
+	}
+	f.gets(f.Claim(f.name, stale, try), Granted)
+	f.gets(f.KeepMark(f.name, stale), Done)
+	f.gets(f.Release(f.name, first), Done)
+
+	f.gets(f.Claim(f.name, newer, try), Granted)
+	leavesAlone(stale)
+	f.gets(f.Conclude(f.name, newer, "1 done 2 abc "+second[:36]+"\n"), Done)
+	leavesAlone(stale)
+	leavesAlone(newer)
+}
+
 func TestDeclineGivesBackOnlyAnUnusedHandOff(t *testing.T) {
 	f := start(t)
 	handOff := func(ask func() Command) {
@@ -150,6 +175,37 @@ func TestDeclineGivesBackOnlyAnUnusedHandOff(t *testing.T) {
 		f.gets(f.Decline(f.name, first), Refused)
 		if holders := f.holders(); len(holders) != 1 || holders[0].Token != first {
 			t.Errorf("the holders are %v", holders)
+		}
+	}
+}
+
+// The last reader's release empties the holders' set, and then touches it again. With
+// a waiter all three keys exist, so Redis would start that script and fail it there.
+func TestReleaseInAMigratingSlotDoesNotStopHalfway(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.Cluster)
+	cluster := d.Client()
+	t.Cleanup(func() { _ = cluster.Close() })
+	for how, client := range map[string]redis.UniversalClient{"bare": cluster, "wrapped": struct{ redis.UniversalClient }{cluster}} {
+		s, err := New(client, Config{Prefix: "lock:", Timeout: time.Minute})
+		if err != nil {
+			t.Fatal(err)
+		}
+		name := s.Keys(how)
+		f := &fixture{t, s, d.MasterOf(name.Lock).Admin, name}
+		f.gets(f.Acquire(name, Bid{Token: first, Mode: shared, TTL: time.Hour}, try), Granted)
+		f.gets(f.Acquire(name, Bid{Token: second, TTL: time.Hour}, waiting), Queued)
+		err = d.Migrate(name.Lock, sync.OnceFunc(func() {
+			reply := f.Release(name, first).Until(time.Now().Add(500 * time.Millisecond)).Do(bg)
+			if left, err := f.rdb.ZRange(bg, name.Holders, 0, -1).Result(); reply.Outcome != Unanswered || len(left) != 1 {
+				t.Errorf("%s: the release gave %v, and left the holders %q (%v)", how, reply.Err, left, err)
+			}
+		}))
+		if err = errors.Join(err, d.Settle()); err != nil {
+			t.Fatal(err)
+		}
+		if reply := f.Release(name, first).Do(bg); reply.Outcome == Unanswered {
+			t.Errorf("%s: after the migration the release gave %v", how, reply.Err)
 		}
 	}
 }
