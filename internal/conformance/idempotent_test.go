@@ -247,6 +247,7 @@ func TestStoredBeforeTheResponseIsWhole(t *testing.T) {
 		for i, h := range []http.HandlerFunc{
 			sized(strings.Repeat("x", 10_000), flush),
 			func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(204); flush(w) },
+			func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "0"); flush(w) },
 		} {
 			w := completion{httptest.NewRecorder(), sync.OnceFunc(func() {
 				if keys := s.keys(); len(keys) != i+1 {
@@ -254,7 +255,7 @@ func TestStoredBeforeTheResponseIsWhole(t *testing.T) {
 				}
 			})}
 			s.router("/p", h, idempotent(fmt.Sprint("s", i))).ServeHTTP(w, s.request(bg, "/p", "", key))
-			equal(s, w.Body.Len(), 10_000*(1-i))
+			equal(s, w.Body.Len(), 10_000*max(0, 1-i))
 		}
 	})
 }

@@ -131,7 +131,7 @@ func (w completion) Write(p []byte) (int, error) {
 func (w completion) WriteString(text string) (int, error) { return w.Write([]byte(text)) }
 
 func (w completion) Flush() {
-	if w.Code == http.StatusNoContent {
+	if w.Code == http.StatusNoContent || w.Header().Get("Content-Length") == "0" {
 		w.whole()
 	}
 }
