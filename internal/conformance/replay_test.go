@@ -74,6 +74,7 @@ func TestOnlyTheHandlersHeadersAreStored(t *testing.T) {
 			w.Header().Set("Cache-Control", "private")
 			w.Header().Del("X-Default")
 			w.Header().Set("Set-Cookie", "sid=secret")
+			w.Header()["set-cookie"] = []string{"raw=secret"} // which net/http sends as it is spelt
 			w.Header().Set("Connection", "X-Hop")
 			w.Header().Set("X-Hop", "1")
 		}, idempotent("s"))
