@@ -185,6 +185,30 @@ func TestGrantThatCrossesAHangUp(t *testing.T) {
 	})
 }
 
+func TestClaimThatCrossesTheDeadlineLeavesTheKeyFree(t *testing.T) {
+	eachFramework(t, func(t *testing.T, framework string) {
+		var crossed atomic.Bool
+		s := newSite(t, framework, redis.NewClient(&redis.Options{Addr: realRedis(t)}), core.WithObserver(func(ctx context.Context, e core.Event) {
+			if e.Kind == core.EventGranted && crossed.CompareAndSwap(false, true) {
+				<-ctx.Done()
+			}
+		}))
+		router := s.router("/p", done, idempotent("s"))
+		// On a busy machine the deadline can come before the grant.
+		for limit := 50 * time.Millisecond; !crossed.Load(); limit *= 2 {
+			if limit > redistest.Patience {
+				s.Fatal("the claim was never granted")
+			}
+			ctx, cancel := context.WithTimeout(bg, limit)
+			router.ServeHTTP(httptest.NewRecorder(), s.request(ctx, "/p", "", key))
+			cancel()
+		}
+		equal(s, s.runs.Load(), 0)
+		s.answered(s.retry(s.listen(router)+"/p"), 200, "done")
+		equal(s, s.runs.Load(), 1)
+	})
+}
+
 func TestPanicOfAHook(t *testing.T) {
 	eachReal(t, func(s *site) {
 		var armed atomic.Bool
