@@ -250,3 +250,21 @@ func TestErrReadsTheClockOfEveryEnclosingLock(t *testing.T) {
 		}
 	})
 }
+
+// midway is a context whose end has not yet reached its children.
+type midway struct{ context.Context }
+
+func (midway) Done() <-chan struct{} { return nil }
+
+func TestErrReportsAnEnclosingLossThatIsStillSpreading(t *testing.T) {
+	w := standalone(t)
+	l := w.locker()
+	outer := w.take(l, "outer")
+	w.ok(l.Do(midway{outer.Context()}, "inner", func(inner context.Context) error {
+		w.ok(l.ForceUnlock(bg, "outer"))
+		w.is(outer.Extend(bg, time.Hour), core.ErrLost)
+		w.is(inner.Err(), context.Canceled)
+		w.is(context.Cause(inner), core.ErrLost)
+		return nil
+	}))
+}

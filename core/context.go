@@ -1,6 +1,9 @@
 package core
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // FromContext returns the innermost lock under which ctx was made. The claim of
 // a [Locker.Once] does not count: it guards a key, not a resource.
@@ -35,7 +38,7 @@ func (h *hold) bind(ctx context.Context) context.Context {
 	if !h.lease.Phase().Live() {
 		h.cancelContexts()
 	}
-	return &holdContext{Context: child, parent: ctx, hold: h}
+	return &holdContext{Context: child, cancel: cancel, parent: ctx, hold: h}
 }
 
 // cancelContexts ends the contexts of a hold that has ended. Only a loss is given as
@@ -54,15 +57,22 @@ func (h *hold) cancelContexts() {
 // before its timers have fired, and must not be told to carry on.
 type holdContext struct {
 	context.Context
+	cancel context.CancelCauseFunc
 	parent context.Context
 	hold   *hold
 }
 
 func (c *holdContext) Err() error {
-	if c.Context.Err() == nil {
-		// Either call may end c. The first does the same for any enclosing hold.
-		_ = c.parent.Err()
-		_ = c.hold.endIfOverdue()
+	if err := c.Context.Err(); err != nil {
+		return err
 	}
+	// Asking the parent has any enclosing hold read the clock. A context shows its end
+	// before it passes that on to its children, so a loss may not have arrived here yet.
+	if c.parent.Err() != nil {
+		if cause := context.Cause(c.parent); errors.Is(cause, ErrLost) {
+			c.cancel(cause)
+		}
+	}
+	_ = c.hold.endIfOverdue()
 	return c.Context.Err()
 }
