@@ -2,20 +2,24 @@ package clients
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-// startTwemproxy returns the address of a twemproxy before two servers.
-func startTwemproxy(t *testing.T) string {
+// startTwemproxy starts a twemproxy before these servers, each as address:weight,
+// and returns a way to make its clients.
+func startTwemproxy(t *testing.T, servers ...string) (connect func() redis.UniversalClient) {
 	program, err := exec.LookPath("nutcracker")
 	if err != nil && os.Getenv("CI") != "true" {
 		t.Skip("skipped: this test needs twemproxy's nutcracker on PATH")
@@ -23,7 +27,7 @@ func startTwemproxy(t *testing.T) string {
 		t.Fatal(err)
 	}
 	addr, config := "127.0.0.1:"+redistest.FreePort(), filepath.Join(t.TempDir(), "twemproxy.yml")
-	text := fmt.Sprintf("pool:\n  listen: %s\n  redis: true\n  servers:\n    - %s:1 a\n    - %s:1 b\n", addr, redistest.Start(t).Addr, redistest.Start(t).Addr)
+	text := fmt.Sprintf("pool:\n  listen: %s\n  redis: true\n  distribution: modula\n  servers:\n    - %s\n", addr, strings.Join(servers, "\n    - "))
 	if err := os.WriteFile(config, []byte(text), 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -37,7 +41,11 @@ func startTwemproxy(t *testing.T) string {
 		conn, err := net.Dial("tcp", addr)
 		return err == nil && conn.Close() == nil
 	})
-	return addr
+	return func() redis.UniversalClient {
+		rdb := redis.NewClient(&redis.Options{Addr: addr, Protocol: 2, DisableIdentity: true})
+		rdb.AddHook(noHello{})
+		return rdb
+	}
 }
 
 // noHello answers go-redis's greeting as a server would that does not know it.
@@ -66,12 +74,7 @@ func (noHello) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 
 func TestTwemproxyIsExact(t *testing.T) {
 	t.Parallel()
-	addr := startTwemproxy(t)
-	connect := func() redis.UniversalClient {
-		rdb := redis.NewClient(&redis.Options{Addr: addr, Protocol: 2, DisableIdentity: true})
-		rdb.AddHook(noHello{})
-		return rdb
-	}
+	connect := startTwemproxy(t, redistest.Start(t).Addr+":1", redistest.Start(t).Addr+":1")
 	for disguise := range disguises {
 		t.Run(disguise, func(t *testing.T) {
 			tr := newTrialBeside(t, connect(), disguise)
@@ -79,5 +82,41 @@ func TestTwemproxyIsExact(t *testing.T) {
 			tr.isExact(l)
 			tr.servesWaiters(l, 4) // by the re-check alone, since twemproxy has no pub/sub
 		})
+	}
+}
+
+// Each new Locker makes a probe, whose random keys often miss so small a shard.
+func TestTwemproxyWithASmallShardIsExact(t *testing.T) {
+	t.Parallel()
+	connect := startTwemproxy(t, redistest.Start(t).Addr+":49", redistest.Start(t).Addr+":1")
+	tr := newTrialBeside(t, connect(), "bare")
+	for range 100 {
+		l := tr.locker(connect(), patient)
+		tr.takeAll(tr.truth)
+		for range 3 {
+			tr.tryAll(l, core.ErrHeld)
+		}
+		tr.prefix += "x" // for other shards
+		tr.truth = tr.locker(connect(), patient)
+	}
+}
+
+func TestTwemproxysErrorForALostClaimLeavesTheKeyFree(t *testing.T) {
+	t.Parallel()
+	link := redistest.NewProxy(t, redistest.Start(t).Addr)
+	tr := newTrialBeside(t, startTwemproxy(t, link.Addr+":1")(), "bare")
+	runs := 0
+	once := func() error {
+		_, _, err := tr.truth.Once(bg, "k", nil, func(context.Context) ([]byte, error) { runs++; return nil, nil })
+		return err
+	}
+	_, err := tr.truth.Inspect(bg, "so that the script is loaded")
+	tr.ok(err)
+	link.Next("claim", redistest.DropReply)
+	if err := once(); !errors.Is(err, core.ErrUnavailable) {
+		t.Fatalf("got %v", err)
+	}
+	if err := once(); err != nil || runs != 1 {
+		t.Errorf("it ran %d times, and gave %v", runs, err)
 	}
 }
