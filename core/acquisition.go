@@ -39,9 +39,12 @@ type acquisition struct {
 	request request
 	began   time.Time
 
-	touched int         // Redis may have a grant or a place in the queue for so many names
-	queued  bool        // it has had to wait
-	last    store.Reply // that ended the last turn. Invariant: final once the hold has begun.
+	// Redis may have a grant or a place in the queue for the first so many names. There
+	// are no gaps, because a turn that leaves nothing there is the last.
+	namesTouched int
+
+	queued bool        // it has had to wait
+	last   store.Reply // that ended the last turn. Invariant: final once the hold has begun.
 }
 
 // newHold returns the hold of a new token, for names that are sorted and distinct.

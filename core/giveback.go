@@ -18,9 +18,10 @@ import (
 //	handedOff  a message tells of a hand-off to a waiter that has gone
 //
 // The last two do nothing while the token is registered, because then it may be the
-// holder, and is certain to clean up after itself. None of this is needed for
-// exclusion. Without it others would wait out a lease, or be told of a Once attempt
-// that never began.
+// holder, and is to clean up after itself. A copy that slips in between that clean-up
+// and unregistering is left to its lease. None of this is needed for exclusion.
+// Without it others would wait out a lease, or be told of a Once attempt that never
+// began.
 
 // maxWithdrawWait is how long a call that ends in ErrHeld waits for its clean-up.
 const maxWithdrawWait = 500 * time.Millisecond
@@ -36,8 +37,8 @@ func (a *acquisition) abandon(cause error) {
 	// Unregistering comes first. A late command that has come back by now ran before
 	// the withdrawal, and one that comes back later is undone by undoLate.
 	h.unregister()
-	touched := h.names[:a.touched]
-	a.touched = 0
+	touched := h.names[:a.namesTouched]
+	a.namesTouched = 0
 	if len(touched) == 0 {
 		return
 	}
@@ -66,7 +67,7 @@ func (a *acquisition) undoLate(name keys.Set) {
 	case h.locker.waiters.Registered(name.Lock, h.token):
 	case h.heldSince().IsZero(): // for good: an unregistered hold has ended
 		a.request.withdraw(name).Go()
-	default:
+	default: // a.last was final before the hold began, and heldSince's mutex orders this read
 		a.request.releaseLate(name, a.last).Go()
 	}
 }

@@ -104,6 +104,7 @@ func (h *hold) begin() error {
 // hold had begun and was whole until now. That caller must call reportEnd.
 func (h *hold) end() (whole bool) {
 	h.update(func(l *lease.Lease, now time.Time) {
+		// At most one acts: Abandon on a lease that is Acquiring, Release on one that is Held.
 		l.Abandon()
 		whole = l.Release(now)
 	})

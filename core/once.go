@@ -170,13 +170,15 @@ func (c *claim) cutOff(work context.Context, err error) bool {
 	case errors.Is(err, bridge.ErrNotBegun):
 		return false
 	}
-	enclosingLost := work.Err() != nil && errors.Is(context.Cause(work), ErrLost)
-	return c.hold.isLost() || enclosingLost || errors.Is(err, ErrLost)
+	// The context tells of any lock that it ends with, but it keeps only its first
+	// cause. So a loss of the claim after a cancellation shows only in the hold.
+	stoppedByLoss := work.Err() != nil && errors.Is(context.Cause(work), ErrLost)
+	return stoppedByLoss || c.hold.isLost() || errors.Is(err, ErrLost)
 }
 
 // conclude stores the end of the attempt and releases the claim. That works after
-// the lease too, and is Refused only if a newer attempt has begun. If it is
-// Unanswered, it goes on in the background.
+// the lease too, and is Refused only if the record is another's, as when a newer
+// attempt has begun. If it is Unanswered, it goes on in the background.
 func (c *claim) conclude(ctx context.Context, end record) store.Outcome {
 	h, stored := c.hold, end.encode()
 	if h.end() {

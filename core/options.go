@@ -31,7 +31,8 @@ func WithTimeout(d time.Duration) Option { return func(c *config) { c.timeout = 
 // WithReplicas makes a grant, a renewal, a fence or a Once record count only
 // when n replicas have it. That narrows the window in which a failover loses a
 // lock, and cannot close it. With fewer replicas online, calls that need them
-// return [ErrUnavailable] and holds are lost when their leases end.
+// return [ErrUnavailable] and holds are lost when their leases end. A replay does
+// not wait for replicas.
 //
 // On Cluster it needs the *redis.ClusterClient itself: with a wrapper or an
 // AutoPipeliner, [New] returns [ErrInvalid].

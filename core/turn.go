@@ -88,7 +88,7 @@ func (t *turn) leave() {
 		t.endPatience()
 	}
 	if t.inRedis || t.inDoubt {
-		t.touched++
+		t.namesTouched++
 	}
 }
 
@@ -198,11 +198,13 @@ func (t *turn) sleep() (step, error) {
 // of life of that call or a later one lapses, whichever is sooner. So it lasts for the
 // lesser of the TTL and store.Life, counted from the turn's start.
 //
-// A grant with too little of that left is confirmed by asking. So is any grant under
-// WithReplicas, because WAIT covers only a connection's own writes.
+// It is trusted only early in that time, while enough is left to ride out a slow first
+// renewal. Later it is confirmed by asking, which starts a whole lease. So is any
+// grant under WithReplicas, because WAIT covers only a connection's own writes.
 func (t *turn) trustHandoff() bool {
 	length := min(t.hold.ttl, store.Life)
-	if !t.request.completeByHandoff() || t.hold.locker.replicas > 0 || time.Since(t.start) >= length/8 {
+	early := time.Since(t.start) < length/8
+	if !early || !t.request.completeByHandoff() || t.hold.locker.replicas > 0 {
 		return false
 	}
 	return t.hold.add(t.start, length)

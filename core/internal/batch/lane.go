@@ -69,7 +69,7 @@ func (ln *lane) takeBatch() []*Op {
 }
 
 // park sets op aside until its next try. That is never by the shortcut, which
-// could not tell its own earlier write from somebody else's.
+// would fail on its own earlier write, and cost a round trip before the script.
 func (ln *lane) park(op *Op, now time.Time) {
 	op.state, op.shortcutSpent = parked, true
 	op.retryAt = now.Add(pause(op.tries))

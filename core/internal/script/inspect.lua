@@ -3,8 +3,8 @@
 -- token and what is left of its lease (-1 if it has no end).
 local function inspect()
   local value = call('GET', K)
-  local out = {tostring(call('ZCOUNT', Q, 1, '+inf')), shared(value) and value or ''}
-  if shared(value) then
+  local out = {tostring(call('ZCOUNT', Q, 1, '+inf')), isMode(value) and value or ''}
+  if isMode(value) then
     local holders = call('ZRANGEBYSCORE', H, now(), '+inf', 'WITHSCORES')
     for i = 1, #holders, 2 do
       out[i + 2], out[i + 3] = holders[i], string.format('%d', tonumber(holders[i + 1]) - now())

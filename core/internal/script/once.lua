@@ -34,8 +34,9 @@ local function claim(token, ttl, channel, fingerprint, retention, rerun)
   if got <= 0 then return got end
 
   local me = string.sub(token, 1, 36)
-  if id == me then return tonumber(attempt) end
+  if id == me then return tonumber(attempt) end -- a repeat of this token's claim
   if state == 'running' and rerun == '' then
+    -- This token holds the claim, so the mark's maker does not: its outcome is unknown.
     release(token)
     return record
   end
@@ -82,7 +83,8 @@ local function decline(token)
 end
 
 -- store: KEYS K Q H X; ARGV token, record, retention.
--- Ends an attempt and releases its claim. Returns 0 if a newer attempt began.
+-- Ends an attempt and releases its claim. Returns 0 if there is a record that is
+-- not this token's, as when a newer attempt began.
 local function store(token, new, retention)
   local record, _, _, _, id = load()
   local ours = not record or id == string.sub(token, 1, 36)

@@ -36,7 +36,7 @@ local function serve(value)
       call('DEL', Q)
       return value, false
     end
-    if value and not shared(value) then return value, true end
+    if value and not isMode(value) then return value, true end
     local channel, mode, ttl, token = string.match(member, '^(.-)\31(.-)\31(%d+)\31(.*)$')
     local alive = channel and -score(Q, channel) - now() or 0
     if alive > 0 then

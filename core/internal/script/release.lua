@@ -1,5 +1,6 @@
 -- release: KEYS K Q H; ARGV token.
--- Returns 1 if token held the lock, else 0. Either way the queue moves on.
+-- Returns 1 if token held the lock, else 0. Either way the queue moves on. What is
+-- left of a minimum hold stays, but for force, which only leave gives.
 --
 -- Over maxmemory Redis lets a script allocate only after it has made some other
 -- write, so each path that may allocate removes something first.
@@ -17,7 +18,7 @@ local function release(token, force)
     -- What remains of a minimum hold passes to a stand-in, which no late
     -- renewal can extend and no second release can free.
     local standin = token .. SEP .. 'released'
-    if shared(value) then
+    if isMode(value) then
       if left > 0 then call('ZADD', H, ends, standin) end
       value = cover(value)
     elseif left > 0 then

@@ -1,6 +1,7 @@
 // Package script holds the Lua that runs in Redis. The files are one script;
-// each operation's header names its keys, arguments and replies. All of them are
-// safe to run twice, or late.
+// each operation's header names its keys, arguments and replies. None breaks
+// exclusion if it runs twice, or late. But a late acquire or claim can leave a grant
+// or a mark that nobody wants, which core's giveback.go takes back.
 package script
 
 import (

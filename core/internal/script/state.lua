@@ -8,8 +8,8 @@
 --    its lease. A minimum hold is SEP..token, scored minus the time it ends.
 -- X  the fence or the Once record, for the operations that have one.
 --
--- Times are milliseconds on Redis's clock. K outlives every lease in H, and H
--- counts only while K holds a mode.
+-- Times are milliseconds on Redis's clock. K outlives every lease in H. Those leases
+-- count only while K holds a mode; a minimum hold counts for an exclusive holder too.
 local K, Q, H, X
 local SEP = '\31'
 
@@ -32,12 +32,12 @@ local function score(key, member)
 end
 
 -- value is what K holds, or false, here and below.
-local function shared(value)
+local function isMode(value)
   return value and string.sub(value, 1, 9) == 'redlatch:'
 end
 
 local function holds(value, token)
-  if shared(value) then return score(H, token) >= now() end
+  if isMode(value) then return score(H, token) >= now() end
   return value == token
 end
 
@@ -50,6 +50,7 @@ local function admits(value, mode)
 end
 
 -- Forgets what has run out in H and makes K last as long as the longest lease.
+-- Ended leases have scores from 0 to now, and ended minimum holds from -now to 0.
 local function cover(mode)
   call('ZREMRANGEBYSCORE', H, string.format('(-%d', now()), string.format('(%d', now()))
   local left = tonumber(call('ZRANGE', H, -1, -1, 'WITHSCORES')[2] or 0) - now() + 1

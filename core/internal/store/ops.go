@@ -75,7 +75,8 @@ func (s *Store) Release(name keys.Set, token string) Command {
 	return s.onName(batch.Release, name, "", readDone, "release", token)
 }
 
-// Evict is a Release that ends a minimum hold too.
+// Evict is a Release that ends a minimum hold too: the script's leave, for a token
+// that has no place in the queue.
 func (s *Store) Evict(name keys.Set, token string) Command {
 	return s.onName(batch.Release, name, "", readDone, "leave", token, "", "", "")
 }
@@ -115,7 +116,8 @@ func (s *Store) Unclaim(name keys.Set, claim Claim, begun int) Command {
 }
 
 // Conclude stores the record of an attempt's end, and releases its claim, in one
-// step. It is Done, or Refused if a newer attempt has begun.
+// step. It is Done, or Refused if there is a record that is not this token's. The
+// script calls it store.
 func (s *Store) Conclude(name keys.Set, claim Claim, record string) Command {
 	return s.onName(batch.Release, name, name.Record(), readDone, "store", claim.Token, record, millis(claim.Retention)).durable()
 }
