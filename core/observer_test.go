@@ -2,8 +2,6 @@ package core_test
 
 import (
 	"context"
-	"fmt"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -62,7 +60,7 @@ func TestObserverHearsOfARefusalAfterItsCleanUp(t *testing.T) {
 	w.take(w.locker(), "b")
 	var cleanedUp atomic.Bool
 	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-		if strings.Contains(fmt.Sprint(cmds[0].Args()), " leave ") {
+		if carried(cmds[0], "leave") > 0 {
 			cleanedUp.Store(true)
 		}
 		return send(cmds)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -59,40 +58,48 @@ func TestRoutingByNameIsExact(t *testing.T) {
 	w.isExact(l)
 }
 
-// losingReplies returns a Locker whose next calls of op run, but come back as the
-// error with which twemproxy reports a server's silence.
-func (w *world) losingReplies(op string, calls int64, lose func(redis.Cmder) bool) (*core.Locker, *atomic.Int64) {
-	var left atomic.Int64
+// carried counts the operations of this name in cmd.
+func carried(cmd redis.Cmder, op string) (n int) {
+	for _, arg := range cmd.Args() {
+		if arg == op {
+			n++
+		}
+	}
+	return n
+}
+
+// losingReplies returns a Locker whose next calls with at least ops operations op do
+// run, but come back as the error with which twemproxy reports a server's silence.
+// left falls below zero when one gets through after those.
+func (w *world) losingReplies(calls int64, ops int, op string) (l *core.Locker, left *atomic.Int64) {
+	left = new(atomic.Int64)
 	left.Store(calls)
-	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	return w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		_ = send(cmds)
 		for _, cmd := range cmds {
-			carries := slices.ContainsFunc(cmd.Args(), func(arg any) bool { return arg == op })
-			if carries && cmd.Err() == nil && (lose == nil || lose(cmd)) && left.Add(-1) >= 0 {
+			if carried(cmd, op) >= ops && cmd.Err() == nil && left.Add(-1) >= 0 {
 				cmd.SetErr(proxyError("ERR Connection timed out"))
 			}
 		}
 		return cmds[0].Err()
-	})
-	return l, &left
+	}), left
 }
 
 func TestProxysErrorForALostGrantIsTakenBack(t *testing.T) {
 	w := standalone(t)
-	for _, op := range []string{"set", "acquire"} {
-		l, _ := w.losingReplies(op, 1, nil)
-		w.is(errOf(l.TryLock(bg, "n", core.WithTTL(time.Hour), map[string]core.LockOption{"set": core.WithOwner("x"), "acquire": shared}[op])), core.ErrUnavailable)
+	for op, mode := range map[string]core.LockOption{"set": core.WithOwner("x"), "acquire": shared} {
+		l, _ := w.losingReplies(1, 1, op)
+		w.is(errOf(l.TryLock(bg, "n", mode, core.WithTTL(time.Hour))), core.ErrUnavailable)
 		w.emptied()
 	}
-	l, _ := w.losingReplies("claim", 1, nil)
+	l, _ := w.losingReplies(1, 1, "claim")
 	w.is(refused(w, l, "k", "", core.WithTTL(time.Hour)), core.ErrUnavailable)
 	equal(w, once(w, l, "k", "paid"), "paid")
 }
 
 func TestProxysErrorForALostReleaseIsNoLoss(t *testing.T) {
 	w := standalone(t)
-	isShared := func(cmd redis.Cmder) bool { return strings.Count(fmt.Sprint(cmd.Args()), " release ") > 1 }
-	l, left := w.losingReplies("release", 1, isShared)
+	l, left := w.losingReplies(1, 2, "release")
 	await(w, "a shared call has lost its reply", func() bool {
 		if err := must(l.LockAll(bg, numbered(50)))(w).Unlock(bg); errors.Is(err, core.ErrLost) {
 			w.Fatalf("a hold that was whole gave %v", err)
@@ -101,10 +108,11 @@ func TestProxysErrorForALostReleaseIsNoLoss(t *testing.T) {
 	})
 }
 
+// There are more errors than the lease's own timer makes renewals.
 func TestRenewalRidesOutAProxysErrors(t *testing.T) {
 	w := standalone(t)
-	l, left := w.losingReplies("renew", 4, nil)
-	k := w.take(l, "n", core.WithTTL(3*lease))
+	l, left := w.losingReplies(12, 1, "renew")
+	k := w.take(l, "n", core.WithTTL(6*time.Second))
 	await(w, "a renewal gets through", func() bool { return left.Load() < 0 || k.Context().Err() != nil })
 	w.ok(k.Unlock(bg))
 }
