@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -151,4 +152,43 @@ func TestHoldingCostsNoGoroutine(t *testing.T) {
 	for _, k := range locks {
 		w.ok(k.Unlock(bg))
 	}
+}
+
+// In an outage every failed call leaves a clean-up, which may well be needless.
+func TestCleanUpsHoldUpNoReleaseAndNoRecord(t *testing.T) {
+	w := standalone(t)
+	var stuck atomic.Int64
+	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return carried(cmd, "leave") > 0 }) {
+			stuck.Add(1)
+			<-w.Context().Done()
+		}
+		return send(cmds)
+	}, core.WithTimeout(time.Hour))
+	k := w.take(l, "n")
+	for workers := range int64(2) {
+		ctx, cancel := context.WithCancel(bg)
+		waiter := w.queue(ctx, l, "n")
+		cancel()
+		w.is(redistest.Receive(w, waiter).err, context.Canceled)
+		await(w, "its clean-up is stuck", func() bool { return stuck.Load() > workers })
+	}
+	done := make(chan error)
+	go func() {
+		done <- errors.Join(k.Unlock(bg), onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { return nil, nil })))
+	}()
+	w.ok(redistest.Receive(w, done))
+}
+
+func TestWrongDatabaseIsAQuickErrorThatLeavesNothingToDo(t *testing.T) {
+	w := standalone(t)
+	rdb := redis.NewClient(&redis.Options{Addr: w.target.Addrs[0], DB: 99})
+	defer func() { _ = rdb.Close() }()
+	l := w.lockerOn(rdb, core.WithTimeout(time.Hour))
+	ctx, cancel := context.WithTimeout(bg, 20*time.Second)
+	defer cancel()
+	err := errOf(l.TryLock(ctx, "n"))
+	w.is(err, core.ErrUnavailable)
+	equal(w, strings.Contains(err.Error(), "DB index"), true)
+	await(w, "nothing is retried", l.Quiet)
 }

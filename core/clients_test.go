@@ -32,6 +32,15 @@ type nested struct {
 
 func nest(rdb redis.UniversalClient) *nested { return &nested{closer{rdb}, &redis.Client{}} }
 
+// helped embeds a second thing that has commands, further down.
+type (
+	helpers struct{ redis.Cmdable }
+	helped  struct {
+		redis.UniversalClient
+		helpers
+	}
+)
+
 // sealed hides a client from reflection too. Its embedded interface is nil.
 type sealed struct {
 	redis.UniversalClient
@@ -99,7 +108,7 @@ func TestClientThatMovesKeysIsRefusedHoweverItIsWrapped(t *testing.T) {
 		*redis.Ring
 	}
 	for _, rdb := range []redis.UniversalClient{
-		wrapped{ring}, &wrapped{wrapped{ring}}, ownType{1, ring}, nest(ring), wrapped{&redis.MultiDBClient{}},
+		wrapped{ring}, &wrapped{wrapped{ring}}, ownType{1, ring}, nest(ring), helped{ring, helpers{ring}}, wrapped{&redis.MultiDBClient{}},
 	} {
 		if _, err := core.New(rdb); !errors.Is(err, core.ErrInvalid) || !strings.Contains(err.Error(), "two callers could hold one lock") {
 			t.Errorf("%T gave %v", rdb, err)
@@ -197,6 +206,7 @@ func disguises(w *world) map[string]redis.UniversalClient {
 	return map[string]redis.UniversalClient{
 		"wrapped":      wrapped{w.rdb},
 		"nested":       nest(w.rdb),
+		"helped":       helped{w.rdb, helpers{w.rdb}},
 		"AutoPipeline": must(w.rdb.AutoPipeline())(w),
 	}
 }

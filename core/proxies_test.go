@@ -4,14 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -85,16 +88,21 @@ func (w *world) losingReplies(calls int64, ops int, op string) (l *core.Locker, 
 	}), left
 }
 
-func TestProxysErrorForALostGrantIsTakenBack(t *testing.T) {
+func TestProxysErrorForALostReplyGivesTheTrueResult(t *testing.T) {
 	w := standalone(t)
 	for op, mode := range map[string]core.LockOption{"set": core.WithOwner("x"), "acquire": shared} {
 		l, _ := w.losingReplies(1, 1, op)
-		w.is(errOf(l.TryLock(bg, "n", mode, core.WithTTL(time.Hour))), core.ErrUnavailable)
-		w.emptied()
+		w.ok(w.take(l, "n", mode).Unlock(bg))
 	}
 	l, _ := w.losingReplies(1, 1, "claim")
-	w.is(refused(w, l, "k", "", core.WithTTL(time.Hour)), core.ErrUnavailable)
 	equal(w, once(w, l, "k", "paid"), "paid")
+}
+
+func TestClaimThatGetsOnlyAProxysErrorsIsTakenBack(t *testing.T) {
+	w := standalone(t)
+	l, _ := w.losingReplies(math.MaxInt, 1, "claim")
+	w.is(refused(w, l, "k", "", core.WithTTL(time.Hour)), core.ErrUnavailable)
+	equal(w, once(w, w.locker(), "k", "paid"), "paid")
 }
 
 func TestProxysErrorForALostReleaseIsNoLoss(t *testing.T) {
@@ -132,4 +140,28 @@ func TestProbeCostsNoCallerItsTime(t *testing.T) {
 	defer cancel()
 	k := must(l.LockAll(bg, numbered(50), core.WithTTL(time.Hour)))(w)
 	await(w, "a probe is under way", func() bool { w.ok(k.Extend(ctx, time.Hour)); return probed.Load() })
+}
+
+func TestCloseWaitsForAProbeAndStartsNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := must(embedded.StartInMemory())(t)
+		defer func() { _ = server.Close() }()
+		var underWay atomic.Int64
+		server.Client().AddHook(hook(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+			underWay.Add(1)
+			defer underWay.Add(-1)
+			time.Sleep(10 * time.Millisecond) // the network
+			return send(cmds)
+		}))
+		l := must(core.New(server.Client()))(t)
+		l.SharesCalls()
+		_ = l.Close()
+		synctest.Wait()
+		equal(t, underWay.Load(), 0)
+
+		time.Sleep(time.Hour) // so that another is due
+		l.SharesCalls()
+		synctest.Wait()
+		equal(t, underWay.Load(), 0)
+	})
 }

@@ -16,6 +16,7 @@ import (
 type attempt struct {
 	op      *Op
 	askAt   string // the Op's when it was taken, and then what Redis said
+	alone   bool   // the Op's when it was taken
 	verdict verdict
 	reply   Reply
 	node    *redis.Client // for the verdict located
@@ -28,26 +29,12 @@ const (
 	tryAgain    verdict = iota // there was no answer, or a refusal that may pass
 	tryAlone                   // a shared call was refused, perhaps for another Op's sake
 	refused                    // another attempt would fare no better
-	unexplained                // an error reply that may be a refusal, or a proxy's word for no answer
 	answered                   // the only verdict whose reply has a value
 	located                    // nothing was sent: the Op goes on to its node's lane
 	needsScript                // its shortcut did nothing
 )
 
 func (a *attempt) mayHaveRun() bool { return a.verdict == answered || a.reply.Doubt }
-
-// outlasts reports whether op is tried again after an error that would end others. A
-// caller who waits is told of an unexplained one at once, since it is often a mistake
-// in the set-up. A renewal or a clean-up has nobody to tell.
-func (op *Op) outlasts(a *attempt) bool {
-	switch a.verdict {
-	case refused:
-		return op.Stubborn && !errors.Is(a.reply.Err, redis.ErrClosed)
-	case unexplained:
-		return op.Stubborn || !op.awaited
-	}
-	return false
-}
 
 // try gives each attempt its verdict.
 func (b *Batcher) try(ctx context.Context, to route, attempts []attempt) {
@@ -100,13 +87,19 @@ func Shield(call func()) (panicked error) {
 
 // The error replies by which Redis says that it has not run a command. No other shows
 // that: when its server falls silent, twemproxy answers "ERR Connection timed out".
+// So any other counts as no answer.
 var (
 	// A later attempt may not meet these.
 	passing = []string{
 		"ASK ", "BUSY ", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MOVED ", "NOREPLICAS", "READONLY", "TRYAGAIN",
 		"max number of clients",
 	}
-	lasting = []string{"CROSSSLOT", "MISCONF", "NOAUTH", "NOPERM", "NOSCRIPT", "OOM ", "WRONGPASS", "unknown command"}
+
+	// It would meet these. The second line has the mistakes of a set-up that come without a code.
+	lasting = []string{
+		"CROSSSLOT", "DENIED", "MISCONF", "NOAUTH", "NOPERM", "NOSCRIPT", "OOM ", "WRONGPASS",
+		"AUTH ", "Client sent AUTH", "DB index", "SELECT ", "invalid password", "unknown command",
+	}
 )
 
 func isOneOf(err error, codes []string) bool {
@@ -137,7 +130,7 @@ func (a *attempt) fail(err error) {
 	if isOneOf(err, lasting) {
 		a.verdict = refused
 	} else if !isOneOf(err, passing) {
-		a.verdict, a.reply.Doubt = unexplained, true
+		a.reply.Doubt = true
 	}
 	if words := strings.Fields(refusal.Error()); len(words) == 3 && words[0] == "ASK" {
 		a.askAt = words[2]

@@ -132,7 +132,7 @@ func (r *rig) occupy(class Class) (free func()) {
 		r.start(r.opOf(class, "busy"))
 		trips = append(trips, <-r.trips)
 	}
-	return func() { trips[0].answer(refusal("ERR")) }
+	return func() { trips[0].answer(refusal("NOAUTH")) }
 }
 
 func (r *rig) ends(op *Op, number int64, err error, doubt bool) Reply {
@@ -182,8 +182,7 @@ func TestRefusedSharedCallIsTriedOneByOne(t *testing.T) {
 		a, b := r.start(r.op("a")), r.start(r.op("b"))
 		free()
 		r.next("[evalsha digest 2 a b do do]").answer(refusal("NOPERM"))
-		r.next(alone("a")).answer(refusal("NOPERM"))
-		r.next(alone("b")).answer(int64(1))
+		r.next(alone("a")+alone("b")).answer(refusal("NOPERM"), int64(1))
 		r.ends(a, 0, refusal("NOPERM"), false)
 		r.ends(b, 1, nil, false)
 	})
@@ -195,7 +194,7 @@ func TestRetryRemembersWhetherAnAttemptMayHaveRun(t *testing.T) {
 		doubt bool
 	}{
 		{refusal("LOADING"), false}, {redis.ErrPoolTimeout, false}, {&net.OpError{Op: "dial", Err: errReset}, false},
-		{errReset, true}, {&net.OpError{Op: "read", Err: errReset}, true}, {redis.Nil, true},
+		{refusal("ERR Connection timed out"), true}, {errReset, true}, {&net.OpError{Op: "read", Err: errReset}, true}, {redis.Nil, true},
 		{&net.OpError{Op: "write", Err: errReset}, true}, // the first commands of a pipeline may have got through
 		{nil, true}, {int64(0), true}, {int64(2), true}, {"OK", true}, {[]any{}, true}, {[]any{nil}, true}, {[]any{int64(1), int64(1)}, true},
 	} {
@@ -213,19 +212,13 @@ func TestRetryRemembersWhetherAnAttemptMayHaveRun(t *testing.T) {
 	}
 }
 
-func TestUnknownErrorReplyIsNoProofThatNothingRan(t *testing.T) {
-	const timedOut = refusal("ERR Connection timed out")
+func TestErrorFromInsideTheScriptIsFinal(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
 		a := r.start(r.op("a"))
-		r.next(alone("a")).answer(timedOut)
-		r.ends(a, 0, timedOut, true)
-
-		var last Reply
-		r.Go(r.op("b"), func(reply Reply) { last = reply })
-		r.next(alone("b")).answer(timedOut)
-		r.next(alone("b")).answer([]any{refusal("ERR in the script")})
-		if !errors.Is(last.Err, refusal("ERR in the script")) || !last.Doubt {
-			r.Errorf("got %+v", last)
+		r.next(alone("a")).answer([]any{refusal("TRYAGAIN")})
+		r.next(alone("a")).answer([]any{refusal("ERR in the script")})
+		if reply := r.ends(a, 0, refusal("ERR in the script"), true); errors.Is(reply.Err, ErrTimeout) {
+			r.Error("it was tried again")
 		}
 	})
 }

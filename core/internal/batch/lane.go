@@ -42,7 +42,7 @@ func (ln *lane) busy() bool {
 }
 
 func (ln *lane) refuses(op *Op) bool {
-	unbounded := op.Class == Acquire || op.Class == Release && !op.awaited
+	unbounded := op.Class == Acquire || op.Class == CleanUp || op.Class == Release && !op.awaited
 	return unbounded && ln.backlog() >= MaxBacklog
 }
 
@@ -51,8 +51,7 @@ func (ln *lane) takeBatch() []*Op {
 	ops := make([]*Op, 0, min(len(ln.queue), maxBatch))
 	passed, bytes := 0, 0
 	for _, op := range ln.queue {
-		full := len(ops) == maxBatch || bytes > maxBatchBytes
-		if full || len(ops) > 0 && (op.alone || ops[0].alone) {
+		if len(ops) == maxBatch || bytes > maxBatchBytes {
 			break
 		}
 		passed++

@@ -8,12 +8,13 @@ import (
 // Class picks an Op's lane, so that one kind of work never queues behind another.
 type Class uint8
 
-// The classes. A full lane refuses an Acquire, and a Release that nobody waits
-// for. The other Ops are bounded by the locks already granted.
+// The classes. A full lane refuses an Acquire, a CleanUp, and a Release that nobody
+// waits for. The other Ops are bounded by the locks already granted.
 const (
 	Acquire Class = iota
 	Release
 	Renew
+	CleanUp // after a call that failed. In an outage there are many, most of them needless.
 )
 
 // Errors that do not come from Redis or its client.
@@ -65,7 +66,7 @@ type Op struct {
 	tries         int   // how often it was parked
 	retryAt       time.Time
 	shortcutSpent bool
-	alone         bool   // it may be what made a shared call fail, so it shares no more
+	alone         bool   // it may be what made a shared call fail, so it has its own from now on
 	askAt         string // the Cluster node that is importing its key
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -53,7 +54,8 @@ func (b *Batcher) roundTrip(ctx context.Context, to route, attempts []attempt, f
 // plan turns attempts into commands.
 func (b *Batcher) plan(ctx context.Context, to route, attempts []attempt, form scriptForm) trip {
 	perCall := 1
-	if len(attempts) > 1 && !to.shortcut && b.config.OneKeyspace() {
+	anyAlone := slices.ContainsFunc(attempts, func(a attempt) bool { return a.alone })
+	if len(attempts) > 1 && !to.shortcut && !anyAlone && b.config.OneKeyspace() {
 		perCall = len(attempts)
 	}
 	t := trip{route: to, calls: make([]call, len(attempts)/perCall)}
@@ -181,7 +183,7 @@ func (t *trip) requireReplicas(replicas int) {
 func (c call) fail(err error) {
 	failAll(c.attempts, err)
 	// One Op's keys can get a whole call refused, by an ACL for one.
-	if len(c.attempts) > 1 && c.attempts[0].verdict != tryAgain && !errors.Is(err, redis.ErrClosed) {
+	if _, isReply := errors.AsType[redis.Error](err); isReply && len(c.attempts) > 1 && !isOneOf(err, passing) {
 		for i := range c.attempts {
 			c.attempts[i].verdict = tryAlone
 		}
@@ -220,7 +222,7 @@ func (a *attempt) answer(value any) {
 	case error:
 		a.fail(value)
 		a.reply.Doubt = true // it failed inside the script, and Redis rolls nothing back
-		if a.verdict == unexplained {
+		if !isOneOf(value, passing) {
 			a.verdict = refused // the script wrote this error, so no proxy did
 		}
 	default:

@@ -2,9 +2,12 @@ package batch
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 const (
@@ -106,7 +109,7 @@ func (b *Batcher) nextBatch(ln *lane, w *worker, attempts []attempt) (_ []attemp
 		w.ops, w.since = ln.takeBatch(), time.Now()
 		if len(w.ops) > 0 {
 			for _, op := range w.ops {
-				attempts = append(attempts, attempt{op: op, askAt: op.askAt})
+				attempts = append(attempts, attempt{op: op, askAt: op.askAt, alone: op.alone})
 			}
 			if len(ln.queue) > 0 {
 				b.wakeWorker(ln)
@@ -151,7 +154,7 @@ func (b *Batcher) applyVerdicts(ln *lane, w *worker, attempts []attempt, sent ti
 
 func (b *Batcher) apply(ln *lane, a *attempt) {
 	op := a.op
-	if op.outlasts(a) {
+	if a.verdict == refused && op.Stubborn && !errors.Is(a.reply.Err, redis.ErrClosed) {
 		a.verdict = tryAgain
 	}
 	switch a.verdict {
@@ -163,7 +166,7 @@ func (b *Batcher) apply(ln *lane, a *attempt) {
 	case tryAgain, tryAlone:
 		op.reply, op.askAt, op.alone = a.reply, a.askAt, op.alone || a.verdict == tryAlone
 		ln.park(op, time.Now())
-	case answered, refused, unexplained:
+	case answered, refused:
 		op.reply, op.state = a.reply, done
 	}
 }

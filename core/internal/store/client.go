@@ -65,39 +65,52 @@ func kindOf(client redis.UniversalClient) (clientKind, error) {
 	return unknown, nil
 }
 
-// wrappedBy returns the client that a struct embeds, or else the only one that it
-// has. It returns the zero Value if it cannot tell.
+// How likely a field is to be the one that sends its struct's commands.
+const (
+	noClient       = iota
+	namedClient    // as in an AutoPipeliner
+	embeddedPart   // it has the commands, and the struct may have the other methods
+	embeddedClient // it, or a pointer to it, is a whole client
+)
+
+// wrappedBy returns the likeliest field of a struct. It returns the zero Value if
+// there is none, or if two are as likely.
 func wrappedBy(wrapper reflect.Value) reflect.Value {
 	wrapper = reflect.Indirect(wrapper)
 	if wrapper.Kind() != reflect.Struct {
 		return reflect.Value{}
 	}
-	var embedded, named []reflect.Value
+	best, bestRank := reflect.Value{}, noClient
 	for i := range wrapper.NumField() {
 		field := wrapper.Field(i)
-		if field.Kind() == reflect.Interface && !field.IsNil() {
+		rank := rankOf(field.Type(), wrapper.Type().Field(i).Anonymous)
+		if field.Kind() == reflect.Interface {
 			field = field.Elem()
+			if rank == noClient && field.IsValid() {
+				rank = rankOf(field.Type(), false)
+			}
 		}
-		switch {
-		case wrapper.Type().Field(i).Anonymous && hasCommands(field.Type()):
-			embedded = append(embedded, field)
-		case field.Type().Implements(reflect.TypeFor[redis.UniversalClient]()):
-			named = append(named, field)
+		if rank > bestRank {
+			best, bestRank = field, rank
+		} else if rank == bestRank {
+			best = reflect.Value{}
 		}
 	}
-	switch {
-	case len(embedded) == 1:
-		return embedded[0]
-	case len(embedded) == 0 && len(named) == 1:
-		return named[0]
-	}
-	return reflect.Value{}
+	return best
 }
 
-// hasCommands reports whether an embedded field of this type can be the one that
-// sends its wrapper's commands. It need not be a whole client: the wrapper may have
-// the other methods, or only a pointer to the field.
-func hasCommands(t reflect.Type) bool {
-	sender := reflect.TypeFor[interface{ Pipeline() redis.Pipeliner }]()
-	return t.Implements(sender) || reflect.PointerTo(t).Implements(sender)
+func rankOf(t reflect.Type, embedded bool) int {
+	client, part := reflect.TypeFor[redis.UniversalClient](), reflect.TypeFor[interface{ Pipeline() redis.Pipeliner }]()
+	has := func(methods reflect.Type) bool {
+		return t.Implements(methods) || reflect.PointerTo(t).Implements(methods)
+	}
+	switch {
+	case embedded && has(client):
+		return embeddedClient
+	case embedded && has(part):
+		return embeddedPart
+	case t.Implements(client):
+		return namedClient
+	}
+	return noClient
 }

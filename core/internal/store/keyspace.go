@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -40,6 +41,9 @@ type keyspace struct {
 	client redis.UniversalClient
 	prefix string
 
+	probing atomic.Int32 // probes under way
+	stopped atomic.Bool  // no more are to begin
+
 	mu          sync.Mutex
 	provenUntil time.Time
 	probeAt     time.Time
@@ -65,10 +69,12 @@ func (k *keyspace) isOne() bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	now := time.Now()
-	if !k.several && !now.Before(k.probeAt) {
+	if !k.several && !k.stopped.Load() && !now.Before(k.probeAt) {
 		k.pause = min(max(2*k.pause, minProbePause), maxProbePause)
 		k.probeAt = now.Add(k.pause)
+		k.probing.Add(1)
 		go func() {
+			defer k.probing.Add(-1)
 			var found finding
 			_ = batch.Shield(func() { found = k.probe(context.Background()) })
 			k.note(found, now)
@@ -104,10 +110,19 @@ func (k *keyspace) probe(ctx context.Context) finding {
 	_, err := pipe.Exec(ctx)
 	count, counted := deleted.Val().(int64)
 	switch {
-	case count == probeKeys && k.client.Eval(ctx, script.Keyless, nil).Val() == int64(1):
+	case count == probeKeys && k.servesKeylessScript(ctx):
 		return onePlace
 	case count < probeKeys && counted && err == nil && time.Since(start) < probeLife: // so none has expired
 		return severalPlaces
 	}
 	return nothing
+}
+
+// servesKeylessScript asks in a pipeline of its own. twemproxy refuses by hanging up,
+// and an AutoPipeliner would have put the application's commands on that connection.
+func (k *keyspace) servesKeylessScript(ctx context.Context) bool {
+	pipe := k.client.Pipeline()
+	answer := pipe.Eval(ctx, script.Keyless, nil)
+	_, _ = pipe.Exec(ctx) // any failure shows in the answer
+	return answer.Val() == int64(1)
 }

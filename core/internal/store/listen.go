@@ -24,13 +24,9 @@ type Listener struct {
 
 // Listen keeps the Store's one subscription until stop is closed.
 func (s *Store) Listen(stop <-chan struct{}, to Listener) {
-	var sub *redis.PubSub
-	for batch.Shield(func() { sub = s.client.Subscribe(context.Background(), s.channel) }) != nil {
-		select {
-		case <-stop:
-			return
-		case <-time.After(s.config.Timeout): // meanwhile waiters find their grants by asking
-		}
+	sub := s.subscribe(stop)
+	if sub == nil {
+		return
 	}
 	events := sub.ChannelWithSubscriptions()
 	for {
@@ -51,6 +47,22 @@ func (s *Store) Listen(stop <-chan struct{}, to Listener) {
 			} else {
 				to.Subscribed()
 			}
+		}
+	}
+}
+
+// subscribe returns nil if stop is closed first. Only the panic of a hook makes it try
+// again, ever more rarely, since each can cost a connection. Meanwhile waiters find
+// their grants by asking.
+func (s *Store) subscribe(stop <-chan struct{}) (sub *redis.PubSub) {
+	for pause := s.config.Timeout; ; pause *= 2 {
+		if batch.Shield(func() { sub = s.client.Subscribe(context.Background(), s.channel) }) == nil {
+			return sub
+		}
+		select {
+		case <-stop:
+			return nil
+		case <-time.After(pause):
 		}
 	}
 }

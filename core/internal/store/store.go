@@ -68,7 +68,10 @@ func (s *Store) Keys(name string) keys.Set { return keys.Of(s.config.Prefix, nam
 func (s *Store) Channel() string { return s.channel }
 
 // Quiet reports whether no command is on its way to Redis or back, renewals aside.
-func (s *Store) Quiet() bool { return s.batch.Quiet() }
+func (s *Store) Quiet() bool { return s.batch.Quiet() && s.keyspace.probing.Load() == 0 }
 
 // StopLingering has the Store keep no goroutine, from now on, while it has no command.
-func (s *Store) StopLingering() { s.batch.StopLingering() }
+func (s *Store) StopLingering() {
+	s.keyspace.stopped.Store(true)
+	s.batch.StopLingering()
+}

@@ -2,13 +2,13 @@ package clients
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -101,22 +101,45 @@ func TestTwemproxyWithASmallShardIsExact(t *testing.T) {
 	}
 }
 
-func TestTwemproxysErrorForALostClaimLeavesTheKeyFree(t *testing.T) {
+func TestTwemproxysErrorForALostClaimGivesTheTrueResult(t *testing.T) {
 	t.Parallel()
 	link := redistest.NewProxy(t, redistest.Start(t).Addr)
 	tr := newTrialBeside(t, startTwemproxy(t, link.Addr+":1")(), "bare")
-	runs := 0
-	once := func() error {
-		_, _, err := tr.truth.Once(bg, "k", nil, func(context.Context) ([]byte, error) { runs++; return nil, nil })
-		return err
-	}
 	_, err := tr.truth.Inspect(bg, "so that the script is loaded")
 	tr.ok(err)
 	link.Next("claim", redistest.DropReply)
-	if err := once(); !errors.Is(err, core.ErrUnavailable) {
-		t.Fatalf("got %v", err)
+	runs := 0
+	for range 2 {
+		_, _, err := tr.truth.Once(bg, "k", nil, func(context.Context) ([]byte, error) { runs++; return nil, nil })
+		tr.ok(err)
 	}
-	if err := once(); err != nil || runs != 1 {
-		t.Errorf("it ran %d times, and gave %v", runs, err)
+	if runs != 1 {
+		t.Errorf("it ran %d times", runs)
+	}
+}
+
+// twemproxy hangs up on the probe's script without a key. Whatever shared that
+// connection, go-redis would send again.
+func TestProbeSparesTheCommandsOfTheApplication(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	connect := startTwemproxy(t, server.Addr+":1")
+	tr := newTrialBeside(t, connect(), "bare")
+	shared, err := connect().AutoPipeline()
+	tr.ok(err)
+	var sent atomic.Int64
+	for range 10 { // each Locker makes a probe
+		l := tr.locker(shared, patient)
+		tr.atOnce("the application's work", nil, func(_ int, name string) error {
+			err := l.Do(bg, name, func(context.Context) error { return nil })
+			for i := 0; i < 50 && err == nil; i++ {
+				sent.Add(1)
+				err = shared.Incr(bg, "balance").Err()
+			}
+			return err
+		})
+	}
+	if ran, _ := server.Admin.Get(bg, "balance").Int64(); ran != sent.Load() {
+		t.Errorf("%d were sent, and %d ran", sent.Load(), ran)
 	}
 }
