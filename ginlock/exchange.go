@@ -2,6 +2,7 @@ package ginlock
 
 import (
 	"net/http"
+	"net/url"
 	"strings"
 
 	"github.com/gin-gonic/gin"
@@ -12,8 +13,28 @@ import (
 // exchange is an [httplock.Exchange].
 type exchange struct {
 	c         *gin.Context
-	continued bool   // the later handlers were started
-	inner     writer // what they write to, from Next on
+	url       *url.URL // of c's request when c was last known to be ours
+	continued bool     // the later handlers were started
+	inner     writer   // what they write to, from Next on
+}
+
+// ownsContext reports whether c still serves this request. A timeout middleware lets
+// Gin give c to another while this goroutine runs on, so it must be asked before
+// each change to c.
+func (x *exchange) ownsContext() bool {
+	// The timeout aborts c, and reusing c undoes that only once it has another
+	// request. So asking in this order cannot miss both. After the later handlers have
+	// started an abort may be theirs, and the timeout's shows in the writer instead.
+	if x.inner.overtaken.Load() || !x.continued && x.c.IsAborted() {
+		return false
+	}
+	// The later handlers may have replaced both the writer and the request.
+	r := x.c.Request
+	if x.c.Writer != &x.inner && r.URL != x.url && r.Context().Value(x) == nil {
+		return false
+	}
+	x.url = r.URL
+	return true
 }
 
 func (x *exchange) Route() (string, httplock.Routing) {
@@ -45,27 +66,33 @@ func (x *exchange) CachedBody() []byte {
 func (x *exchange) TooLarge(error) bool { return false }
 
 func (x *exchange) SwapRequest(r *http.Request) *http.Request {
-	if x.inner.overtaken.Load() {
-		return r // c may be serving another request by now
+	if !x.ownsContext() {
+		return r
 	}
 	before := x.c.Request
-	x.c.Request = r
+	x.c.Request, x.url = r, r.URL
 	return before
 }
 
 func (x *exchange) Pass() {
-	x.continued = true
-	x.c.Next()
+	if x.ownsContext() {
+		x.continued = true
+		x.c.Next()
+	}
 }
 
 func (x *exchange) Next(wrap func(http.ResponseWriter) http.ResponseWriter, _ bool) httplock.Ending {
+	if !x.ownsContext() {
+		return httplock.NotRun
+	}
 	c, outer, inner := x.c, x.c.Writer, &x.inner
-	inner.ResponseWriter, inner.through, inner.writtenBefore = outer, wrap(outer), outer.Written()
+	inner.ResponseWriter, inner.through = outer, wrap(outer)
+	inner.writtenBefore, inner.statusBefore = outer.Written(), outer.Status()
 	errorsBefore := len(c.Errors)
 	c.Writer = inner
 	returned := false
 	defer func() {
-		if inner.overtaken.Load() {
+		if !x.ownsContext() {
 			return
 		}
 		c.Writer = outer
@@ -73,10 +100,11 @@ func (x *exchange) Next(wrap func(http.ResponseWriter) http.ResponseWriter, _ bo
 			inner.leaveStatus()
 		}
 	}()
-	x.Pass()
+	x.continued = true
+	c.Next()
 	returned = true
 
-	if inner.overtaken.Load() {
+	if !x.ownsContext() {
 		return httplock.Bypassed
 	}
 	return x.ending(len(c.Errors) > errorsBefore)

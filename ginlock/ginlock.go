@@ -43,18 +43,20 @@ func WithRefusal(render func(*gin.Context, *httplock.Problem)) httplock.Option {
 		return httplock.WithRefusal(nil)
 	}
 	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) {
-		x.c.Abort()
-		render(x.c, p)
+		if x.ownsContext() {
+			x.c.Abort()
+			render(x.c, p)
+		}
 	})
 }
 
 func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) gin.HandlerFunc {
 	return func(c *gin.Context) {
-		x := &exchange{c: c}
+		x := &exchange{c: c, url: c.Request.URL}
 		// Gin runs the later handlers unless it is told not to, even after a panic
 		// that middleware further out has recovered from.
 		defer func() {
-			if !x.continued {
+			if !x.continued && x.ownsContext() {
 				c.Abort()
 			}
 		}()

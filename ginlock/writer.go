@@ -14,20 +14,22 @@ import (
 // write.
 //
 //	unwritten --a write, Flush or Hijack--> begun
-//	    '--any of those or a status, once the embedded writer was written past it--> overtaken
+//	    |                                     |
+//	    '--------a timeout's abort------------'--> overtaken
 //
 // It keeps that state itself, since writers further out disagree on what Size and
 // Written mean before a write.
 //
-// Being overtaken is the mark of a timeout middleware. That answers on the writer
-// below, aborts through c.Writer from its own goroutine, and lets Gin reuse the
-// context while the handler still runs. Its status is not the handler's, so from
-// then on nothing goes through httplock's writer. The two atomic fields are all
-// that this other goroutine touches here.
+// A timeout middleware answers on the writer below, aborts with 408 through c.Writer
+// from its own goroutine, and lets Gin reuse the context while the handler still
+// runs. Its status is not the handler's, so from then on nothing goes through
+// httplock's writer. The two atomic fields are all that this other goroutine
+// changes here.
 type writer struct {
 	gin.ResponseWriter
 	through       http.ResponseWriter
 	writtenBefore bool // the embedded writer said Written from the start, so that shows nothing
+	statusBefore  int  // of the embedded writer, at the start
 
 	status int // 0 until one is set
 	size   int // of the body
@@ -57,7 +59,8 @@ func (w *writer) Status() int {
 // handlers began.
 func (w *writer) writtenBelow() bool { return !w.writtenBefore && w.ResponseWriter.Written() }
 
-// noticeOvertaking reports whether the writer is overtaken.
+// noticeOvertaking reports whether the writer is overtaken. Before it has begun, any
+// write below shows that.
 func (w *writer) noticeOvertaking() bool {
 	// begun is read again: commit sets it before it writes, so a write of our own is
 	// never taken for someone else's.
@@ -68,7 +71,15 @@ func (w *writer) noticeOvertaking() bool {
 }
 
 func (w *writer) WriteHeader(status int) {
-	if !w.noticeOvertaking() && status > 0 && !w.begun.Load() {
+	// A handler's own 408 is the first answer. A timeout's comes second, to the
+	// handler's or to the one that it gave below.
+	if status == http.StatusRequestTimeout && (w.begun.Load() || w.ResponseWriter.Status() != w.statusBefore) {
+		w.overtaken.Store(true)
+	}
+	switch {
+	case w.noticeOvertaking():
+		w.ResponseWriter.WriteHeader(status) // which may be a guard's too, and must notice
+	case status > 0 && !w.begun.Load():
 		w.status = status
 	}
 }

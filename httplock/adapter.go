@@ -46,7 +46,8 @@ func serveWith[X Exchange](g *guard) func(X, http.ResponseWriter, *http.Request)
 
 // An Exchange is one request inside a framework. It reports facts and runs the
 // rest of the chain; it decides nothing. Its methods are called on the request's
-// goroutine, and only until the middleware returns.
+// goroutine, and only until the middleware returns. It must be comparable, as a
+// pointer is.
 type Exchange interface {
 	// Route returns the route's pattern, if known, and how far routing has come.
 	Route() (string, Routing)
@@ -67,7 +68,8 @@ type Exchange interface {
 	TooLarge(err error) bool
 
 	// SwapRequest makes r the request that the framework hands out from now on,
-	// and returns the one that it replaces.
+	// and returns the one that it replaces. The context that the chain is given has
+	// a value under the Exchange as its key, by which its copies can be known.
 	SwapRequest(r *http.Request) *http.Request
 
 	// Pass runs the rest of the chain as if the middleware were not there.
@@ -115,4 +117,8 @@ const (
 	// Bypassed means that the answer went, or will go, past wrap's writer. That
 	// writer has been given the status if it is known to be the chain's.
 	Bypassed
+
+	// NotRun means that the chain was not started, because the framework is done with
+	// the request. wrap need not have been called.
+	NotRun
 )

@@ -74,7 +74,7 @@ func (a *attempt) run(ctx context.Context) (_ []byte, err error) {
 
 // gather completes the recorded answer, and returns the facts about it.
 func (a *attempt) gather(ending Ending) facts {
-	if progress(a.progress.Load()) == refused {
+	if ending == NotRun || progress(a.progress.Load()) == refused {
 		return facts{refused: true}
 	}
 	q, out := a.q, &a.q.out

@@ -29,7 +29,7 @@ type request struct {
 
 func newRequest(g *guard, x Exchange, w http.ResponseWriter, r *http.Request) *request {
 	q := &request{guard: g, x: x, w: w, r: r}
-	q.scope = scope{outer: scopeOf(r.Context()), guard: g, response: w.Header()}
+	q.scope = scope{outer: scopeOf(r.Context()), guard: g, exchange: x, response: w.Header()}
 	q.body = g.bufferFor(r)
 	for s := range q.scope.enclosing {
 		if s.attempt != nil && s.sameResponse(&q.scope) && s.attempt.unanswered() {
@@ -79,7 +79,11 @@ func (q *request) run(ctx context.Context) Ending {
 	q.x.SwapRequest(given)
 	defer q.handBack(given)
 	q.report(mayHaveBegun)
-	return q.x.Next(q.out.wrap, q.kind == forIdempotent)
+	ending := q.x.Next(q.out.wrap, q.kind == forIdempotent)
+	if ending == NotRun {
+		q.report(refused)
+	}
+	return ending
 }
 
 // handBack shows middleware further out what the chain did to its request, as if

@@ -6,6 +6,10 @@
 package interop
 
 import (
+	"context"
+	"io"
+	"net/http/httptest"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +18,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/redlatch/redlatch/ginlock"
+	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -49,4 +54,153 @@ func TestGinHandlerThatOutlastsTheTimeoutDoesNotRunAgain(t *testing.T) {
 		return
 	}
 	t.Fatal("the handler never began")
+}
+
+// An overrun is Ann's request, whose time is up while its chain still runs.
+type overrun struct {
+	*gin.Engine
+	ended chan struct{}
+}
+
+type loginKey struct{}
+
+// newOverrun serves chain at /slow. The time is up only once arrived has returned,
+// however busy the machine is.
+func newOverrun(t *testing.T, arrived func(), response gin.HandlerFunc, chain ...gin.HandlerFunc) *overrun {
+	procs := runtime.GOMAXPROCS(1) // so that the pool gives the next request the same context
+	t.Cleanup(func() { runtime.GOMAXPROCS(procs) })
+	o := &overrun{gin.New(), make(chan struct{})}
+	expire := timeout.New(timeout.WithTimeout(500*time.Millisecond), timeout.WithResponse(func(c *gin.Context) {
+		arrived()
+		response(c)
+	}))
+	o.POST("/slow", append([]gin.HandlerFunc{expire, func(c *gin.Context) {
+		defer close(o.ended)
+		c.Next()
+	}}, chain...)...)
+	return o
+}
+
+func tooLate(c *gin.Context) { c.String(408, "too late") }
+
+func postAs(r *gin.Engine, path, user string) *httptest.ResponseRecorder {
+	w, request := httptest.NewRecorder(), httptest.NewRequest("POST", path, nil)
+	request.Header.Set("Idempotency-Key", "k")
+	request.Header.Set("X-User", user)
+	r.ServeHTTP(w, request.WithContext(context.WithValue(request.Context(), loginKey{}, user)))
+	return w
+}
+
+// endDuringBobsRequest calls release while Gin's context serves Bob, waits for the
+// end of Ann's chain, and checks that Bob's request has not noticed.
+func (o *overrun) endDuringBobsRequest(t *testing.T, release func()) {
+	o.POST("/me", func(c *gin.Context) {
+		release()
+		redistest.Receive(t, o.ended)
+		c.String(200, "%s %s %t", c.GetHeader("X-User"), c.Request.Context().Value(loginKey{}), c.IsAborted())
+	})
+	if w := postAs(o.Engine, "/me", "bob"); w.Code != 200 || w.Body.String() != "bob bob false" {
+		t.Errorf("Bob got %d %q", w.Code, w.Body)
+	}
+}
+
+// deaf keeps every status to itself, so that a writer further out hears of no timeout.
+type deaf struct{ gin.ResponseWriter }
+
+func (deaf) WriteHeader(int) {}
+func (deaf) WriteHeaderNow() {}
+
+func TestGinHandlerThatOutlastsTheTimeoutLeavesTheNextRequestAlone(t *testing.T) {
+	locker, _ := newLocker(t)
+	for name, chain := range map[string][]gin.HandlerFunc{
+		"Lock":       {ginlock.Lock(locker, "l")},
+		"Idempotent": {ginlock.Idempotent(locker, "a")},
+		"both":       {ginlock.Idempotent(locker, "b"), ginlock.Lock(locker, "l")},
+		"unheard":    {ginlock.Lock(locker, "l"), func(c *gin.Context) { c.Writer = deaf{c.Writer} }},
+	} {
+		t.Run(name, func(t *testing.T) {
+			answered, resume := make(chan struct{}), make(chan struct{})
+			o := newOverrun(t, func() { redistest.Receive(t, answered) }, tooLate, append(chain, func(c *gin.Context) {
+				c.String(201, "charged")
+				close(answered)
+				<-resume
+			})...)
+			postAs(o.Engine, "/slow", "ann")
+			o.endDuringBobsRequest(t, func() { close(resume) })
+		})
+	}
+}
+
+func TestGinWaitThatOutlastsTheTimeoutLeavesTheNextRequestAlone(t *testing.T) {
+	locker, _ := newLocker(t)
+	render := ginlock.WithRefusal(func(c *gin.Context, p *httplock.Problem) { c.String(p.Status, p.Code) })
+	for _, name := range []string{"granted", "refused"} {
+		t.Run(name, func(t *testing.T) {
+			held, err := locker.TryLock(t.Context(), name)
+			if err != nil {
+				t.Fatal(err)
+			}
+			unlock := func() { _ = held.Unlock(t.Context()) }
+			ctx, giveUp := context.WithCancel(t.Context())
+			defer giveUp()
+			once := ginlock.Idempotent(locker, name)
+			o := newOverrun(t, func() {
+				redistest.Await(t, "the request waits", func() bool {
+					info, _ := locker.Inspect(t.Context(), name)
+					return info.Waiters == 1
+				})
+			}, tooLate, once, func(c *gin.Context) {
+				waiting, stop := context.WithCancel(c.Request.Context())
+				context.AfterFunc(ctx, stop)
+				c.Request = c.Request.WithContext(waiting)
+			}, ginlock.Lock(locker, name, httplock.WithWait(time.Hour), render), func(*gin.Context) { t.Error("the handler ran") })
+			postAs(o.Engine, "/slow", "ann")
+			o.endDuringBobsRequest(t, map[string]func(){"granted": unlock, "refused": giveUp}[name])
+			unlock()
+
+			quick := gin.New()
+			quick.POST("/slow", once, func(c *gin.Context) { c.String(201, "charged") })
+			if retry := postAs(quick, "/slow", "ann"); retry.Code != 201 {
+				t.Errorf("nothing had begun, and the retry got %d %q", retry.Code, retry.Body)
+			}
+		})
+	}
+}
+
+func TestGinAnswerThatATimeoutCutsIsNotReplayed(t *testing.T) {
+	locker, _ := newLocker(t)
+	row := func(c *gin.Context) { _, _ = io.WriteString(c.Writer, "row\n") }
+	for name, test := range map[string]struct {
+		start, response gin.HandlerFunc
+		reused          bool
+	}{
+		"begun":       {row, tooLate, false},
+		"reused":      {row, tooLate, true},
+		"flushed":     {func(c *gin.Context) { row(c); c.Writer.Flush() }, tooLate, false},
+		"status only": {func(*gin.Context) {}, func(c *gin.Context) { c.Status(504) }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			began, resume := make(chan struct{}), make(chan struct{})
+			once := ginlock.Idempotent(locker, "{header:X-User}")
+			o := newOverrun(t, func() { redistest.Receive(t, began) }, test.response, once, func(c *gin.Context) {
+				test.start(c)
+				close(began)
+				<-resume
+				row(c)
+			})
+			o.POST("/health", func(*gin.Context) {})
+			postAs(o.Engine, "/slow", name)
+			if test.reused {
+				postAs(o.Engine, "/health", "bob")
+			}
+			close(resume)
+			redistest.Receive(t, o.ended)
+
+			quick := gin.New()
+			quick.POST("/slow", once, func(c *gin.Context) { c.String(200, "again") })
+			if retry := postAs(quick, "/slow", name); retry.Code != 410 && !strings.Contains(retry.Body.String(), "outcome_unknown") {
+				t.Errorf("the retry got %d %q", retry.Code, retry.Body)
+			}
+		})
+	}
 }
