@@ -113,8 +113,15 @@ func (a *attempt) previewError() *tap {
 	preview := &tap{rec: &a.rec}
 	q.rewindBody()
 	defer q.rewindBody()
+	// The record is for a retry, so a hang-up must show no more than it did to the handler.
+	current := q.x.SwapRequest(q.r)
+	defer q.x.SwapRequest(current)
+	ctx, cleanUp := detach(current.Context(), q.scope.locks)
+	defer cleanUp()
+	q.x.SwapRequest(current.WithContext(ctx))
+
 	whole := q.x.PreviewError(preview.wrap(nowhere{q.out.w.Header().Clone()}), func(sent int) {
-		if a.stored != 0 && a.stored != sent {
+		if a.stored != 0 && a.stored != sent && q.r.Context().Err() == nil {
 			q.log("redlatch: middleware further out changed the answer to an error", fmt.Errorf(
 				"the client got %d, and retries get %d: translate errors in the error handler, or inside Idempotent", sent, a.stored))
 		}

@@ -1,10 +1,12 @@
 package conformance
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"testing"
 
 	"github.com/gin-gonic/gin"
@@ -17,6 +19,8 @@ import (
 )
 
 var errDeclined = echo.NewHTTPError(402, "declined")
+
+const declined = `{"message":"declined"}` + "\n"
 
 func decline(echo.Context) error { return errDeclined }
 
@@ -165,4 +169,33 @@ func TestGinAnswerOfATimeoutIsNotTheHandlers(t *testing.T) {
 	url := s.listen(r) + "/p"
 	s.answered(s.post(url, "", key), 408, "")
 	s.refused(s.post(url, "", key), 500, "outcome_unknown")
+}
+
+func TestEchoErrorIsRecordedAsIfTheClientHadStayed(t *testing.T) {
+	for name, forNobody := range map[string]func(echo.Context){
+		"499":     func(c echo.Context) { _ = c.NoContent(499) },
+		"nothing": func(echo.Context) {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := realSite(t, "echo")
+			e := echo.New()
+			e.HTTPErrorHandler = func(err error, c echo.Context) {
+				if c.Request().Context().Err() != nil {
+					forNobody(c)
+				} else {
+					e.DefaultHTTPErrorHandler(err, c)
+				}
+			}
+			ctx, hangUp := context.WithCancel(bg)
+			defer hangUp()
+			e.POST("/p", func(echo.Context) error {
+				s.runs.Add(1)
+				hangUp()
+				return errDeclined
+			}, echolock.Idempotent(s.locker, "s"))
+			e.ServeHTTP(httptest.NewRecorder(), s.request(ctx, "/p", "", key))
+			s.replayed(s.post(s.listen(e)+"/p", "", key), 402, declined)
+			equal(t, s.runs.Load(), 1)
+		})
+	}
 }
