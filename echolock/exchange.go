@@ -38,18 +38,18 @@ func (x *exchange) SwapRequest(r *http.Request) *http.Request {
 	return before
 }
 
-func (x *exchange) Next(wrap func(http.ResponseWriter) http.ResponseWriter, record bool) httplock.Ending {
+func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	outer := x.c.Response()
 	defer x.c.SetResponse(outer)
-	if record {
+	if tap.Records() {
 		// The Before hooks of middleware further out belong to the Response. With
 		// one of its own for the handler, what they add stays out of the record.
-		inner := x.respondTo(wrap(hinting{outer}))
+		inner := x.respondTo(tap.Wrap(hinting{outer}))
 		defer handOver(inner, outer)
 	} else {
 		below := outer.Writer
 		defer func() { outer.Writer = below }()
-		outer.Writer = wrap(below)
+		outer.Writer = tap.Wrap(below)
 	}
 	x.Pass()
 	if x.err != nil {

@@ -81,12 +81,12 @@ func (x *exchange) Pass() {
 	}
 }
 
-func (x *exchange) Next(wrap func(http.ResponseWriter) http.ResponseWriter, _ bool) httplock.Ending {
+func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	if !x.ownsContext() {
 		return httplock.NotRun
 	}
 	c, outer, inner := x.c, x.c.Writer, &x.inner
-	inner.ResponseWriter, inner.through = outer, wrap(outer)
+	inner.ResponseWriter, inner.tap, inner.through = outer, tap, tap.Wrap(outer)
 	inner.writtenBefore, inner.statusBefore = outer.Written(), outer.Status()
 	errorsBefore := len(c.Errors)
 	c.Writer = inner

@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 
 	"github.com/gin-gonic/gin"
+
+	"github.com/redlatch/redlatch/httplock"
 )
 
 // writer sends what Gin's handlers write through httplock's writer, which passes
@@ -27,6 +29,7 @@ import (
 // changes here.
 type writer struct {
 	gin.ResponseWriter
+	tap           httplock.Tap
 	through       http.ResponseWriter
 	writtenBefore bool // the embedded writer said Written from the start, so that shows nothing
 	statusBefore  int  // of the embedded writer, at the start
@@ -81,6 +84,7 @@ func (w *writer) WriteHeader(status int) {
 		w.ResponseWriter.WriteHeader(status) // which may be a guard's too, and must notice
 	case status > 0 && !w.begun.Load():
 		w.status = status
+		w.tap.StatusSet()
 	}
 }
 

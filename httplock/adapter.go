@@ -75,13 +75,9 @@ type Exchange interface {
 	// Pass runs the rest of the chain as if the middleware were not there.
 	Pass()
 
-	// Next runs the rest of the chain. It first calls wrap, once, with the writer
-	// that the response would go to, and sends the response to the result instead.
-	// With record the response is to be stored, so whatever middleware further out
-	// does to it must happen below wrap's writer.
-	//
+	// Next runs the rest of the chain, with its response going through the Tap.
 	// An error of the chain stays as it is, for middleware further out to see.
-	Next(wrap func(http.ResponseWriter) http.ResponseWriter, record bool) Ending
+	Next(Tap) Ending
 
 	// PreviewError is called after a Next that ended as [Failed] with nothing
 	// written. It writes to w as much as it can tell of the framework's answer to
@@ -91,6 +87,21 @@ type Exchange interface {
 	// If the framework can tell, it calls sent with the status of the real answer
 	// when that is written, which is after the middleware has returned.
 	PreviewError(w http.ResponseWriter, sent func(status int)) (whole bool)
+}
+
+// A Tap is where a middleware sees the chain's response.
+type Tap interface {
+	// Wrap is called once, before the chain runs, with the writer that the response
+	// would go to. The response must go to the result instead, which is comparable.
+	Wrap(http.ResponseWriter) http.ResponseWriter
+
+	// Records reports whether the response is to be stored. If so, whatever
+	// middleware further out does to it must happen below Wrap's writer.
+	Records() bool
+
+	// StatusSet is called when the chain sets a status that the framework keeps until
+	// a write, or until the chain ends.
+	StatusSet()
 }
 
 // Routing is how far a request has come.
@@ -108,17 +119,17 @@ type Ending int
 
 // The endings of [Exchange.Next].
 const (
-	// Answered means that the whole answer, which may be empty, went to wrap's writer.
+	// Answered means that the whole answer, which may be empty, went to the Tap's writer.
 	Answered Ending = iota
 
 	// Failed means that the chain left an error, before or after it began to answer.
 	Failed
 
-	// Bypassed means that the answer went, or will go, past wrap's writer. That
+	// Bypassed means that the answer went, or will go, past the Tap's writer. That
 	// writer has been given the status if it is known to be the chain's.
 	Bypassed
 
 	// NotRun means that the chain was not started, because the framework is done with
-	// the request. wrap need not have been called.
+	// the request. Wrap need not have been called.
 	NotRun
 )

@@ -40,6 +40,7 @@ type attempt struct {
 	// Guards further in set these, from whichever goroutine the handler calls them on.
 	progress         atomic.Int32
 	refusedElsewhere atomic.Int32 // the status of the last refusal on another writer
+	statusInTime     atomic.Bool  // a status was set, though not written, before any stop
 	innerLockLost    atomic.Bool
 	innerStopped     atomic.Bool // the context of a Lock further in ended
 }
@@ -98,7 +99,9 @@ func (a *attempt) gather(ending Ending) facts {
 
 	f.status = out.status
 	f.storable = out.status != int(a.refusedElsewhere.Load()) && q.storeIf(out.status)
-	f.beganLate = a.rec.beganLate
+	// A status with nothing after it is all there is of the answer, which so began
+	// when the status was set, however late the framework passed it on.
+	f.beganLate = a.rec.beganLate && (len(a.rec.body) > 0 || !a.statusInTime.Load())
 	f.sized = out.bytesLeft != unsized
 	f.bodyLost = a.rec.gone || out.bytesLeft > 0 || out.status < http.StatusOK
 	f.selfContained = f.stopped && a.rec.selfContained(out.w.Header()) // costly, and of no weight otherwise
@@ -155,6 +158,12 @@ func (a *attempt) conclude(f facts) ([]byte, error) {
 	}
 	a.stored = f.status
 	return a.rec.encode(), nil
+}
+
+func (a *attempt) noteStatus() {
+	if !a.statusInTime.Load() && !a.stopped() {
+		a.statusInTime.Store(true)
+	}
 }
 
 // unanswered reports whether the handler has yet to begin its answer.

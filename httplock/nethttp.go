@@ -42,8 +42,8 @@ func (x *plainExchange) SwapRequest(r *http.Request) *http.Request {
 	return before
 }
 
-func (x *plainExchange) Next(wrap func(http.ResponseWriter) http.ResponseWriter, _ bool) Ending {
-	x.next.ServeHTTP(wrap(x.w), x.r)
+func (x *plainExchange) Next(t Tap) Ending {
+	x.next.ServeHTTP(t.Wrap(x.w), x.r)
 	return Answered
 }
 

@@ -79,11 +79,24 @@ func (q *request) run(ctx context.Context) Ending {
 	q.x.SwapRequest(given)
 	defer q.handBack(given)
 	q.report(mayHaveBegun)
-	ending := q.x.Next(q.out.wrap, q.kind == forIdempotent)
+	ending := q.x.Next(q)
 	if ending == NotRun {
 		q.report(refused)
 	}
 	return ending
+}
+
+// Wrap, Records and StatusSet make a request the [Tap] of its chain.
+func (q *request) Wrap(w http.ResponseWriter) http.ResponseWriter { return q.out.wrap(w) }
+func (q *request) Records() bool                                  { return q.kind == forIdempotent }
+
+func (q *request) StatusSet() {
+	if own := q.scope.attempt; own != nil {
+		own.noteStatus()
+	}
+	for _, a := range q.attempts {
+		a.noteStatus()
+	}
 }
 
 // handBack shows middleware further out what the chain did to its request, as if

@@ -13,7 +13,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/gin-gonic/gin"
+
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
@@ -245,4 +248,34 @@ func TestPanicOfAHook(t *testing.T) {
 			equal(s, s.held(), "")
 		}
 	})
+}
+
+func TestGinStatusSetBeforeAStopIsNotASuccess(t *testing.T) {
+	s := realSite(t, "gin")
+	for scope, further := range map[string]gin.HandlerFunc{"alone": func(*gin.Context) {}, "locked": ginlock.Lock(s.locker, "l")} {
+		r := gin.New()
+		r.POST("/p", func(c *gin.Context) {
+			c.Next()
+			if !c.Writer.Written() {
+				c.String(504, "timed out")
+			}
+		}, ginlock.Lock(s.locker, "outer"), func(c *gin.Context) {
+			k, _ := core.FromContext(c.Request.Context())
+			c.Set("outer", k)
+		}, ginlock.Idempotent(s.locker, scope), further, func(c *gin.Context) {
+			c.Header("Content-Type", "text/csv")
+			c.Status(200)
+			s.loseLock("outer", c.MustGet("outer").(*core.Lock))
+			<-c.Request.Context().Done() // before the first row
+		})
+		url := s.listen(r) + "/p"
+		s.answered(s.post(url, "", key), 504, "timed out")
+		s.refused(s.post(url, "", key), 410, "response_gone")
+	}
+}
+
+// loseLock ends a hold as a loss, and lets its holder find out.
+func (s *site) loseLock(name string, k *core.Lock) {
+	_ = s.locker.ForceUnlock(bg, name)
+	_ = k.Extend(bg, time.Second)
 }
