@@ -42,7 +42,8 @@ type attempt struct {
 	refusedElsewhere atomic.Int32 // the status of the last refusal on another writer
 	statusInTime     atomic.Bool  // a status was set, though not written, before any stop
 	innerLockLost    atomic.Bool
-	innerStopped     atomic.Bool // the context of a Lock further in ended
+	innerStopped     atomic.Bool                 // the handler of a Lock further in had been stopped when it returned
+	innerStop        atomic.Pointer[func() bool] // asks the innermost Lock that still runs its handler
 }
 
 var (
@@ -170,7 +171,21 @@ func (a *attempt) noteStatus() {
 func (a *attempt) unanswered() bool { return a.q.out.status == 0 }
 
 // stopped reports whether the handler has been told to stop.
-func (a *attempt) stopped() bool { return ended(a.ctx) || a.innerStopped.Load() || a.lockLost() }
+func (a *attempt) stopped() bool { return ended(a.ctx) || a.stoppedFurtherIn() || a.lockLost() }
+
+func (a *attempt) stoppedFurtherIn() bool {
+	ask := a.innerStop.Load()
+	return ask != nil && (*ask)() || a.innerStopped.Load()
+}
+
+// stopWatching keeps the innermost Lock's last word, since its contexts are about to
+// end in any case, and goes back to asking the one before it.
+func (a *attempt) stopWatching(before *func() bool) {
+	if a.stoppedFurtherIn() {
+		a.innerStopped.Store(true)
+	}
+	a.innerStop.Store(before)
+}
 
 // lockLost reports whether the claim, or a lock on either side of it, was lost.
 // The locks further out are asked themselves: their loss reaches the claim's

@@ -66,14 +66,18 @@ func (q *request) serveLocked() {
 func (q *request) runLocked(ctx context.Context) {
 	own, _ := core.FromContext(ctx)
 	q.scope.locks = append(locksOf(q.r.Context()), own)
-	q.run(ctx)
-
-	// An attempt cannot see a deadline that was set between its guard and this one.
-	for _, a := range q.attempts {
-		if ended(ctx) {
-			a.innerStopped.Store(true)
+	// An attempt cannot see this lock, or a deadline that was set between its guard
+	// and this one. The lock's context also ends at the handler's own Unlock, which
+	// is no stop.
+	if len(q.attempts) > 0 {
+		outer := q.r.Context()
+		stopped := func() bool { return ended(outer) || lost(ctx) }
+		for _, a := range q.attempts {
+			defer a.stopWatching(a.innerStop.Swap(&stopped))
 		}
 	}
+	q.run(ctx)
+
 	if q.out.status == 0 {
 		if shim := q.shim(); shim != nil && shim.unlocked {
 			q.log("redlatch: the route is misconfigured", shim.fix)

@@ -279,3 +279,45 @@ func (s *site) loseLock(name string, k *core.Lock) {
 	_ = s.locker.ForceUnlock(bg, name)
 	_ = k.Extend(bg, time.Second)
 }
+
+const receipt = `{"paid":true}`
+
+func paid(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(201)
+	_, _ = io.WriteString(w, receipt)
+}
+
+func TestEarlyUnlockIsNotAStop(t *testing.T) {
+	eachReal(t, func(s *site) {
+		url := s.serve("/p", func(w http.ResponseWriter, r *http.Request) {
+			k, _ := core.FromContext(r.Context())
+			if err := k.Unlock(r.Context()); err != nil {
+				s.Error(err)
+			}
+			done(w, r)
+		}, idempotent("s"), lock("l")) + "/p"
+		s.answered(s.post(url, "", key), 200, "done")
+		s.replayed(s.post(url, "", key), 200, "done")
+	})
+}
+
+func TestCompleteJSONBegunAfterAStopFurtherInIsReplayed(t *testing.T) {
+	s := realSite(t, "mux")
+	for _, cause := range []string{"timeout", "loss"} {
+		url := s.listen(httplock.Idempotent(s.locker, cause)(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			ctx, timeOut := context.WithCancel(r.Context())
+			defer timeOut()
+			httplock.Lock(s.locker, "l")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if k, _ := core.FromContext(r.Context()); cause == "loss" {
+					s.loseLock("l", k)
+				} else {
+					timeOut()
+				}
+				paid(w, r)
+			})).ServeHTTP(w, r.WithContext(ctx))
+		})))
+		s.answered(s.post(url, "", key), 201, receipt)
+		s.replayed(s.post(url, "", key), 201, receipt)
+	}
+}
