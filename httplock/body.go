@@ -3,8 +3,10 @@ package httplock
 import (
 	"bytes"
 	"io"
+	"maps"
 	"math"
 	"net/http"
+	"reflect"
 )
 
 // maxReadAhead is the longest declared body that is read before a wait. net/http
@@ -102,9 +104,22 @@ func (q *request) rewindBody() {
 		return
 	}
 	q.body.offset = 0
-	if !identical[io.ReadCloser](q.r.Body, q.body) {
-		q.r.Body = q.body
+	if reader := q.body.reader(); !identical(q.r.Body, reader) {
+		q.r.Body = reader
 	}
+}
+
+// maxForm is the most that ParseForm reads, unless from a [http.MaxBytesReader].
+const maxForm = 10 << 20
+
+var maxBytesReader = reflect.TypeOf(http.MaxBytesReader(nil, nil, 0))
+
+// reader returns b as a request's Body, for which ParseForm has the source's limit.
+func (b *body) reader() io.ReadCloser {
+	if (b.end == nil || len(b.kept) > maxForm) && reflect.TypeOf(b.source) == maxBytesReader {
+		return http.MaxBytesReader(nil, b, math.MaxInt64)
+	}
+	return b
 }
 
 // callHook calls a function of the user's. Where the body is buffered the hook gets
@@ -116,7 +131,7 @@ func (q *request) callHook(hook func(*http.Request)) {
 		return
 	}
 	r := *q.r
-	r.Body = q.body
+	r.Body, r.Form, r.PostForm = q.body.reader(), maps.Clone(r.Form), maps.Clone(r.PostForm)
 	q.body.offset, q.body.hookLimit = 0, q.maxBody
 	defer func() {
 		q.body.hookLimit = 0

@@ -7,6 +7,8 @@ import (
 	"io"
 	"mime"
 	"net/http"
+	"reflect"
+	"strings"
 )
 
 // content is what the client sent as the body, for names and fingerprints. It
@@ -25,7 +27,7 @@ const (
 )
 
 const errConsumed = setupError("cannot be read because earlier middleware has consumed the body: mount this one before it. " +
-	"Middleware that replaces the body must correct ContentLength")
+	"Middleware that replaces the body should correct ContentLength")
 
 // readContent sets q.content, or returns the refusal.
 func (q *request) readContent() *Problem {
@@ -38,6 +40,11 @@ func (q *request) readContent() *Problem {
 		q.body.fill(q.maxBody)
 		q.rewindBody()
 		read, end = q.body.kept, q.body.end
+	}
+	if end == nil && q.r.ProtoMajor == 1 {
+		// The body is over the limit. To keep the connection, net/http would wait for
+		// the rest of it before it sent the refusal.
+		q.w.Header().Set("Connection", "close")
 	}
 	closed := errors.Is(end, http.ErrBodyReadAfterClose)
 	if end != nil && end != io.EOF && !closed { //nolint:errorlint // a wrapped EOF is a cut body
@@ -67,9 +74,42 @@ func (q *request) readBefore(left []byte) bool {
 	case r.MultipartForm != nil && len(bytes.TrimSpace(left)) == 0:
 		return true // the parser stops at the last boundary
 	}
-	// A decompressed body may well be shorter than was declared. Middleware that
-	// decompresses either leaves Content-Encoding or removes Content-Length.
-	return int64(len(left)) < r.ContentLength && r.Header.Get("Content-Encoding") == "" && r.Header.Get("Content-Length") != ""
+	// A decompressed body may well be shorter than was declared. That shows in the
+	// headers, or else in the reader.
+	return int64(len(left)) < r.ContentLength && r.Header.Get("Content-Encoding") == "" && r.Header.Get("Content-Length") != "" &&
+		!replacement(reflect.ValueOf(q.body.source), len(left), maxWrappers)
+}
+
+// maxWrappers bounds the search through readers, which may refer to each other.
+const maxWrappers = 8
+
+// replacement reports whether a reader that gave so many bytes is known to stand in
+// for the body that was sent: it is, or wraps, a decompressor or a buffer of just
+// that size. Readers have no Unwrap, so only their fields can tell.
+func replacement(reader reflect.Value, gave, depth int) bool {
+	if reader.Kind() == reflect.Interface {
+		reader = reader.Elem()
+	}
+	reader = reflect.Indirect(reader)
+	if reader.Kind() != reflect.Struct || depth == 0 {
+		return false
+	}
+	t := reader.Type()
+	switch {
+	case strings.Contains(t.PkgPath(), "compress/") || strings.HasSuffix(t.PkgPath(), "/brotli"):
+		return true
+	case t == reflect.TypeFor[bytes.Reader]() || t == reflect.TypeFor[strings.Reader]():
+		held := reader.FieldByName("s")
+		return held.IsValid() && held.Len() == gave
+	case t == reflect.TypeFor[bytes.Buffer]():
+		return true // it forgets its size once it is read
+	}
+	for field, value := range reader.Fields() {
+		if field.Type.Implements(reflect.TypeFor[io.Reader]()) && replacement(value, gave, depth-1) {
+			return true
+		}
+	}
+	return false
 }
 
 // recoverContent finds a consumed body where the handler will find it too.

@@ -1,10 +1,14 @@
 package conformance
 
 import (
+	"bufio"
+	"bytes"
+	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -229,4 +233,75 @@ func TestReadingAheadChangesNothingForTheHandler(t *testing.T) {
 			equal(s, w.Body.String(), want)
 		}
 	})
+}
+
+func TestDecompressedBodyMayBeShorterThanDeclared(t *testing.T) {
+	const text = `{"id":7,"amount":5}`
+	var zipped bytes.Buffer
+	z := gzip.NewWriter(&zipped)
+	_, _ = io.WriteString(z, text)
+	_ = z.Close()
+	s := realSite(t, "mux")
+	for name, wrap := range map[string]func(io.ReadCloser) io.ReadCloser{
+		"streamed": func(body io.ReadCloser) io.ReadCloser { return body },
+		"limited":  func(body io.ReadCloser) io.ReadCloser { return http.MaxBytesReader(nil, body, 100) },
+		"buffered": func(body io.ReadCloser) io.ReadCloser {
+			all, _ := io.ReadAll(body)
+			return io.NopCloser(bytes.NewReader(all))
+		},
+	} {
+		url := s.after(func(r *http.Request) {
+			unzipped, _ := gzip.NewReader(r.Body)
+			r.Body = wrap(unzipped)
+			r.Header.Del("Content-Encoding")
+		}, s.router("/p", echoBody, idempotent(name), lock("l:{json:id}")))
+		s.answered(s.post(url+"/p", zipped.String(), key, "Content-Encoding: gzip", isJSON), 200, text)
+	}
+}
+
+func TestBodyThatWasPutBackAndThenPartlyRead(t *testing.T) {
+	s := realSite(t, "mux")
+	url := s.after(func(r *http.Request) {
+		all, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(all))
+		_, _ = io.CopyN(io.Discard, r.Body, 3)
+	}, s.router("/p", done, idempotent("s")))
+	s.refused(s.post(url+"/p", "a=5&b=1", key), 500, "misconfigured")
+}
+
+func TestHookDoesNotAddToTheHandlersForm(t *testing.T) {
+	parts, isMultipart := multipartBody("b", "5")
+	user := httplock.WithVar("u", func(r *http.Request) (string, error) { return "u", r.ParseMultipartForm(1 << 20) })
+	s := realSite(t, "mux")
+	for _, y := range []layer{lock("{var:u}", user), lock("{var:u}", user, httplock.WithWait(time.Hour)), idempotent("{var:u}", user)} {
+		// ParseForm makes the maps, and leaves a multipart body unread.
+		url := s.after(func(r *http.Request) { _ = r.ParseForm() }, s.router("/p", func(w http.ResponseWriter, r *http.Request) {
+			_ = r.ParseMultipartForm(1 << 20)
+			_, _ = fmt.Fprint(w, r.Form["a"], r.PostForm["a"])
+		}, y))
+		s.answered(s.post(url+"/p", parts, key, isMultipart), 200, "[5] [5]")
+	}
+}
+
+func TestChunkedBodyOverTheCapIsRefusedBeforeItEnds(t *testing.T) {
+	eachReal(t, func(s *site) {
+		url := s.serve("/p", done, idempotent("s", httplock.WithMaxBody(10)))
+		conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
+		s.ok(err)
+		defer conn.Close()
+		_, _ = io.WriteString(conn, "POST /p HTTP/1.1\r\nHost: h\r\n"+key+"\r\nTransfer-Encoding: chunked\r\n\r\n14\r\n01234567890123456789\r\n")
+		s.ok(conn.SetReadDeadline(time.Now().Add(redistest.Patience)))
+		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		s.ok(err)
+		defer response.Body.Close()
+		equal(s, response.StatusCode, 413)
+	})
+}
+
+func TestMaxBytesReaderStillLiftsTheLimitOnForms(t *testing.T) {
+	s := realSite(t, "mux")
+	url := s.listen(http.MaxBytesHandler(s.router("/p", func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprint(w, len(r.FormValue("a")))
+	}, idempotent("s", httplock.WithMaxBody(32<<20))), 32<<20))
+	s.answered(s.post(url+"/p", "a="+strings.Repeat("x", 11<<20), key, isForm), 200, fmt.Sprint(11<<20))
 }
