@@ -16,6 +16,9 @@ type exchange struct {
 	next    echo.HandlerFunc
 	routing httplock.Routing
 	err     error // what the middleware returns: the handler's error, or a refusal's
+
+	// hooked are the Responses that only the chain has added hooks to, innermost first.
+	hooked [2]*echo.Response
 }
 
 func (x *exchange) Route() (string, httplock.Routing) { return x.c.Path(), x.routing }
@@ -39,17 +42,23 @@ func (x *exchange) SwapRequest(r *http.Request) *http.Request {
 }
 
 func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
+	// What the chain puts in place of the Response or its Writer stays there, for the
+	// answer to an error to go through. It leads to the tap, which by then passes all on.
 	outer := x.c.Response()
-	defer x.c.SetResponse(outer)
 	if tap.Records() {
 		// The Before hooks of middleware further out belong to the Response. With
 		// one of its own for the handler, what they add stays out of the record.
-		inner := x.respondTo(tap.Wrap(hinting{outer}))
-		defer handOver(inner, outer)
+		tapped := tap.Wrap(hinting{outer})
+		defer x.leave(x.respondTo(tapped), outer, tapped)
 	} else {
 		below := outer.Writer
-		defer func() { outer.Writer = below }()
-		outer.Writer = tap.Wrap(below)
+		tapped := tap.Wrap(below)
+		outer.Writer = tapped
+		defer func() {
+			if outer.Writer == tapped {
+				outer.Writer = below
+			}
+		}()
 	}
 	x.Pass()
 	if x.err != nil {
@@ -58,12 +67,37 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	return httplock.Answered
 }
 
-func (x *exchange) PreviewError(w http.ResponseWriter, sent func(int)) bool {
-	outer := x.c.Response()
-	defer x.c.SetResponse(outer)
-	x.respondTo(w)
-	x.c.Error(x.err)
-	outer.Before(func() { sent(outer.Status) })
+// leave goes back to the outer Response, unless the chain has built on the inner one.
+func (x *exchange) leave(inner, outer *echo.Response, tapped http.ResponseWriter) {
+	left := x.c.Response()
+	x.hooked[1] = inner
+	if left != inner {
+		x.hooked[0] = left
+	} else if inner.Writer == tapped {
+		x.c.SetResponse(outer)
+		handOver(inner, outer)
+	}
+}
+
+func (x *exchange) PreviewError(w http.ResponseWriter, stores func(int) bool, sent func(int)) bool {
+	actual := x.c.Response()
+	defer x.c.SetResponse(actual)
+	preview := x.respondTo(w)
+	preview.Before(func() {
+		// An error that is not stored may yet be translated, so its hooks wait.
+		if !stores(preview.Status) {
+			return
+		}
+		for _, response := range x.hooked {
+			if response != nil {
+				runHooksEarly(x.c, response, preview)
+			}
+		}
+	})
+	c := &rehearsal{Context: original(x.c), before: echo.Map{}}
+	defer c.undo()
+	c.Error(x.err)
+	actual.Before(func() { sent(actual.Status) })
 	return true
 }
 

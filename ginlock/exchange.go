@@ -133,7 +133,7 @@ func (x *exchange) ending(hasErrors bool) httplock.Ending {
 
 // PreviewError can tell no more than the status that the handlers set. Gin has no
 // error handler: any middleware further out may write the rest, or nothing.
-func (x *exchange) PreviewError(w http.ResponseWriter, _ func(int)) bool {
+func (x *exchange) PreviewError(w http.ResponseWriter, _ func(int) bool, _ func(int)) bool {
 	if x.inner.status != 0 {
 		w.WriteHeader(x.inner.status)
 	}

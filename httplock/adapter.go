@@ -82,11 +82,11 @@ type Exchange interface {
 	// PreviewError is called after a Next that ended as [Failed] with nothing
 	// written. It writes to w as much as it can tell of the framework's answer to
 	// the error, and reports whether that is all of it. The real response stays
-	// untouched.
+	// unwritten. stores tells whether an answer with a status would be stored.
 	//
 	// If the framework can tell, it calls sent with the status of the real answer
 	// when that is written, which is after the middleware has returned.
-	PreviewError(w http.ResponseWriter, sent func(status int)) (whole bool)
+	PreviewError(w http.ResponseWriter, stores func(status int) bool, sent func(status int)) (whole bool)
 }
 
 // A Tap is where a middleware sees the chain's response.

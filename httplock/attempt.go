@@ -82,11 +82,12 @@ func (a *attempt) gather(ending Ending) facts {
 	q, out := a.q, &a.q.out
 	// The stop is read first, so that one which comes only now does not count.
 	f := facts{stopped: a.stopped(), bypassed: ending == Bypassed}
+	unrendered := false
 	switch {
 	case !a.unanswered():
 		f.failed = ending == Failed
 	case ending == Failed:
-		out = a.previewError()
+		out, unrendered = a.previewError()
 	default:
 		f.silent = true
 		out.commit(http.StatusOK)
@@ -100,6 +101,10 @@ func (a *attempt) gather(ending Ending) facts {
 
 	f.status = out.status
 	f.storable = out.status != int(a.refusedElsewhere.Load()) && q.storeIf(out.status)
+	if unrendered && out.status >= http.StatusBadRequest {
+		// A failure that cannot be replayed counts as a 500: 410 would call it carried out.
+		f.storable = f.storable && q.storeIf(http.StatusInternalServerError)
+	}
 	// A status with nothing after it is all there is of the answer, which so began
 	// when the status was set, however late the framework passed it on.
 	f.beganLate = a.rec.beganLate && (len(a.rec.body) > 0 || !a.statusInTime.Load())
@@ -112,7 +117,7 @@ func (a *attempt) gather(ending Ending) facts {
 // previewError records the framework's answer to the handler's error. The client
 // is not sent it: middleware further out must first see the error, and may answer
 // otherwise.
-func (a *attempt) previewError() *tap {
+func (a *attempt) previewError() (_ *tap, unrendered bool) {
 	q := a.q
 	preview := &tap{rec: &a.rec}
 	q.rewindBody()
@@ -124,7 +129,7 @@ func (a *attempt) previewError() *tap {
 	defer cleanUp()
 	q.x.SwapRequest(current.WithContext(ctx))
 
-	whole := q.x.PreviewError(preview.wrap(nowhere{q.out.w.Header().Clone()}), func(sent int) {
+	whole := q.x.PreviewError(preview.wrap(nowhere{q.out.w.Header().Clone()}), q.storeIf, func(sent int) {
 		if a.stored != 0 && a.stored != sent && q.r.Context().Err() == nil {
 			q.log("redlatch: middleware further out changed the answer to an error", fmt.Errorf(
 				"the client got %d, and retries get %d: translate errors in the error handler, or inside Idempotent", sent, a.stored))
@@ -134,7 +139,7 @@ func (a *attempt) previewError() *tap {
 		preview.commit(http.StatusInternalServerError) // unless it has a status
 		a.rec.dropBody()
 	}
-	return preview
+	return preview, !whole
 }
 
 // conclude turns the verdict into what core expects of a Once function.

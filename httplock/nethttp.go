@@ -48,4 +48,6 @@ func (x *plainExchange) Next(t Tap) Ending {
 }
 
 // PreviewError has nothing to tell: an http.Handler returns no error.
-func (x *plainExchange) PreviewError(http.ResponseWriter, func(int)) bool { return false }
+func (x *plainExchange) PreviewError(http.ResponseWriter, func(int) bool, func(int)) bool {
+	return false
+}

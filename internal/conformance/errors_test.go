@@ -199,3 +199,87 @@ func TestEchoErrorIsRecordedAsIfTheClientHadStayed(t *testing.T) {
 		})
 	}
 }
+
+func TestEchoHookFurtherInRunsOnceForAnErrorAndItsReplay(t *testing.T) {
+	s := realSite(t, "echo")
+	hook := func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			c.Response().Before(func() {
+				c.Response().Header().Add("X-Charge", fmt.Sprint(s.runs.Add(1), ":", c.Response().Status))
+			})
+			return next(c)
+		}
+	}
+	wrapped := echo.WrapMiddleware(func(next http.Handler) http.Handler { return next })
+	for scope, further := range map[string][]echo.MiddlewareFunc{"plain": {hook}, "inside": {wrapped, hook}, "outside": {hook, wrapped}} {
+		s.runs.Store(0)
+		e := echo.New()
+		e.Use(echolock.Idempotent(s.locker, scope), echolock.Lock(s.locker, "l"))
+		e.POST("/p", decline, further...)
+		url := s.listen(e) + "/p"
+		for range 2 {
+			got := s.post(url, "", key)
+			s.answered(got, 402, declined)
+			equal(t, fmt.Sprint(scope, got.Header["X-Charge"]), scope+"[1:402]")
+		}
+	}
+}
+
+// stamped adds a header at the last moment.
+type stamped struct{ http.ResponseWriter }
+
+func (w stamped) WriteHeader(status int) {
+	w.Header().Add("X-Stamp", "1")
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func TestEchoErrorGoesThroughAWriterFurtherIn(t *testing.T) {
+	s := realSite(t, "echo")
+	for name, stamp := range map[string]echo.MiddlewareFunc{
+		"response": echo.WrapMiddleware(func(next http.Handler) http.Handler {
+			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { next.ServeHTTP(stamped{w}, r) })
+		}),
+		"writer": func(next echo.HandlerFunc) echo.HandlerFunc {
+			return func(c echo.Context) error {
+				c.Response().Writer = stamped{c.Response().Writer}
+				return next(c)
+			}
+		},
+	} {
+		for _, guard := range []echo.MiddlewareFunc{echolock.Lock(s.locker, "l"), echolock.Idempotent(s.locker, name)} {
+			e := echo.New()
+			e.POST("/p", decline, guard, stamp)
+			got := s.post(s.listen(e)+"/p", "", key)
+			s.answered(got, 402, declined)
+			equal(t, fmt.Sprint(name, got.Header["X-Stamp"]), name+"[1]")
+		}
+	}
+}
+
+func TestEchoErrorHandlerThatAnswersOnlyOnce(t *testing.T) {
+	s := realSite(t, "echo")
+	e := echo.New()
+	e.HTTPErrorHandler = func(err error, c echo.Context) {
+		if c.Get("handled") == nil {
+			c.Set("handled", true)
+			e.DefaultHTTPErrorHandler(err, c)
+		}
+	}
+	e.POST("/p", decline, echolock.Idempotent(s.locker, "s"))
+	url := s.listen(e) + "/p"
+	s.answered(s.post(url, "", key), 402, declined)
+	s.replayed(s.post(url, "", key), 402, declined)
+}
+
+func TestGinClientErrorThatIsLeftToMiddlewareIsGivenAgain(t *testing.T) {
+	s := realSite(t, "gin")
+	r := gin.New()
+	r.POST("/p", func(c *gin.Context) {
+		if c.Next(); len(c.Errors) > 0 {
+			c.String(-1, "amount is missing")
+		}
+	}, ginlock.Idempotent(s.locker, "s"), func(c *gin.Context) { c.Status(400); _ = c.Error(io.EOF) })
+	url := s.listen(r) + "/p"
+	s.answered(s.post(url, "", key), 400, "amount is missing")
+	s.answered(s.post(url, "", key), 400, "amount is missing")
+}
