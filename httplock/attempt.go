@@ -21,12 +21,14 @@ import (
 //	mayHaveBegun <-- it runs the handler, replays or starts a refusal        |
 //	     |                                                                   |
 //	     '-- the refusal is rendered ------------------------------------> refused
+//	                                                        or refusalPending
 type progress int32
 
 const (
-	mayHaveBegun progress = iota
-	heldUp                // a guard is naming, or waiting for, its lock
-	refused               // a guard has answered in place of the handler
+	mayHaveBegun   progress = iota
+	heldUp                  // a guard is naming, or waiting for, its lock
+	refused                 // a guard has answered in place of the handler
+	refusalPending          // its answer did not arrive: it may yet, or another in its place
 )
 
 // An attempt is one run of the handler under an Idempotent's claim.
@@ -39,6 +41,7 @@ type attempt struct {
 
 	// Guards further in set these, from whichever goroutine the handler calls them on.
 	progress         atomic.Int32
+	pendingStatus    atomic.Int32 // of the pending refusal; 0 if that is not known
 	refusedElsewhere atomic.Int32 // the status of the last refusal on another writer
 	statusInTime     atomic.Bool  // a status was set, though not written, before any stop
 	innerLockLost    atomic.Bool
@@ -76,7 +79,7 @@ func (a *attempt) run(ctx context.Context) (_ []byte, err error) {
 
 // gather completes the recorded answer, and returns the facts about it.
 func (a *attempt) gather(ending Ending) facts {
-	if ending == NotRun || progress(a.progress.Load()) == refused {
+	if ending == NotRun || a.refusalStands(ending) {
 		return facts{refused: true}
 	}
 	q, out := a.q, &a.q.out
@@ -112,6 +115,33 @@ func (a *attempt) gather(ending Ending) facts {
 	f.bodyLost = a.rec.gone || out.bytesLeft > 0 || out.status < http.StatusOK
 	f.selfContained = f.stopped && a.rec.selfContained(out.w.Header()) // costly, and of no weight otherwise
 	return f
+}
+
+// noteRefusal is told of a refusal that was rendered, and of its status if known.
+func (a *attempt) noteRefusal(status int) {
+	state := refused
+	if a.unanswered() {
+		state = refusalPending
+		a.pendingStatus.Store(int32(status))
+	}
+	a.progress.Store(int32(state))
+}
+
+// refusalStands reports whether the answer is a refusal from further in. One that did
+// not arrive at once may have been buffered, or returned as an error. But it may also
+// have been dropped by code that went on to do work and answer for it.
+func (a *attempt) refusalStands(ending Ending) bool {
+	if state := progress(a.progress.Load()); state != refusalPending {
+		return state == refused
+	}
+	pending, status := int(a.pendingStatus.Load()), a.q.out.status
+	switch {
+	case status == 0:
+		return pending == 0 || ending != Answered
+	case pending == 0:
+		return status >= http.StatusBadRequest
+	}
+	return status == pending
 }
 
 // previewError records the framework's answer to the handler's error. The client

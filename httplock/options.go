@@ -45,7 +45,7 @@ type config struct {
 	maxBody     int64
 	skip        func(*http.Request) bool
 	vars        map[string]func(*http.Request) (string, error)
-	refusal     func(*request, *Problem)
+	refusal     func(*request, *Problem) // nil for problem+json
 
 	// These are Idempotent's.
 	onceOptions []core.OnceOption
@@ -59,7 +59,6 @@ type config struct {
 func defaults() config {
 	return config{
 		maxWaiters: 1000, maxBody: 8 << 20, vars: map[string]func(*http.Request) (string, error){},
-		refusal:   func(q *request, p *Problem) { writeProblem(q.w, p) },
 		keyHeader: "Idempotency-Key", maxResponse: 1 << 20, storeIf: storedByDefault,
 	}
 }

@@ -15,8 +15,10 @@ func (q *request) refuse(p *Problem) {
 	// WithRefusal's function may do work of its own. Should that panic, the
 	// attempt must not count as one that never began.
 	q.report(mayHaveBegun)
-	q.render(p)
-	q.report(refused)
+	status := q.render(p)
+	for _, a := range q.attempts {
+		a.noteRefusal(status)
+	}
 	for s := range q.scope.enclosing {
 		if s.attempt != nil && !s.sameResponse(&q.scope) {
 			s.attempt.refusedElsewhere.Store(int32(p.Status))
@@ -24,11 +26,21 @@ func (q *request) refuse(p *Problem) {
 	}
 }
 
-func (q *request) render(p *Problem) {
+// render returns the status that the refusal was given, or 0 if that is not known.
+func (q *request) render(p *Problem) int {
 	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
 		q.w.Header().Set("Retry-After", "1")
 	}
+	if q.refusal == nil {
+		writeProblem(q.w, p)
+		return p.Status
+	}
 	q.refusal(q, p)
+	// Gin's writer keeps a status until a write, and says 200 for none.
+	if w, ok := q.w.(interface{ Status() int }); ok && w.Status() != http.StatusOK {
+		return w.Status()
+	}
+	return 0
 }
 
 // denied answers for a lock or a claim that was not granted. held is the answer
