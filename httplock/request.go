@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"reflect"
+	"strings"
 
 	"github.com/redlatch/redlatch/internal/bridge"
 )
@@ -103,24 +104,59 @@ func (q *request) StatusSet() {
 // it had not been given a copy. Only the lock, and the end of the lock's context,
 // stay behind.
 func (q *request) handBack(given *http.Request) {
-	// Changes in place. net/http too looks for them, to remove a multipart form's
-	// files. Without one nothing is written, since a timeout middleware may be
-	// reading the original on another goroutine.
-	if changed(q.r, given) {
-		*q.r = *given.WithContext(q.r.Context())
+	// Changes in place. net/http too looks for them, to remove a multipart form's files.
+	if !identical[context.Context](given.Context(), &q.scope) {
+		*q.r = *given.WithContext(q.later(given)) // as the chain must have done
+	} else {
+		copyChanges(q.r, given)
 	}
 	// A replacement, such as by Gin's c.Request = c.Request.WithContext(ctx).
 	left := q.x.SwapRequest(q.r)
 	if left != given && left != q.r {
-		q.x.SwapRequest(left.WithContext(&laterContext{q.r.Context(), &q.scope, context.WithoutCancel(left.Context())}))
+		q.x.SwapRequest(left.WithContext(q.later(left)))
 	}
 }
 
-// changed compares the fields that routers, parsers and middleware set in place.
-func changed(a, b *http.Request) bool {
-	return a.Pattern != b.Pattern || a.URL != b.URL || a.Method != b.Method || a.Host != b.Host || a.RemoteAddr != b.RemoteAddr ||
-		(a.Form == nil) != (b.Form == nil) || (a.PostForm == nil) != (b.PostForm == nil) || a.MultipartForm != b.MultipartForm ||
-		!identical(a.Body, b.Body)
+// copyChanges writes only the fields that differ, since middleware further out may be
+// reading the others on another goroutine.
+func copyChanges(to, from *http.Request) {
+	if to.Pattern != from.Pattern {
+		to.Pattern = from.Pattern
+		for _, wildcard := range strings.Split(from.Pattern, "{")[1:] {
+			name := wildcard[:max(0, strings.IndexAny(wildcard, ".:}"))]
+			to.SetPathValue(name, from.PathValue(name))
+		}
+	}
+	update(&to.Method, from.Method)
+	update(&to.URL, from.URL)
+	update(&to.Host, from.Host)
+	update(&to.RemoteAddr, from.RemoteAddr)
+	update(&to.RequestURI, from.RequestURI)
+	update(&to.ContentLength, from.ContentLength)
+	update(&to.MultipartForm, from.MultipartForm)
+	updateMap(&to.Header, from.Header)
+	updateMap(&to.Form, from.Form)
+	updateMap(&to.PostForm, from.PostForm)
+	if !identical(to.Body, from.Body) {
+		to.Body = from.Body
+	}
+}
+
+func update[T comparable](field *T, value T) {
+	if *field != value {
+		*field = value
+	}
+}
+
+func updateMap[M ~map[string][]string](field *M, value M) {
+	if reflect.ValueOf(*field).Pointer() != reflect.ValueOf(value).Pointer() {
+		*field = value
+	}
+}
+
+// later returns the context for middleware further out, given the chain's request.
+func (q *request) later(left *http.Request) context.Context {
+	return &laterContext{q.r.Context(), &q.scope, context.WithoutCancel(left.Context())}
 }
 
 // laterContext is the context from further out, with the values that the chain

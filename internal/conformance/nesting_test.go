@@ -170,3 +170,87 @@ func TestMiddlewareFurtherOutSeesValuesButNotTheLock(t *testing.T) {
 		s.answered(s.post(url+"/p", "", key), 200, "[ann] <nil> <nil> false 0")
 	}
 }
+
+// muted keeps a status and a body from the client.
+type muted struct{ http.ResponseWriter }
+
+func (muted) WriteHeader(int)             {}
+func (muted) Write(p []byte) (int, error) { return len(p), nil }
+
+func TestAnswerAfterASwallowedRefusalIsStored(t *testing.T) {
+	eachReal(t, func(s *site) {
+		notify := httplock.Lock(s.locker, "{query:none}")(http.HandlerFunc(done))
+		for _, status := range []int{200, 201, 402} {
+			url := s.serve("/p", func(w http.ResponseWriter, r *http.Request) {
+				notify.ServeHTTP(muted{w}, r)
+				if status != 200 {
+					w.WriteHeader(status)
+				}
+			}, idempotent(fmt.Sprint(status))) + "/p"
+			s.answered(s.post(url, "", key), status, "")
+			s.replayed(s.post(url, "", key), status, "")
+		}
+	})
+}
+
+func TestEchoFallbackAfterARefusalIsStored(t *testing.T) {
+	s := realSite(t, "echo")
+	queue := func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			if next(c) == nil {
+				return nil
+			}
+			return c.String(202, "queued")
+		}
+	}
+	asError := echolock.WithRefusal(func(echo.Context, *httplock.Problem) error { return echo.ErrLocked })
+	e := echo.New()
+	once, held := echolock.Idempotent(s.locker, "s"), echolock.Lock(s.locker, "{header:X-Id}", asError)
+	e.POST("/queue", echo.WrapHandler(http.HandlerFunc(done)), once, queue, held)
+	e.POST("/plain", echo.WrapHandler(http.HandlerFunc(done)), once, held)
+	url := s.listen(e)
+	s.answered(s.post(url+"/queue", "", key), 202, "queued")
+	s.replayed(s.post(url+"/queue", "", key, "X-Id: 1"), 202, "queued")
+	equal(t, s.post(url+"/plain", "", key+"b").StatusCode, 423)
+	s.answered(s.post(url+"/plain", "", key+"b", "X-Id: 1"), 200, "done")
+}
+
+func TestGinRefusalThatOnlySetsAStatusIsNotStored(t *testing.T) {
+	s := realSite(t, "gin")
+	r := gin.New()
+	later := ginlock.WithRefusal(func(c *gin.Context, _ *httplock.Problem) { c.Status(202) })
+	r.POST("/p", ginlock.Idempotent(s.locker, "s"), ginlock.Lock(s.locker, "{header:X-Id}", later), gin.WrapF(done))
+	url := s.listen(r) + "/p"
+	s.answered(s.post(url, "", key), 202, "")
+	s.answered(s.post(url, "", key, "X-Id: 1"), 200, "done")
+}
+
+// Under -race this fails if fields that the chain left alone are written.
+func TestWatchdogFurtherOutMayReadTheRequest(t *testing.T) {
+	s := realSite(t, "mux")
+	mux := http.NewServeMux()
+	mux.HandleFunc("/o/{id}", tellAmount)
+	r := httptest.NewRequest(http.MethodPost, "/o/1", nil)
+	parsed, seen := make(chan struct{}), make(chan string)
+	go func() {
+		<-parsed
+		seen <- r.Method + r.URL.Path
+	}()
+	httplock.Lock(s.locker, "l")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		mux.ServeHTTP(w, r)
+		close(parsed)
+	})).ServeHTTP(httptest.NewRecorder(), r)
+	equal(t, <-seen, "POST/o/1")
+}
+
+func TestMiddlewareFurtherOutSeesAContextAndAHeaderThatWereSetInPlace(t *testing.T) {
+	s := realSite(t, "mux")
+	for want, change := range map[string]func(*http.Request){
+		"ann map[] <nil>":               func(r *http.Request) { *r = *r.WithContext(context.WithValue(r.Context(), userKey{}, "ann")) },
+		"<nil> map[X-User:[ann]] <nil>": func(r *http.Request) { r.Header = http.Header{"X-User": {"ann"}} },
+	} {
+		r := httptest.NewRequest(http.MethodPost, "/p", nil)
+		s.router("/p", func(_ http.ResponseWriter, r *http.Request) { change(r) }, lock("l")).ServeHTTP(httptest.NewRecorder(), r)
+		equal(t, fmt.Sprintf("%v %v %v", r.Context().Value(userKey{}), r.Header, r.Context().Err()), want)
+	}
+}
