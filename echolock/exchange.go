@@ -89,7 +89,7 @@ func (x *exchange) PreviewError(w http.ResponseWriter, stores func(int) bool, se
 			return
 		}
 		for _, response := range x.hooked {
-			if response != nil {
+			if response != nil && !response.Committed {
 				runHooksEarly(x.c, response, preview)
 			}
 		}

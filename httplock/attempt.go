@@ -91,6 +91,7 @@ func (a *attempt) gather(ending Ending) facts {
 		f.failed = ending == Failed
 	case ending == Failed:
 		out, unrendered = a.previewError()
+		f.refused = progress(a.progress.Load()) == refusalPending && out.status == int(a.pendingStatus.Load())
 	default:
 		f.silent = true
 		out.commit(http.StatusOK)
@@ -137,7 +138,7 @@ func (a *attempt) refusalStands(ending Ending) bool {
 	pending, status := int(a.pendingStatus.Load()), a.q.out.status
 	switch {
 	case status == 0:
-		return pending == 0 || ending != Answered
+		return pending == 0 || ending == Bypassed
 	case pending == 0:
 		return status >= http.StatusBadRequest
 	}
