@@ -95,10 +95,6 @@ func (a *attempt) gather(ending Ending) facts {
 	default:
 		f.silent = true
 		out.commit(http.StatusOK)
-		if shim := q.shim(); shim != nil {
-			q.log("redlatch: the route is misconfigured", shim.fix)
-			f.bypassed = true
-		}
 	}
 	a.rec.status = out.status
 	a.rec.trailers(out.w.Header())
@@ -115,7 +111,21 @@ func (a *attempt) gather(ending Ending) facts {
 	f.sized = out.bytesLeft != unsized
 	f.bodyLost = a.rec.gone || out.bytesLeft > 0 || out.status < http.StatusOK
 	f.selfContained = f.stopped && a.rec.selfContained(out.w.Header()) // costly, and of no weight otherwise
+	if shim := q.shim(f.silent); shim != nil {
+		a.allowForShim(&f, shim)
+	}
 	return f
+}
+
+// allowForShim corrects the facts for a handler whose errors cannot be seen.
+func (a *attempt) allowForShim(f *facts, shim *foreignFramework) {
+	header := a.q.out.w.Header()
+	// A Content-Type promises a body, so with one an empty body is not whole.
+	whole := a.rec.selfContained(header) && (len(a.rec.body) > 0 || header.Get("Content-Type") == "")
+	f.bypassed, f.failed = f.silent, !whole
+	if f.bypassed || f.mayBeCut() {
+		a.q.log("redlatch: the route is misconfigured", shim.fix)
+	}
 }
 
 // noteRefusal is told of a refusal that was rendered, and of its status if known.

@@ -87,10 +87,7 @@ const maxWrappers = 8
 // for the body that was sent: it is, or wraps, a decompressor or a buffer of just
 // that size. Readers have no Unwrap, so only their fields can tell.
 func replacement(reader reflect.Value, gave, depth int) bool {
-	if reader.Kind() == reflect.Interface {
-		reader = reader.Elem()
-	}
-	reader = reflect.Indirect(reader)
+	reader = concrete(reader)
 	if reader.Kind() != reflect.Struct || depth == 0 {
 		return false
 	}

@@ -1,20 +1,26 @@
 package httplock
 
 import (
+	"context"
 	"errors"
-	"net/http"
 	"reflect"
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // A foreignFramework can run a net/http middleware through a shim. Its handlers
-// then answer in ways that the middleware's writer never sees, such as by
-// returning an error. So there, silence does not mean 200.
+// then answer or fail in ways that the middleware's writer never sees, such as by
+// returning an error. So there, silence does not mean 200, nor a return that the
+// body is whole.
+//
+// The writer is the same for a shim and for a mounted http.Handler. What differs is
+// that a shim's next handler needs the framework's context. So either it is a closure
+// that was made during the request, or it finds that context in the request's.
 type foreignFramework struct {
-	packages string   // how the import paths of its writers start
-	mounts   []string // its functions that mount an http.Handler, whose silence does
+	packages string   // how its import paths start; importing it would link it into every program
+	mounts   []string // its functions that mount an http.Handler
 	unlocked bool     // its shim runs the handler after the middleware has returned
 	fix      error
 }
@@ -25,61 +31,121 @@ var foreignFrameworks = []foreignFramework{
 		fix: errors.New("httplock cannot see the errors of Echo's handlers: use echolock in place of WrapMiddleware"),
 	},
 	{
-		packages: "github.com/gin-", mounts: []string{".WrapH.", ".WrapF."},
+		packages: "github.com/gin-gonic/gin", mounts: []string{".WrapH.", ".WrapF."},
 		fix: errors.New("httplock cannot see the answers of Gin's handlers: use ginlock"),
 	},
 	{
-		packages: "github.com/valyala/fasthttp", unlocked: true,
-		fix: errors.New("the adaptor of Fiber runs a Fiber handler after httplock has returned, unguarded: call Do or Once of package core in the handler. " +
-			"A net/http handler must write its status here"),
+		packages: "github.com/gofiber/fiber", unlocked: true,
+		fix: errors.New("the adaptor of Fiber runs a Fiber handler after httplock has returned, unguarded: call Do or Once of package core in the handler"),
 	},
 }
 
 // shim returns the framework whose handler may stand behind a net/http middleware,
-// or nil. It is slow, and asked only after a handler has written nothing.
-func (q *request) shim() *foreignFramework {
-	if _, ok := q.x.(*plainExchange); !ok {
+// or nil. The slow search for a shim that was built at set-up is made only after a
+// handler has written nothing.
+func (q *request) shim(silent bool) *foreignFramework {
+	x, ok := q.x.(*plainExchange)
+	if !ok {
 		return nil
 	}
-	for w := q.w; w != nil; w = unwrap(w) {
-		if f := frameworkOf(w); f != nil {
-			if f.mountedHandler() {
-				return nil
-			}
+	if f := x.builtIn(); f != nil || !silent {
+		return f
+	}
+	// A walk of the context costs less than one of the stack.
+	if f := carriedBy(reflect.ValueOf(q.r.Context()), maxContexts); f != nil {
+		if _, mounted := nearestFramework(callers()); !mounted {
 			return f
 		}
 	}
 	return nil
 }
 
-// frameworkOf goes by the name of the writer's package, since importing the
-// frameworks would link them into every program.
-func frameworkOf(w http.ResponseWriter) *foreignFramework {
-	t := reflect.TypeOf(w)
-	if t.Kind() == reflect.Pointer {
-		t = t.Elem()
+// currentShim notes the stack, and returns a function that tells whose request it
+// serves, unless that is through a mounted http.Handler.
+func currentShim() func() *foreignFramework {
+	stack := callers()
+	return sync.OnceValue(func() *foreignFramework {
+		if f, mounted := nearestFramework(stack); !mounted {
+			return f
+		}
+		return nil
+	})
+}
+
+func callers() []uintptr {
+	stack := make([]uintptr, 64)
+	return stack[:runtime.Callers(3, stack)]
+}
+
+// nearestFramework returns the framework that made the nearest call on the stack, or
+// nil, and whether that call is to a mounted http.Handler.
+func nearestFramework(stack []uintptr) (_ *foreignFramework, mounted bool) {
+	frames := runtime.CallersFrames(stack)
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		// A closure that was inlined bears its caller's package, but its own file.
+		if f := frameworkIn(frame.File + " " + frame.Function); f != nil {
+			return f, slices.ContainsFunc(f.mounts, func(mount string) bool { return strings.Contains(frame.Function, mount) })
+		}
 	}
+	return nil, false
+}
+
+func frameworkIn(path string) *foreignFramework {
 	for i := range foreignFrameworks {
-		if strings.HasPrefix(t.PkgPath(), foreignFrameworks[i].packages) {
+		if strings.Contains(path, foreignFrameworks[i].packages) {
 			return &foreignFrameworks[i]
 		}
 	}
 	return nil
 }
 
-// mountedHandler reports whether the framework's nearest call on this stack is to
-// a mounted http.Handler. The writer is the same either way, so only the stack can
-// tell. Whatever it does not show counts as a shim, which is the safe side.
-func (f *foreignFramework) mountedHandler() bool {
-	var callers [64]uintptr
-	frames := runtime.CallersFrames(callers[:runtime.Callers(0, callers[:])])
-	for more := true; more; {
-		var frame runtime.Frame
-		frame, more = frames.Next()
-		// A closure that was inlined bears its caller's package, but its own file.
-		if strings.Contains(frame.File, f.packages) || strings.HasPrefix(frame.Function, f.packages) {
-			return slices.ContainsFunc(f.mounts, func(mount string) bool { return strings.Contains(frame.Function, mount) })
+// maxContexts bounds the walk from a context to its parents.
+const maxContexts = 256
+
+var contextType = reflect.TypeFor[context.Context]()
+
+// carriedBy returns the framework whose context is a value of ctx, or a field of one.
+// A context does not list its values, so only its fields can tell.
+func carriedBy(ctx reflect.Value, depth int) *foreignFramework {
+	ctx = concrete(ctx)
+	if ctx.Kind() != reflect.Struct || depth == 0 {
+		return nil
+	}
+	if ctx.Type().PkgPath() == "context" && ctx.Type().Name() == "valueCtx" {
+		if f := frameworkOf(concrete(ctx.FieldByName("val"))); f != nil {
+			return f
 		}
 	}
-	return false
+	for field, parent := range ctx.Fields() {
+		if field.Type == contextType || reflect.PointerTo(field.Type).Implements(contextType) {
+			return carriedBy(parent, depth-1)
+		}
+	}
+	return frameworkIn(ctx.Type().PkgPath()) // Gin's is a context itself
+}
+
+// frameworkOf looks at the type of a value, and at those of its fields.
+func frameworkOf(value reflect.Value) *foreignFramework {
+	if value.Kind() != reflect.Struct {
+		return nil
+	}
+	paths := value.Type().PkgPath()
+	for field := range value.Type().Fields() {
+		t := field.Type
+		if t.Kind() == reflect.Pointer {
+			t = t.Elem()
+		}
+		paths += " " + t.PkgPath()
+	}
+	return frameworkIn(paths)
+}
+
+// concrete returns what an interface holds or a pointer points to.
+func concrete(v reflect.Value) reflect.Value {
+	if v.Kind() == reflect.Interface {
+		v = v.Elem()
+	}
+	return reflect.Indirect(v)
 }

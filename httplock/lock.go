@@ -79,7 +79,7 @@ func (q *request) runLocked(ctx context.Context) {
 	q.run(ctx)
 
 	if q.out.status == 0 {
-		if shim := q.shim(); shim != nil && shim.unlocked {
+		if shim := q.shim(false); shim != nil && shim.unlocked {
 			q.log("redlatch: the route is misconfigured", shim.fix)
 		}
 	}

@@ -10,8 +10,9 @@ var plain Adapter[*plainExchange]
 
 func middleware(serve func(*plainExchange, http.ResponseWriter, *http.Request)) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
+		builtIn := currentShim()
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			serve(&plainExchange{w, r, next}, w, r)
+			serve(&plainExchange{w, r, next, builtIn}, w, r)
 		})
 	}
 }
@@ -22,6 +23,8 @@ type plainExchange struct {
 	w    http.ResponseWriter
 	r    *http.Request
 	next http.Handler
+
+	builtIn func() *foreignFramework // during whose request the middleware was given next
 }
 
 func (x *plainExchange) Route() (string, Routing) { return x.r.Pattern, Routed }

@@ -15,7 +15,7 @@ type facts struct {
 	stopped   bool // the handler was told to stop: a lock or the claim was lost, or a deadline passed
 	beganLate bool // the answer began after that
 	bypassed  bool // the answer went, or may go, where it could not be seen
-	failed    bool // the handler left an error after its answer had begun
+	failed    bool // the handler left an error, or may have unseen, after its answer had begun
 
 	bodyLost      bool // the body was too long, hijacked, short of its Content-Length or not to be known
 	sized         bool // a Content-Length or the status says how long the body is

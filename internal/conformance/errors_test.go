@@ -7,7 +7,9 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/gin-gonic/gin"
 	"github.com/labstack/echo/v4"
@@ -282,4 +284,82 @@ func TestGinClientErrorThatIsLeftToMiddlewareIsGivenAgain(t *testing.T) {
 	url := s.listen(r) + "/p"
 	s.answered(s.post(url, "", key), 400, "amount is missing")
 	s.answered(s.post(url, "", key), 400, "amount is missing")
+}
+
+func TestSilentNetHTTPHandlerMountedByHand(t *testing.T) {
+	s := realSite(t, "mux")
+	h := httplock.Idempotent(s.locker, "s")(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
+	r, e := gin.New(), echo.New()
+	r.POST("/p", func(c *gin.Context) { h.ServeHTTP(c.Writer, c.Request) })
+	e.POST("/p", func(c echo.Context) error { h.ServeHTTP(c.Response(), c.Request()); return nil })
+	for i, url := range []string{s.listen(r), s.listen(e)} {
+		s.answered(s.post(url+"/p", "", fmt.Sprint(key, i)), 200, "")
+		s.replayed(s.post(url+"/p", "", fmt.Sprint(key, i)), 200, "")
+	}
+}
+
+func TestShimBehindAWriterWithoutUnwrap(t *testing.T) {
+	s := realSite(t, "echo")
+	e := echo.New()
+	e.POST("/p", decline, echo.WrapMiddleware(func(next http.Handler) http.Handler {
+		guarded := httplock.Idempotent(s.locker, "s")(next)
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { guarded.ServeHTTP(stamped{w}, r) })
+	}))
+	url := s.listen(e) + "/p"
+	s.answered(s.post(url, "", key), 402, declined)
+	s.refused(s.post(url, "", key), 500, "outcome_unknown")
+}
+
+func TestShimThatIsBuiltOnce(t *testing.T) {
+	type carrierKey struct{}
+	type carrier struct{ c *gin.Context }
+	s := realSite(t, "gin")
+	h := httplock.Idempotent(s.locker, "s")(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		r.Context().Value(carrierKey{}).(*carrier).c.Next()
+	}))
+	r := gin.New()
+	r.POST("/p", ginlock.Lock(s.locker, "l"), func(c *gin.Context) {
+		ctx, cancel := context.WithCancel(context.WithValue(c.Request.Context(), carrierKey{}, &carrier{c}))
+		defer cancel()
+		h.ServeHTTP(c.Writer, c.Request.WithContext(ctx))
+	}, func(c *gin.Context) { c.String(402, "declined") })
+	url := s.listen(r) + "/p"
+	s.answered(s.post(url, "", key), 402, "declined")
+	s.refused(s.post(url, "", key), 500, "outcome_unknown")
+}
+
+func TestShimReplaysOnlyASuccessThatShowsItselfWhole(t *testing.T) {
+	s := realSite(t, "echo")
+	e := echo.New()
+	e.Use(echo.WrapMiddleware(httplock.Idempotent(s.locker, "s")))
+	broken := iotest.ErrReader(io.ErrUnexpectedEOF)
+	e.POST("/half", func(c echo.Context) error {
+		return c.Stream(200, "text/csv", io.MultiReader(strings.NewReader("half"), broken))
+	})
+	e.POST("/none", func(c echo.Context) error { return c.Stream(200, "text/csv", broken) })
+	e.POST("/json", echo.WrapHandler(http.HandlerFunc(paid)))
+	e.POST("/empty", func(c echo.Context) error { return c.NoContent(202) })
+	url := s.listen(e)
+	twice := func(path string) reply {
+		s.post(url+path, "", key+path)
+		return s.post(url+path, "", key+path)
+	}
+	s.refused(twice("/half"), 410, "response_gone")
+	s.logged("use echolock")
+	s.refused(twice("/none"), 410, "response_gone")
+	s.replayed(twice("/json"), 201, receipt)
+	s.replayed(twice("/empty"), 202, "")
+}
+
+func TestEchoErrorAfterASwallowedRefusalIsStored(t *testing.T) {
+	s := realSite(t, "echo")
+	notify := httplock.Lock(s.locker, "{query:none}")(http.HandlerFunc(done))
+	e := echo.New()
+	e.POST("/p", func(c echo.Context) error {
+		notify.ServeHTTP(muted{c.Response()}, c.Request())
+		return errDeclined
+	}, echolock.Idempotent(s.locker, "s"))
+	url := s.listen(e) + "/p"
+	s.answered(s.post(url, "", key), 402, declined)
+	s.replayed(s.post(url, "", key), 402, declined)
 }
