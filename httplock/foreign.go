@@ -20,7 +20,7 @@ import (
 // that was made during the request, or it finds that context in the request's.
 type foreignFramework struct {
 	packages string   // how its import paths start; importing it would link it into every program
-	mounts   []string // its functions that mount an http.Handler
+	mounts   []string // its functions that call a mounted http.Handler, or code that sets routes up
 	unlocked bool     // its shim runs the handler after the middleware has returned
 	fix      error
 }
@@ -31,11 +31,11 @@ var foreignFrameworks = []foreignFramework{
 		fix: errors.New("httplock cannot see the errors of Echo's handlers: use echolock in place of WrapMiddleware"),
 	},
 	{
-		packages: "github.com/gin-gonic/gin", mounts: []string{".WrapH.", ".WrapF."},
+		packages: "github.com/gin-gonic/gin", mounts: []string{".WrapH.", ".WrapF.", ".(*Engine).With"},
 		fix: errors.New("httplock cannot see the answers of Gin's handlers: use ginlock"),
 	},
 	{
-		packages: "github.com/gofiber/fiber", unlocked: true,
+		packages: "github.com/gofiber/fiber", mounts: []string{").Route"}, unlocked: true,
 		fix: errors.New("the adaptor of Fiber runs a Fiber handler after httplock has returned, unguarded: call Do or Once of package core in the handler"),
 	},
 }
@@ -78,7 +78,7 @@ func callers() []uintptr {
 }
 
 // nearestFramework returns the framework that made the nearest call on the stack, or
-// nil, and whether that call is to a mounted http.Handler.
+// nil, and whether that call is from one of its mounts.
 func nearestFramework(stack []uintptr) (_ *foreignFramework, mounted bool) {
 	frames := runtime.CallersFrames(stack)
 	for more := true; more; {

@@ -322,6 +322,7 @@ func TestShimThatIsBuiltOnce(t *testing.T) {
 		ctx, cancel := context.WithCancel(context.WithValue(c.Request.Context(), carrierKey{}, &carrier{c}))
 		defer cancel()
 		h.ServeHTTP(c.Writer, c.Request.WithContext(ctx))
+		c.Abort()
 	}, func(c *gin.Context) { c.String(402, "declined") })
 	url := s.listen(r) + "/p"
 	s.answered(s.post(url, "", key), 402, "declined")
@@ -362,4 +363,13 @@ func TestEchoErrorAfterASwallowedRefusalIsStored(t *testing.T) {
 	url := s.listen(e) + "/p"
 	s.answered(s.post(url, "", key), 402, declined)
 	s.replayed(s.post(url, "", key), 402, declined)
+}
+
+func TestSetUpInAFrameworksCallbackIsNoShim(t *testing.T) {
+	s := realSite(t, "gin")
+	url := s.listen(gin.New(func(r *gin.Engine) {
+		r.POST("/p", gin.WrapH(httplock.Idempotent(s.locker, "s")(http.HandlerFunc(done))))
+	})) + "/p"
+	s.answered(s.post(url, "", key), 200, "done")
+	s.replayed(s.post(url, "", key), 200, "done")
 }
