@@ -45,8 +45,8 @@ type attempt struct {
 	refusedElsewhere atomic.Int32 // the status of the last refusal on another writer
 	statusInTime     atomic.Bool  // a status was set, though not written, before any stop
 	innerLockLost    atomic.Bool
-	innerStopped     atomic.Bool                 // the handler of a Lock further in had been stopped when it returned
-	innerStop        atomic.Pointer[func() bool] // asks the innermost Lock that still runs its handler
+	innerStopped     atomic.Bool           // the handler of a Lock further in had been stopped when it returned
+	innerLock        atomic.Pointer[scope] // of the innermost Lock that still runs its handler
 }
 
 var (
@@ -60,7 +60,7 @@ func (a *attempt) run(ctx context.Context) (_ []byte, err error) {
 	q := a.q
 	a.ctx = ctx
 	a.rec = recorder{outer: q.w.Header().Clone(), limit: q.maxResponse, attempt: a}
-	q.out.rec, q.scope.attempt = &a.rec, a
+	q.out.rec, q.scope.attempt, q.scope.Context = &a.rec, a, ctx
 	defer func() {
 		// Core takes a panic for work that was cut off. One from a hook of a guard
 		// further in is not, so it is held back until core has recorded that.
@@ -73,7 +73,7 @@ func (a *attempt) run(ctx context.Context) (_ []byte, err error) {
 			err = errNotBegun
 		}
 	}()
-	ending := q.run(ctx)
+	ending := q.run()
 	return a.conclude(a.gather(ending))
 }
 
@@ -220,17 +220,8 @@ func (a *attempt) unanswered() bool { return a.q.out.status == 0 }
 func (a *attempt) stopped() bool { return ended(a.ctx) || a.stoppedFurtherIn() || a.lockLost() }
 
 func (a *attempt) stoppedFurtherIn() bool {
-	ask := a.innerStop.Load()
-	return ask != nil && (*ask)() || a.innerStopped.Load()
-}
-
-// stopWatching keeps the innermost Lock's last word, since its contexts are about to
-// end in any case, and goes back to asking the one before it.
-func (a *attempt) stopWatching(before *func() bool) {
-	if a.stoppedFurtherIn() {
-		a.innerStopped.Store(true)
-	}
-	a.innerStop.Store(before)
+	inner := a.innerLock.Load()
+	return inner != nil && inner.stopped() || a.innerStopped.Load()
 }
 
 // lockLost reports whether the claim, or a lock on either side of it, was lost.

@@ -67,21 +67,29 @@ func (q *request) runLocked(ctx context.Context) {
 	own, _ := core.FromContext(ctx)
 	q.scope.locks = append(locksOf(q.r.Context()), own)
 	// An attempt cannot see this lock, or a deadline that was set between its guard
-	// and this one. The lock's context also ends at the handler's own Unlock, which
-	// is no stop.
-	if len(q.attempts) > 0 {
-		outer := q.r.Context()
-		stopped := func() bool { return ended(outer) || lost(ctx) }
-		for _, a := range q.attempts {
-			defer a.stopWatching(a.innerStop.Swap(&stopped))
-		}
+	// and this one, so it is shown the scope for as long as the handler runs.
+	q.scope.Context, q.scope.arrived = ctx, q.r.Context()
+	for _, a := range q.attempts {
+		a.innerLock.Store(&q.scope)
 	}
-	q.run(ctx)
+	defer q.stopShowing()
+	q.run()
 
 	if q.out.status == 0 {
 		if shim := q.shim(false); shim != nil && shim.unlocked {
 			q.log("redlatch: the route is misconfigured", shim.fix)
 		}
+	}
+}
+
+// stopShowing leaves the attempts with the scope's last word, since its contexts are
+// about to end in any case, and with the guard before this one to ask.
+func (q *request) stopShowing() {
+	for _, a := range q.attempts {
+		if q.scope.stopped() {
+			a.innerStopped.Store(true)
+		}
+		a.innerLock.Store(q.scope.outer)
 	}
 }
 

@@ -72,10 +72,9 @@ func (q *request) pass() {
 	q.x.Pass()
 }
 
-// run runs the handler under ctx, with its response going through the tap.
-func (q *request) run(ctx context.Context) Ending {
+// run runs the handler in its scope, with its response going through the tap.
+func (q *request) run() Ending {
 	q.rewindBody()
-	q.scope.Context = ctx
 	given := q.r.WithContext(&q.scope)
 	q.x.SwapRequest(given)
 	defer q.handBack(given)

@@ -26,7 +26,8 @@ type scope struct {
 	// the last. They include those that the application took with core.
 	locks []*core.Lock
 
-	attempt *attempt // nil unless the guard is an Idempotent
+	attempt *attempt        // nil unless the guard is an Idempotent
+	arrived context.Context // the request's own; nil unless the guard is a Lock
 }
 
 type scopeKey struct{}
@@ -77,6 +78,10 @@ func (s *scope) holds() bool {
 	// The scope's own context also ends at a hang-up, which the hold outlasts.
 	return s.locks[len(s.locks)-1].Context().Err() == nil
 }
+
+// stopped reports whether a Lock's handler has been told to stop. The scope itself
+// also ends at the handler's own Unlock, which is no stop.
+func (s *scope) stopped() bool { return s.arrived != nil && (ended(s.arrived) || lost(s)) }
 
 // selfConflict returns an error if the request's own holds keep it from ever being
 // granted one of its names. An in-process request is left to wait, since the

@@ -8,6 +8,7 @@ package interop
 import (
 	"context"
 	"io"
+	"net/http"
 	"net/http/httptest"
 	"runtime"
 	"strings"
@@ -84,7 +85,7 @@ func newOverrun(t *testing.T, arrived func(), response gin.HandlerFunc, chain ..
 func tooLate(c *gin.Context) { c.String(408, "too late") }
 
 func postAs(r *gin.Engine, path, user string) *httptest.ResponseRecorder {
-	w, request := httptest.NewRecorder(), httptest.NewRequest("POST", path, nil)
+	w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, path, nil)
 	request.Header.Set("Idempotency-Key", "k")
 	request.Header.Set("X-User", user)
 	r.ServeHTTP(w, request.WithContext(context.WithValue(request.Context(), loginKey{}, user)))
