@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -228,7 +229,10 @@ func (s *site) held() string {
 // tellName answers with the name of the one lock that is held.
 func (s *site) tellName(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, s.held()) }
 
-func (s *site) keys() []string { return s.rdb.Keys(bg, s.prefix+"*").Val() }
+// keys returns the site's keys, less those of a keyspace probe that is under way.
+func (s *site) keys() []string {
+	return slices.DeleteFunc(s.rdb.Keys(bg, s.prefix+"*").Val(), func(key string) bool { return strings.HasSuffix(key, "\x1fp") })
+}
 
 func (s *site) waiters(name string, n int) {
 	s.Helper()
