@@ -39,9 +39,10 @@ type acquisition struct {
 	request request
 	began   time.Time
 
-	// Redis may have a grant or a place in the queue for the first so many names. There
-	// are no gaps, because a turn that leaves nothing there is the last.
-	namesTouched int
+	// Redis may have a grant or a place in the queue for the first namesTouched names,
+	// and has shown one for the first namesShown. There are no gaps, because a turn that
+	// is shown nothing is the last.
+	namesTouched, namesShown int
 
 	queued bool        // it has had to wait
 	last   store.Reply // that ended the last turn. Invariant: final once the hold has begun.

@@ -155,40 +155,71 @@ func TestHoldingCostsNoGoroutine(t *testing.T) {
 }
 
 // In an outage every failed call leaves a clean-up, which may well be needless.
-func TestCleanUpsHoldUpNoReleaseAndNoRecord(t *testing.T) {
+func TestCleanUpsOutOfDoubtHoldUpNothingElse(t *testing.T) {
 	w := standalone(t)
-	var stuck atomic.Int64
+	var stuck, left atomic.Int64
+	sent := make(chan struct{})
 	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-		if slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return carried(cmd, "leave") > 0 }) {
+		leaves := slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool { return carried(cmd, "leave") > 0 })
+		switch {
+		case !strings.Contains(fmt.Sprint(cmds), "unanswered"):
+			if leaves {
+				left.Add(1)
+			}
+			return send(cmds)
+		case leaves:
 			stuck.Add(1)
-			<-w.Context().Done()
+		default:
+			sent <- struct{}{}
 		}
+		<-w.Context().Done()
 		return send(cmds)
 	}, core.WithTimeout(time.Hour))
 	k := w.take(l, "n")
+	ctx, giveUp := context.WithCancel(bg)
+	defer giveUp()
+	waiter := w.queue(ctx, l, "n")
+	running, finish, done := make(chan struct{}), make(chan struct{}), make(chan error)
+	go func() {
+		done <- onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { close(running); <-finish; return nil, nil }))
+	}()
+	redistest.Receive(w, running)
 	for workers := range int64(2) {
 		ctx, cancel := context.WithCancel(bg)
-		waiter := w.queue(ctx, l, "n")
-		cancel()
-		w.is(redistest.Receive(w, waiter).err, context.Canceled)
+		go func() { <-sent; cancel() }()
+		w.is(errOf(l.TryLock(ctx, "unanswered")), context.Canceled)
 		await(w, "its clean-up is stuck", func() bool { return stuck.Load() > workers })
 	}
-	done := make(chan error)
-	go func() {
-		done <- errors.Join(k.Unlock(bg), onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { return nil, nil })))
-	}()
+
+	giveUp()
+	w.is(redistest.Receive(w, waiter).err, context.Canceled)
+	await(w, "the waiter has left", func() bool { return left.Load() > 0 })
+	close(finish)
+	w.ok(redistest.Receive(w, done))
+	go func() { done <- k.Unlock(bg) }()
 	w.ok(redistest.Receive(w, done))
 }
 
-func TestWrongDatabaseIsAQuickErrorThatLeavesNothingToDo(t *testing.T) {
-	w := standalone(t)
-	rdb := redis.NewClient(&redis.Options{Addr: w.target.Addrs[0], DB: 99})
-	defer func() { _ = rdb.Close() }()
-	l := w.lockerOn(rdb, core.WithTimeout(time.Hour))
-	ctx, cancel := context.WithTimeout(bg, 20*time.Second)
-	defer cancel()
-	err := errOf(l.TryLock(ctx, "n"))
-	w.is(err, core.ErrUnavailable)
-	equal(w, strings.Contains(err.Error(), "DB index"), true)
-	await(w, "nothing is retried", l.Quiet)
+func TestMistakeInTheSetUpIsAQuickErrorThatLeavesNothingToDo(t *testing.T) {
+	w, closed := standalone(t), redistest.Start(t)
+	w.ok(closed.Admin.ConfigSet(bg, "requirepass", "secret").Err())
+	addr := w.target.Addrs[0]
+	for cause, rdb := range map[string]redis.UniversalClient{
+		"db index":        redis.NewClient(&redis.Options{Addr: addr, DB: 99}),
+		"client names":    redis.NewClient(&redis.Options{Addr: addr, ClientName: "my app"}),
+		"cluster support": redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{addr}}),
+		"auth":            redis.NewClient(&redis.Options{Addr: closed.Addr}),
+	} {
+		defer func() { _ = rdb.Close() }()
+		l := w.lockerOn(rdb, core.WithTimeout(time.Hour))
+		done := make(chan error, 1)
+		go func() {
+			done <- onceErr(l.Once(t.Context(), "k", nil, func(context.Context) ([]byte, error) { return nil, nil }))
+		}()
+		err := redistest.Receive(t, done)
+		if !errors.Is(err, core.ErrUnavailable) || !strings.Contains(strings.ToLower(err.Error()), cause) {
+			t.Errorf("got %v, want ErrUnavailable for %q", err, cause)
+		}
+		await(w, "nothing is retried", l.Quiet)
+	}
 }

@@ -43,8 +43,12 @@ func (a *acquisition) abandon(cause error) {
 		return
 	}
 	answered := make(chan struct{}, len(touched))
-	for _, name := range touched {
-		a.request.withdraw(name).GoThen(func(store.Reply) { answered <- struct{}{} })
+	for i, name := range touched {
+		withdrawal := a.request.withdraw(name)
+		if i >= a.namesShown {
+			withdrawal = withdrawal.JustInCase()
+		}
+		withdrawal.GoThen(func(store.Reply) { answered <- struct{}{} })
 	}
 	if !errors.Is(cause, ErrHeld) {
 		return
@@ -66,9 +70,9 @@ func (a *acquisition) undoLate(name keys.Set) {
 	switch {
 	case h.locker.waiters.Registered(name.Lock, h.token):
 	case h.heldSince().IsZero(): // for good: an unregistered hold has ended
-		a.request.withdraw(name).Go()
+		a.request.withdraw(name).JustInCase().Go()
 	default: // a.last was final before the hold began, and heldSince's mutex orders this read
-		a.request.releaseLate(name, a.last).Go()
+		a.request.releaseLate(name, a.last).JustInCase().Go()
 	}
 }
 

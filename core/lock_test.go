@@ -107,7 +107,7 @@ func TestHolderHearsBeforeTheNextIsGranted(t *testing.T) {
 			w.is(k.Unlock(bg), core.ErrLost)
 			w.ok(next.Unlock(bg))
 		}
-		equal(w, w.logs.has("lock lost"), true)
+		await(w, "the loss is logged", func() bool { return w.logs.has("lock lost") })
 	})
 }
 

@@ -90,6 +90,9 @@ func (t *turn) leave() {
 	if t.inRedis || t.inDoubt {
 		t.namesTouched++
 	}
+	if t.inRedis {
+		t.namesShown++
+	}
 }
 
 func (t *turn) ask() (step, error) {

@@ -95,10 +95,12 @@ var (
 		"max number of clients",
 	}
 
-	// It would meet these. The second line has the mistakes of a set-up that come without a code.
+	// It would meet these. After the first line come the mistakes of a set-up that have no code.
 	lasting = []string{
 		"CROSSSLOT", "DENIED", "MISCONF", "NOAUTH", "NOPERM", "NOSCRIPT", "OOM ", "WRONGPASS",
-		"AUTH ", "Client sent AUTH", "DB index", "SELECT ", "invalid password", "unknown command",
+		"AUTH ", "Client names", "Client sent AUTH", "DB index", "SELECT ", "invalid password", "unknown command",
+		"Protocol error", // for a long command without a password
+		"This instance has cluster support disabled",
 	}
 )
 

@@ -400,3 +400,16 @@ func TestPauseGrowsInTwoSteps(t *testing.T) {
 		}
 	}
 }
+
+func TestCallerWhoseTimeIsUpIsToldTheLastError(t *testing.T) {
+	const unlisted = refusal("ERR something new")
+	inRig(t, 0, func(r *rig) {
+		a := r.start(r.op("a"))
+		r.next(alone("a")).answer(unlisted)
+		ctx, cancel := context.WithTimeout(r.Context(), 0)
+		defer cancel()
+		if err := r.Wait(ctx, nil, a).Err; !errors.Is(err, context.DeadlineExceeded) || !errors.Is(err, unlisted) {
+			r.Errorf("got %v", err)
+		}
+	})
+}

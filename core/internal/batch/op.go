@@ -2,6 +2,7 @@ package batch
 
 import (
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -14,7 +15,7 @@ const (
 	Acquire Class = iota
 	Release
 	Renew
-	CleanUp // after a call that failed. In an outage there are many, most of them needless.
+	CleanUp // of what a call may have done. In an outage there are many, most of them needless.
 )
 
 // Errors that do not come from Redis or its client.
@@ -124,8 +125,12 @@ type Reply struct {
 	Doubt bool      // some attempt may have run without this reply showing it
 }
 
-// giveUp ends op without an answer.
+// giveUp ends op without an answer. The error of its last attempt, if any, may say
+// why there was none.
 func (op *Op) giveUp(cause error) {
+	if op.reply.Err != nil {
+		cause = fmt.Errorf("%w: %w", cause, op.reply.Err)
+	}
 	op.reply = Reply{Err: cause, Doubt: op.reply.Doubt || op.state == flying}
 	op.state = done
 }

@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"fmt"
 	"slices"
 	"time"
 )
@@ -77,11 +76,7 @@ func (s *sweep) giveUpOverdue(ops []*Op) {
 		if op.state == done || s.inTime(op) {
 			continue
 		}
-		cause := ErrTimeout
-		if op.reply.Err != nil {
-			cause = fmt.Errorf("%w: %w", ErrTimeout, op.reply.Err)
-		}
-		op.giveUp(cause)
+		op.giveUp(ErrTimeout)
 		s.givenUp = append(s.givenUp, op)
 	}
 }

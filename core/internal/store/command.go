@@ -66,6 +66,13 @@ func (c Command) Stubbornly() Command {
 	return c
 }
 
+// JustInCase marks a clean-up of something that Redis has not been seen to have. It
+// then holds up no release and no record, and may be overtaken by them.
+func (c Command) JustInCase() Command {
+	c.op.Class = batch.CleanUp
+	return c
+}
+
 // OnLate sets a function that is called when a copy of the Command, which may have
 // run, comes back after it was given up on. It must not block.
 func (c Command) OnLate(late func()) Command {

@@ -52,7 +52,7 @@ func (s *Store) Acquire(name keys.Set, bid Bid, how Approach) Command {
 // Leave takes back all that Acquire may have done: a place in the queue, a grant and
 // its minimum hold. It is Done, or Refused if there was no grant.
 func (s *Store) Leave(name keys.Set, bid Bid) Command {
-	return s.onName(batch.CleanUp, name, "", readDone, "leave", bid.Token, bid.Mode, millis(bid.TTL), s.channel)
+	return s.onName(batch.Release, name, "", readDone, "leave", bid.Token, bid.Mode, millis(bid.TTL), s.channel)
 }
 
 // Renew makes the lease last at least ttl from now. It is Granted or Refused.
@@ -84,7 +84,7 @@ func (s *Store) Evict(name keys.Set, token string) Command {
 // Decline gives back a hand-off that the token has made no use of. It is Done, or
 // Refused if there is none, or if there is more to take back than Decline knows how.
 func (s *Store) Decline(name keys.Set, token string) Command {
-	return s.onName(batch.CleanUp, name, name.Record(), readDone, "decline", token)
+	return s.onName(batch.Release, name, name.Record(), readDone, "decline", token)
 }
 
 // Claim is Acquire for a Once key. If Granted, it has also marked the record with
@@ -112,7 +112,7 @@ func (s *Store) KeepMark(name keys.Set, claim Claim) Command {
 // Unclaim is Leave for a Claim, and also takes back its mark. begun is the attempt
 // whose work has begun, or 0: that mark stays.
 func (s *Store) Unclaim(name keys.Set, claim Claim, begun int) Command {
-	return s.onName(batch.CleanUp, name, name.Record(), readDone, "unclaim", claim.Token, millis(claim.TTL), s.channel, strconv.Itoa(begun))
+	return s.onName(batch.Release, name, name.Record(), readDone, "unclaim", claim.Token, millis(claim.TTL), s.channel, strconv.Itoa(begun))
 }
 
 // Conclude stores the record of an attempt's end, and releases its claim, in one
