@@ -43,7 +43,13 @@ func WithRefusal(render func(echo.Context, *httplock.Problem) error) httplock.Op
 	if render == nil {
 		return httplock.WithRefusal(nil)
 	}
-	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) { x.err = render(x.c, p) })
+	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) int {
+		x.err = render(x.c, p)
+		if !x.c.Response().Committed {
+			return 0
+		}
+		return x.c.Response().Status
+	})
 }
 
 func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) echo.MiddlewareFunc {

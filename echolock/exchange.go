@@ -17,8 +17,8 @@ type exchange struct {
 	routing httplock.Routing
 	err     error // what the middleware returns: the handler's error, or a refusal's
 
-	// hooked are the Responses that only the chain has added hooks to, innermost first.
-	hooked [2]*echo.Response
+	inner *echo.Response // the one that the chain was given, under Idempotent
+	left  *echo.Response // the one that it left in the context
 }
 
 func (x *exchange) Route() (string, httplock.Routing) { return x.c.Path(), x.routing }
@@ -48,8 +48,10 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	if tap.Records() {
 		// The Before hooks of middleware further out belong to the Response. With
 		// one of its own for the handler, what they add stays out of the record.
-		tapped := tap.Wrap(hinting{outer})
-		defer x.leave(x.respondTo(tapped), outer, tapped)
+		below := &hinting{outer}
+		tapped := tap.Wrap(below)
+		x.inner = x.respondTo(tapped)
+		defer x.leave(below, tapped)
 	} else {
 		below := outer.Writer
 		tapped := tap.Wrap(below)
@@ -67,16 +69,36 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	return httplock.Answered
 }
 
-// leave goes back to the outer Response, unless the chain has built on the inner one.
-func (x *exchange) leave(inner, outer *echo.Response, tapped http.ResponseWriter) {
-	left := x.c.Response()
-	x.hooked[1] = inner
-	if left != inner {
-		x.hooked[0] = left
-	} else if inner.Writer == tapped {
-		x.c.SetResponse(outer)
-		handOver(inner, outer)
+// leave goes back to the outer Response, unless the chain has left one of its own.
+func (x *exchange) leave(below *hinting, tapped http.ResponseWriter) {
+	x.left = x.c.Response()
+	if x.left != x.inner {
+		return
 	}
+	outer := below.Response
+	if x.inner.Writer != tapped {
+		// The chain's writer moves to the outer Response, so it must lead past that.
+		below.Response = echo.NewResponse(outer.Writer, x.c.Echo())
+		below.Committed = outer.Committed
+		outer.Writer = x.inner.Writer
+	}
+	x.c.SetResponse(outer)
+	handOver(x.inner, outer)
+}
+
+// hooked returns the Responses that only the chain has added hooks to, innermost first.
+func (x *exchange) hooked() (responses []*echo.Response) {
+	for w := http.ResponseWriter(x.left); w != x.inner; {
+		if response, ok := w.(*echo.Response); ok {
+			responses = append(responses, response)
+		}
+		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
+		if !ok {
+			break
+		}
+		w = wrapper.Unwrap()
+	}
+	return append(responses, x.inner)
 }
 
 func (x *exchange) PreviewError(w http.ResponseWriter, stores func(int) bool, sent func(int)) bool {
@@ -88,8 +110,8 @@ func (x *exchange) PreviewError(w http.ResponseWriter, stores func(int) bool, se
 		if !stores(preview.Status) {
 			return
 		}
-		for _, response := range x.hooked {
-			if response != nil && !response.Committed {
+		for _, response := range x.hooked() {
+			if !response.Committed {
 				runHooksEarly(x.c, response, preview)
 			}
 		}

@@ -2,7 +2,7 @@ package ginlock
 
 import (
 	"net/http"
-	"net/url"
+	"reflect"
 	"strings"
 
 	"github.com/gin-gonic/gin"
@@ -13,28 +13,10 @@ import (
 // exchange is an [httplock.Exchange].
 type exchange struct {
 	c         *gin.Context
-	url       *url.URL // of c's request when c was last known to be ours
-	continued bool     // the later handlers were started
-	inner     writer   // what they write to, from Next on
-}
-
-// ownsContext reports whether c still serves this request. A timeout middleware lets
-// Gin give c to another while this goroutine runs on, so it must be asked before
-// each change to c.
-func (x *exchange) ownsContext() bool {
-	// The timeout aborts c, and reusing c undoes that only once it has another
-	// request. So asking in this order cannot miss both. After the later handlers have
-	// started an abort may be theirs, and the timeout's shows in the writer instead.
-	if x.inner.overtaken.Load() || !x.continued && x.c.IsAborted() {
-		return false
-	}
-	// The later handlers may have replaced both the writer and the request.
-	r := x.c.Request
-	if x.c.Writer != &x.inner && r.URL != x.url && r.Context().Value(x) == nil {
-		return false
-	}
-	x.url = r.URL
-	return true
+	server    reflect.Value // c's serverWriter at the start
+	continued bool          // the later handlers were started
+	unwinding bool          // one of them panicked with errReused
+	inner     writer        // what they write to, from Next on
 }
 
 func (x *exchange) Route() (string, httplock.Routing) {
@@ -70,14 +52,13 @@ func (x *exchange) SwapRequest(r *http.Request) *http.Request {
 		return r
 	}
 	before := x.c.Request
-	x.c.Request, x.url = r, r.URL
+	x.c.Request = r
 	return before
 }
 
 func (x *exchange) Pass() {
 	if x.ownsContext() {
-		x.continued = true
-		x.c.Next()
+		x.runChain()
 	}
 }
 
@@ -100,8 +81,7 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 			inner.leaveStatus()
 		}
 	}()
-	x.continued = true
-	c.Next()
+	x.runChain()
 	returned = true
 
 	if !x.ownsContext() {

@@ -42,17 +42,19 @@ func WithRefusal(render func(*gin.Context, *httplock.Problem)) httplock.Option {
 	if render == nil {
 		return httplock.WithRefusal(nil)
 	}
-	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) {
-		if x.ownsContext() {
-			x.c.Abort()
-			render(x.c, p)
+	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) int {
+		if !x.ownsContext() {
+			return 0
 		}
+		x.c.Abort()
+		render(x.c, p)
+		return x.c.Writer.Status()
 	})
 }
 
 func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) gin.HandlerFunc {
 	return func(c *gin.Context) {
-		x := &exchange{c: c, url: c.Request.URL}
+		x := &exchange{c: c, server: serverWriter(c)}
 		// Gin runs the later handlers unless it is told not to, even after a panic
 		// that middleware further out has recovered from.
 		defer func() {
@@ -61,5 +63,6 @@ func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) gin.Handle
 			}
 		}()
 		serve(x, c.Writer, c.Request)
+		x.leaveReused()
 	}
 }

@@ -32,11 +32,12 @@ func (Adapter[X]) Idempotent(l *core.Locker, scope string, opts ...Option) func(
 	return serveWith[X](newGuard("Idempotent", forIdempotent, reflect.TypeFor[X](), l, []string{scope}, opts))
 }
 
-// WithRefusal is [WithRefusal] with the Exchange as its argument. Another
-// framework's middleware panics at set-up if it is given this option.
-func (Adapter[X]) WithRefusal(render func(X, *Problem)) Option {
+// WithRefusal is [WithRefusal] with the Exchange as its argument. render returns the
+// status that it has set, and 0 or 200 if none. Another framework's middleware panics
+// at set-up if it is given this option.
+func (Adapter[X]) WithRefusal(render func(X, *Problem) (status int)) Option {
 	return ownedOption{reflect.TypeFor[X](), option{"WithRefusal", forBoth, render != nil, func(c *config) {
-		c.refusal = func(q *request, p *Problem) { render(q.x.(X), p) }
+		c.refusal = func(q *request, p *Problem) int { return render(q.x.(X), p) }
 	}}}
 }
 
@@ -46,8 +47,7 @@ func serveWith[X Exchange](g *guard) func(X, http.ResponseWriter, *http.Request)
 
 // An Exchange is one request inside a framework. It reports facts and runs the
 // rest of the chain; it decides nothing. Its methods are called on the request's
-// goroutine, and only until the middleware returns. It must be comparable, as a
-// pointer is.
+// goroutine, and only until the middleware returns.
 type Exchange interface {
 	// Route returns the route's pattern, if known, and how far routing has come.
 	Route() (string, Routing)
@@ -68,8 +68,7 @@ type Exchange interface {
 	TooLarge(err error) bool
 
 	// SwapRequest makes r the request that the framework hands out from now on,
-	// and returns the one that it replaces. The context that the chain is given has
-	// a value under the Exchange as its key, by which its copies can be known.
+	// and returns the one that it replaces.
 	SwapRequest(r *http.Request) *http.Request
 
 	// Pass runs the rest of the chain as if the middleware were not there.

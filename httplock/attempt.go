@@ -41,7 +41,7 @@ type attempt struct {
 
 	// Guards further in set these, from whichever goroutine the handler calls them on.
 	progress         atomic.Int32
-	pendingStatus    atomic.Int32 // of the pending refusal; 0 if that is not known
+	pendingStatus    atomic.Int32 // of the pending refusal; 0 or 200 if it had none
 	refusedElsewhere atomic.Int32 // the status of the last refusal on another writer
 	statusInTime     atomic.Bool  // a status was set, though not written, before any stop
 	innerLockLost    atomic.Bool
@@ -146,13 +146,11 @@ func (a *attempt) refusalStands(ending Ending) bool {
 		return state == refused
 	}
 	pending, status := int(a.pendingStatus.Load()), a.q.out.status
-	switch {
-	case status == 0:
-		return pending == 0 || ending == Bypassed
-	case pending == 0:
-		return status >= http.StatusBadRequest
+	mayHaveHadNone := pending == 0 || pending == http.StatusOK
+	if status == 0 {
+		return mayHaveHadNone || ending == Bypassed
 	}
-	return status == pending
+	return status == pending || mayHaveHadNone && status >= http.StatusBadRequest
 }
 
 // previewError records the framework's answer to the handler's error. The client

@@ -78,15 +78,16 @@ func callers() []uintptr {
 }
 
 // nearestFramework returns the framework that made the nearest call on the stack, or
-// nil, and whether that call is from one of its mounts.
+// nil, and whether that call is from one of its mounts or has gone through a router.
 func nearestFramework(stack []uintptr) (_ *foreignFramework, mounted bool) {
 	frames := runtime.CallersFrames(stack)
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
+		mounted = mounted || strings.HasSuffix(frame.Function, "Mux).ServeHTTP")
 		// A closure that was inlined bears its caller's package, but its own file.
 		if f := frameworkIn(frame.File + " " + frame.Function); f != nil {
-			return f, slices.ContainsFunc(f.mounts, func(mount string) bool { return strings.Contains(frame.Function, mount) })
+			return f, mounted || slices.ContainsFunc(f.mounts, func(mount string) bool { return strings.Contains(frame.Function, mount) })
 		}
 	}
 	return nil, false

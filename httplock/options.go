@@ -45,7 +45,7 @@ type config struct {
 	maxBody     int64
 	skip        func(*http.Request) bool
 	vars        map[string]func(*http.Request) (string, error)
-	refusal     func(*request, *Problem) // nil for problem+json
+	refusal     func(*request, *Problem) (status int) // nil for problem+json
 
 	// These are Idempotent's.
 	onceOptions []core.OnceOption
@@ -146,7 +146,9 @@ func WithMaxBody(bytes int64) Option {
 // Retry-After or Location header is set before it is called.
 func WithRefusal(render func(http.ResponseWriter, *http.Request, *Problem)) Option {
 	return option{"WithRefusal", forBoth, render != nil, func(c *config) {
-		c.refusal = func(q *request, p *Problem) { render(q.w, q.r, p) }
+		c.refusal = func(q *request, p *Problem) int {
+			return q.statusOf(func(w http.ResponseWriter) { render(w, q.r, p) })
+		}
 	}}
 }
 

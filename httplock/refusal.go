@@ -4,6 +4,8 @@ import (
 	"errors"
 	"net/http"
 
+	"github.com/felixge/httpsnoop"
+
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/bridge"
 )
@@ -26,7 +28,7 @@ func (q *request) refuse(p *Problem) {
 	}
 }
 
-// render returns the status that the refusal was given, or 0 if that is not known.
+// render returns the status that the refusal was given, and 0 or 200 if it has none yet.
 func (q *request) render(p *Problem) int {
 	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
 		q.w.Header().Set("Retry-After", "1")
@@ -35,12 +37,16 @@ func (q *request) render(p *Problem) int {
 		writeProblem(q.w, p)
 		return p.Status
 	}
-	q.refusal(q, p)
-	// Gin's writer keeps a status until a write, and says 200 for none.
-	if w, ok := q.w.(interface{ Status() int }); ok && w.Status() != http.StatusOK {
-		return w.Status()
+	return q.refusal(q, p)
+}
+
+// statusOf has write answer the request, and returns its status if an attempt needs it.
+func (q *request) statusOf(write func(http.ResponseWriter)) int {
+	if len(q.attempts) == 0 {
+		write(q.w)
+		return 0
 	}
-	return 0
+	return httpsnoop.CaptureMetricsFn(q.w, write).Code
 }
 
 // denied answers for a lock or a claim that was not granted. held is the answer

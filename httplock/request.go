@@ -30,7 +30,7 @@ type request struct {
 
 func newRequest(g *guard, x Exchange, w http.ResponseWriter, r *http.Request) *request {
 	q := &request{guard: g, x: x, w: w, r: r}
-	q.scope = scope{outer: scopeOf(r.Context()), guard: g, exchange: x, response: w.Header()}
+	q.scope = scope{outer: scopeOf(r.Context()), guard: g, response: w.Header()}
 	q.body = g.bufferFor(r)
 	for s := range q.scope.enclosing {
 		if s.attempt != nil && s.sameResponse(&q.scope) && s.attempt.unanswered() {
@@ -104,9 +104,13 @@ func (q *request) StatusSet() {
 // stay behind.
 func (q *request) handBack(given *http.Request) {
 	// Changes in place. net/http too looks for them, to remove a multipart form's files.
-	if !identical[context.Context](given.Context(), &q.scope) {
+	switch {
+	case !identical[context.Context](given.Context(), &q.scope):
 		*q.r = *given.WithContext(q.later(given)) // as the chain must have done
-	} else {
+	case q.r.Pattern != "" && q.r.Pattern != given.Pattern:
+		// SetPathValue would change the first router's values, which all copies share.
+		*q.r = *given.WithContext(q.r.Context())
+	default:
 		copyChanges(q.r, given)
 	}
 	// A replacement, such as by Gin's c.Request = c.Request.WithContext(ctx).
@@ -124,6 +128,9 @@ func copyChanges(to, from *http.Request) {
 		for _, wildcard := range strings.Split(from.Pattern, "{")[1:] {
 			name := wildcard[:max(0, strings.IndexAny(wildcard, ".:}"))]
 			to.SetPathValue(name, from.PathValue(name))
+		}
+		if strings.HasSuffix(from.Pattern, "*") { // chi's wildcard
+			to.SetPathValue("*", from.PathValue("*"))
 		}
 	}
 	update(&to.Method, from.Method)

@@ -18,7 +18,6 @@ type scope struct {
 	context.Context
 	outer    *scope // nil in the outermost guard
 	guard    *guard
-	exchange Exchange    // only ever compared
 	response http.Header // its identity stands for the response
 	names    []string    // of the locks, or the one key of the claim
 
@@ -33,7 +32,7 @@ type scope struct {
 type scopeKey struct{}
 
 func (s *scope) Value(key any) any {
-	if key == (scopeKey{}) || key == s.exchange {
+	if key == (scopeKey{}) {
 		return s
 	}
 	return s.Context.Value(key)

@@ -269,6 +269,21 @@ func TestBodyThatWasPutBackAndThenPartlyRead(t *testing.T) {
 	s.refused(s.post(url+"/p", "a=5&b=1", key), 500, "misconfigured")
 }
 
+// logging keeps a copy of what is read.
+type logging struct {
+	io.ReadCloser
+	seen *bytes.Buffer
+}
+
+func TestBodyThatWasPartlyReadThroughALogger(t *testing.T) {
+	s := realSite(t, "mux")
+	url := s.after(func(r *http.Request) {
+		r.Body = logging{r.Body, new(bytes.Buffer)}
+		_, _ = io.CopyN(io.Discard, r.Body, 3)
+	}, httplock.Idempotent(s.locker, "s")(http.HandlerFunc(done)))
+	s.refused(s.post(url, "100 EUR", key), 500, "misconfigured")
+}
+
 func TestHookDoesNotAddToTheHandlersForm(t *testing.T) {
 	parts, isMultipart := multipartBody("b", "5")
 	user := httplock.WithVar("u", func(r *http.Request) (string, error) { return "u", r.ParseMultipartForm(1 << 20) })

@@ -213,7 +213,7 @@ func TestEchoHookFurtherInRunsOnceForAnErrorAndItsReplay(t *testing.T) {
 		}
 	}
 	wrapped := echo.WrapMiddleware(func(next http.Handler) http.Handler { return next })
-	for scope, further := range map[string][]echo.MiddlewareFunc{"plain": {hook}, "inside": {wrapped, hook}, "outside": {hook, wrapped}} {
+	for scope, further := range map[string][]echo.MiddlewareFunc{"plain": {hook}, "inside": {wrapped, hook}, "outside": {hook, wrapped}, "between": {wrapped, hook, wrapped}} {
 		s.runs.Store(0)
 		e := echo.New()
 		e.Use(echolock.Idempotent(s.locker, scope), echolock.Lock(s.locker, "l"))
@@ -258,6 +258,29 @@ func TestEchoErrorGoesThroughAWriterFurtherIn(t *testing.T) {
 	}
 }
 
+func TestEchoHookFurtherOutRunsThoughAWriterFurtherInStays(t *testing.T) {
+	s := realSite(t, "echo")
+	outside := func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			response, below := c.Response(), c.Response().Writer
+			response.Before(func() { response.Header().Add("X-Session", "1") })
+			response.Writer = opaque{below}
+			defer func() { c.Response().Writer = below }()
+			return next(c)
+		}
+	}
+	e := echo.New()
+	e.POST("/p", decline, outside, echolock.Idempotent(s.locker, "s"), func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			c.Response().Writer = opaque{c.Response().Writer}
+			return next(c)
+		}
+	})
+	got := s.post(s.listen(e)+"/p", "", key)
+	s.answered(got, 402, declined)
+	equal(t, got.Header.Get("X-Session"), "1")
+}
+
 func TestEchoErrorHandlerThatAnswersOnlyOnce(t *testing.T) {
 	s := realSite(t, "echo")
 	e := echo.New()
@@ -284,6 +307,17 @@ func TestGinClientErrorThatIsLeftToMiddlewareIsGivenAgain(t *testing.T) {
 	url := s.listen(r) + "/p"
 	s.answered(s.post(url, "", key), 400, "amount is missing")
 	s.answered(s.post(url, "", key), 400, "amount is missing")
+}
+
+// Generated routers apply their middleware for each request.
+func TestRouterThatIsMountedByHandIsNoShim(t *testing.T) {
+	s := realSite(t, "gin")
+	once, mux, r := httplock.Idempotent(s.locker, "s"), http.NewServeMux(), gin.New()
+	mux.HandleFunc("/p", func(w http.ResponseWriter, r *http.Request) { once(http.HandlerFunc(done)).ServeHTTP(w, r) })
+	r.POST("/p", func(c *gin.Context) { mux.ServeHTTP(c.Writer, c.Request) })
+	url := s.listen(r) + "/p"
+	s.answered(s.post(url, "", key), 200, "done")
+	s.replayed(s.post(url, "", key), 200, "done")
 }
 
 func TestSilentNetHTTPHandlerMountedByHand(t *testing.T) {

@@ -181,3 +181,30 @@ func TestGinHandleContextIsNeverReplayedEmpty(t *testing.T) {
 	s.answered(s.post(url, "", key), 201, "made")
 	equal(t, s.refused(s.post(url, "", key), 410, "response_gone").OriginalStatus, 201)
 }
+
+func TestGinHookThatClonesTheRequestLetsNoHandlerPast(t *testing.T) {
+	s := realSite(t, "gin")
+	url := s.serve("/p", s.tellName, lock("{var:user}", httplock.WithVar("user", func(r *http.Request) (string, error) {
+		*r = *r.Clone(r.Context())
+		return "ann", nil
+	}))) + "/p"
+	s.answered(s.post(url, ""), 200, "ann")
+	_, err := s.locker.TryLock(bg, "ann", core.WithoutRenewal())
+	s.ok(err)
+	s.refused(s.post(url, ""), 409, "lock_held")
+}
+
+func TestGinChainThatReplacesTheWriterAndTheRequest(t *testing.T) {
+	s := realSite(t, "gin")
+	replace := func(c *gin.Context) {
+		c.Writer = struct{ gin.ResponseWriter }{c.Writer}
+		c.Request = c.Request.Clone(context.WithValue(c, userKey{}, "ann"))
+	}
+	r := gin.New()
+	r.POST("/lock", ginlock.Lock(s.locker, "l"), replace, func(c *gin.Context) { c.Status(403) })
+	r.POST("/once", ginlock.Idempotent(s.locker, "s"), replace, gin.WrapF(done))
+	url := s.listen(r)
+	s.answered(s.post(url+"/lock", ""), 403, "")
+	s.answered(s.post(url+"/once", "", key), 200, "done")
+	s.replayed(s.post(url+"/once", "", key), 200, "done")
+}

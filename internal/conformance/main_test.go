@@ -248,13 +248,14 @@ func (s *site) Write(p []byte) (int, error) {
 	return s.logs.Write(p)
 }
 
+// logged waits for text, since a timer's log line can follow the answer.
 func (s *site) logged(text string) {
 	s.Helper()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !strings.Contains(s.logs.String(), text) {
-		s.Fatalf("the log lacks %q:\n%s", text, &s.logs)
-	}
+	await(s, "the log has "+text, func() bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		return strings.Contains(s.logs.String(), text)
+	})
 }
 
 func (s *site) ok(err error) {

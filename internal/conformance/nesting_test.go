@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
+	"github.com/go-chi/chi/v5"
 	"github.com/labstack/echo/v4"
 
 	"github.com/redlatch/redlatch/core"
@@ -218,11 +219,46 @@ func TestEchoFallbackAfterARefusalIsStored(t *testing.T) {
 func TestGinRefusalThatOnlySetsAStatusIsNotStored(t *testing.T) {
 	s := realSite(t, "gin")
 	r := gin.New()
-	later := ginlock.WithRefusal(func(c *gin.Context, _ *httplock.Problem) { c.Status(202) })
+	var status int
+	later := ginlock.WithRefusal(func(c *gin.Context, _ *httplock.Problem) { c.Status(status) })
 	r.POST("/p", ginlock.Idempotent(s.locker, "s"), ginlock.Lock(s.locker, "{header:X-Id}", later), gin.WrapF(done))
 	url := s.listen(r) + "/p"
-	s.answered(s.post(url, "", key), 202, "")
-	s.answered(s.post(url, "", key, "X-Id: 1"), 200, "done")
+	for _, status = range []int{200, 202} {
+		s.answered(s.post(url, "", fmt.Sprint(key, status)), status, "")
+		s.answered(s.post(url, "", fmt.Sprint(key, status), "X-Id: 1"), 200, "done")
+	}
+}
+
+// held keeps the status until it is sent, as a compressing writer does.
+type held struct {
+	http.ResponseWriter
+	status int
+}
+
+func (w *held) WriteHeader(status int) { w.status = status }
+
+func holdStatus(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := &held{w, http.StatusOK}
+		next.ServeHTTP(h, r)
+		w.WriteHeader(h.status)
+	})
+}
+
+func TestOwnRefusalThatLooksLikeASuccessIsNotStoredBehindABuffer(t *testing.T) {
+	s := realSite(t, "echo")
+	created := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(201) })
+	for _, status := range []int{200, 303} {
+		plain := httplock.WithRefusal(func(w http.ResponseWriter, _ *http.Request, _ *httplock.Problem) { w.WriteHeader(status) })
+		own := echolock.WithRefusal(func(c echo.Context, _ *httplock.Problem) error { return c.NoContent(status) })
+		e := echo.New()
+		e.POST("/p", echo.WrapHandler(created), echolock.Idempotent(s.locker, "s"), echo.WrapMiddleware(holdStatus), echolock.Lock(s.locker, "{header:X-Id}", own))
+		for i, h := range []http.Handler{e, httplock.Idempotent(s.locker, "s")(holdStatus(httplock.Lock(s.locker, "{header:X-Id}", plain)(created)))} {
+			url, key := s.listen(h)+"/p", fmt.Sprint(key, status+i)
+			s.answered(s.post(url, "", key), status, "")
+			s.answered(s.post(url, "", key, "X-Id: 1"), 201, "")
+		}
+	}
 }
 
 // Under -race this fails if fields that the chain left alone are written.
@@ -253,4 +289,29 @@ func TestMiddlewareFurtherOutSeesAContextAndAHeaderThatWereSetInPlace(t *testing
 		s.router("/p", func(_ http.ResponseWriter, r *http.Request) { change(r) }, lock("l")).ServeHTTP(httptest.NewRecorder(), r)
 		equal(t, fmt.Sprintf("%v %v %v", r.Context().Value(userKey{}), r.Header, r.Context().Err()), want)
 	}
+}
+
+func TestRouterFurtherInLeavesThePathValuesOfOneFurtherOut(t *testing.T) {
+	s := realSite(t, "mux")
+	inner, outer := http.NewServeMux(), http.NewServeMux()
+	inner.HandleFunc("/orgs/{org}/users/{id}", func(http.ResponseWriter, *http.Request) {})
+	outer.HandleFunc("/orgs/{id}/", func(w http.ResponseWriter, r *http.Request) {
+		passed := r.WithContext(r.Context())
+		httplock.Lock(s.locker, "l")(inner).ServeHTTP(w, passed)
+		_, _ = fmt.Fprint(w, r.PathValue("id"), " ", passed.PathValue("id"))
+	})
+	s.answered(s.post(s.listen(outer)+"/orgs/acme/users/7", ""), 200, "acme 7")
+}
+
+func TestMiddlewareFurtherOutSeesChisWildcard(t *testing.T) {
+	s := realSite(t, "chi")
+	router := chi.NewRouter()
+	router.Use(func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			next.ServeHTTP(w, r)
+			_, _ = io.WriteString(w, r.PathValue("*"))
+		})
+	}, httplock.Lock(s.locker, "l"))
+	router.Post("/files/*", func(http.ResponseWriter, *http.Request) {})
+	s.answered(s.post(s.listen(router)+"/files/a/b", ""), 200, "a/b")
 }

@@ -168,6 +168,32 @@ func TestGinWaitThatOutlastsTheTimeoutLeavesTheNextRequestAlone(t *testing.T) {
 	}
 }
 
+// Gin's loop over the handlers, were it returned to, would go on with Bob's.
+func TestGinWaitThatOutlastsTheTimeoutLetsTheNextRequestPastNothing(t *testing.T) {
+	locker, _ := newLocker(t)
+	for name, before := range map[string]gin.HandlerFunc{"alone": func(*gin.Context) {}, "nested": ginlock.Idempotent(locker, "s")} {
+		t.Run(name, func(t *testing.T) {
+			held, err := locker.TryLock(t.Context(), name)
+			if err != nil {
+				t.Fatal(err)
+			}
+			o := newOverrun(t, func() {
+				redistest.Await(t, "the request waits", func() bool {
+					info, _ := locker.Inspect(t.Context(), name)
+					return info.Waiters == 1
+				})
+			}, tooLate, before, ginlock.Lock(locker, name, httplock.WithWait(time.Hour)))
+			o.POST("/me", func(c *gin.Context) {
+				_ = held.Unlock(t.Context())
+				redistest.Receive(t, o.ended)
+				c.AbortWithStatus(401)
+			}, func(*gin.Context) { t.Error("Bob's handler ran") })
+			postAs(o.Engine, "/slow", "ann")
+			postAs(o.Engine, "/me", "bob")
+		})
+	}
+}
+
 func TestGinAnswerThatATimeoutCutsIsNotReplayed(t *testing.T) {
 	locker, _ := newLocker(t)
 	row := func(c *gin.Context) { _, _ = io.WriteString(c.Writer, "row\n") }
