@@ -3,6 +3,8 @@ package core
 import (
 	"context"
 	"errors"
+
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // FromContext returns the innermost lock under which ctx was made. The claim of
@@ -15,14 +17,13 @@ func FromContext(ctx context.Context) (*Lock, bool) {
 // Attempt returns, inside the function of a [Locker.Once], how many times it has
 // been started for its key, this time included. Elsewhere it returns 0.
 func Attempt(ctx context.Context) int {
-	n, _ := ctx.Value(attemptKey{}).(int)
-	return n
+	if a := bridge.AttemptOf(ctx); a != nil {
+		return a.Number
+	}
+	return 0
 }
 
-type (
-	lockKey    struct{}
-	attemptKey struct{}
-)
+type lockKey struct{}
 
 // bind returns a child of ctx that carries the Lock and ends with it.
 func (k *Lock) bind(ctx context.Context) context.Context {

@@ -137,20 +137,25 @@ func (c *claim) replay(stored string) ([]byte, error) {
 
 // attempt runs fn as attempt n under the claim's lock k, and records how it ended.
 func (c *claim) attempt(ctx context.Context, k *Lock, n int, fn func(context.Context) ([]byte, error)) (result []byte, err error) {
+	run := &bridge.Attempt{Number: n}
+	end := record{state: stateFailed, attempt: n, fingerprint: c.terms.Fingerprint, claim: c.terms.Token[:uuidLen]}
 	known := false
-	defer func() {
-		if !known { // releasing the claim alone leaves the mark
+	defer func() { // also if fn does not return
+		switch {
+		case known:
+		case run.NotBegun:
+			c.conclude(ctx, end)
+		default: // releasing the claim alone leaves the mark
 			err = k.finish(ctx, err)
 		}
 	}()
-	work := c.hold.bind(context.WithValue(ctx, attemptKey{}, n))
+	work := c.hold.bind(bridge.WithAttempt(ctx, run))
 	result, err = fn(work)
 	if err != nil && c.cutOff(work, err) {
 		return nil, err
 	}
 	known = true
 
-	end := record{state: stateFailed, attempt: n, fingerprint: c.terms.Fingerprint, claim: c.terms.Token[:uuidLen]}
 	if err != nil {
 		c.conclude(ctx, end)
 		return nil, err
@@ -164,16 +169,10 @@ func (c *claim) attempt(ctx context.Context, k *Lock, n int, fn func(context.Con
 
 // cutOff reports whether work that failed with err may have been stopped halfway.
 func (c *claim) cutOff(work context.Context, err error) bool {
-	switch {
-	case errors.Is(err, ErrOutcomeUnknown):
-		return true
-	case errors.Is(err, bridge.ErrNotBegun):
-		return false
-	}
 	// The context tells of any lock that it ends with, but it keeps only its first
 	// cause. So a loss of the claim after a cancellation shows only in the hold.
 	stoppedByLoss := work.Err() != nil && errors.Is(context.Cause(work), ErrLost)
-	return stoppedByLoss || c.hold.isLost() || errors.Is(err, ErrLost)
+	return stoppedByLoss || c.hold.isLost() || errors.Is(err, ErrLost) || errors.Is(err, ErrOutcomeUnknown)
 }
 
 // conclude stores the end of the attempt and releases the claim. That works after

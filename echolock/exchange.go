@@ -17,8 +17,10 @@ type exchange struct {
 	routing httplock.Routing
 	err     error // what the middleware returns: the handler's error, or a refusal's
 
-	inner *echo.Response // the one that the chain was given, under Idempotent
-	left  *echo.Response // the one that it left in the context
+	// Under Idempotent:
+	inner  *echo.Response      // the one that the chain was given
+	tapped http.ResponseWriter // the Writer that it had then
+	left   *echo.Response      // the one that the chain left in the context
 }
 
 func (x *exchange) Route() (string, httplock.Routing) { return x.c.Path(), x.routing }
@@ -49,9 +51,9 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 		// The Before hooks of middleware further out belong to the Response. With
 		// one of its own for the handler, what they add stays out of the record.
 		below := &hinting{outer}
-		tapped := tap.Wrap(below)
-		x.inner = x.respondTo(tapped)
-		defer x.leave(below, tapped)
+		x.tapped = tap.Wrap(below)
+		x.inner = x.respondTo(x.tapped)
+		defer x.leave(below)
 	} else {
 		below := outer.Writer
 		tapped := tap.Wrap(below)
@@ -70,13 +72,15 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 }
 
 // leave goes back to the outer Response, unless the chain has left one of its own.
-func (x *exchange) leave(below *hinting, tapped http.ResponseWriter) {
+func (x *exchange) leave(below *hinting) {
 	x.left = x.c.Response()
 	if x.left != x.inner {
 		return
 	}
 	outer := below.Response
-	if x.inner.Writer != tapped {
+	// Nothing follows a body of declared length but the byte that the tap holds back.
+	over := outer.Committed && outer.Header().Get("Content-Length") != ""
+	if x.inner.Writer != x.tapped && !over {
 		// The chain's writer moves to the outer Response, so it must lead past that.
 		below.Response = echo.NewResponse(outer.Writer, x.c.Echo())
 		below.Committed = outer.Committed
@@ -88,7 +92,7 @@ func (x *exchange) leave(below *hinting, tapped http.ResponseWriter) {
 
 // hooked returns the Responses that only the chain has added hooks to, innermost first.
 func (x *exchange) hooked() (responses []*echo.Response) {
-	for w := http.ResponseWriter(x.left); w != x.inner; {
+	for w := http.ResponseWriter(x.left); w != x.inner && w != x.tapped; {
 		if response, ok := w.(*echo.Response); ok {
 			responses = append(responses, response)
 		}

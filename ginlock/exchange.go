@@ -2,7 +2,6 @@ package ginlock
 
 import (
 	"net/http"
-	"reflect"
 	"strings"
 
 	"github.com/gin-gonic/gin"
@@ -13,10 +12,10 @@ import (
 // exchange is an [httplock.Exchange].
 type exchange struct {
 	c         *gin.Context
-	server    reflect.Value // c's serverWriter at the start
-	continued bool          // the later handlers were started
-	unwinding bool          // one of them panicked with errReused
-	inner     writer        // what they write to, from Next on
+	keys      map[any]any // c.Keys while c is ours; only its identity matters
+	inDoubt   bool        // c was reset, either by HandleContext or for another request
+	continued bool        // the later handlers were started
+	inner     writer      // what they write to, from Next on
 }
 
 func (x *exchange) Route() (string, httplock.Routing) {
@@ -60,6 +59,11 @@ func (x *exchange) Pass() {
 	if x.ownsContext() {
 		x.runChain()
 	}
+}
+
+func (x *exchange) runChain() {
+	x.continued = true
+	x.lend(x.c.Next)
 }
 
 func (x *exchange) Next(tap httplock.Tap) httplock.Ending {

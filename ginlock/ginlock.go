@@ -42,19 +42,13 @@ func WithRefusal(render func(*gin.Context, *httplock.Problem)) httplock.Option {
 	if render == nil {
 		return httplock.WithRefusal(nil)
 	}
-	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) int {
-		if !x.ownsContext() {
-			return 0
-		}
-		x.c.Abort()
-		render(x.c, p)
-		return x.c.Writer.Status()
-	})
+	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) int { return x.refuse(render, p) })
 }
 
 func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) gin.HandlerFunc {
 	return func(c *gin.Context) {
-		x := &exchange{c: c, server: serverWriter(c)}
+		x := &exchange{c: c}
+		x.mark()
 		// Gin runs the later handlers unless it is told not to, even after a panic
 		// that middleware further out has recovered from.
 		defer func() {
@@ -63,6 +57,6 @@ func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) gin.Handle
 			}
 		}()
 		serve(x, c.Writer, c.Request)
-		x.leaveReused()
+		x.leaveIfReused()
 	}
 }

@@ -1,66 +1,66 @@
 package ginlock
 
 import (
-	"errors"
 	"reflect"
-
-	"github.com/gin-gonic/gin"
+	"runtime"
 )
 
 // A timeout middleware runs the chain on a goroutine of its own. When the time is up it
-// aborts the context and returns, and Gin gives the context to another request while
+// aborts the context and returns, and Gin resets the context for another request while
 // that goroutine runs on. This file keeps a guard from touching it then.
+//
+// A reset drops the map in c.Keys, so the guard remembers that map. HandleContext resets
+// the context too, but only the application calls that, and it keeps the request.
+//
+//	ours --a reset while the guard runs-----------------------------> reused
+//	 | ^
+//	 | '--a reset while it is lent out, and the request is the same
+//	 '----a reset while it is lent out, and the request is another--> inDoubt
 
 // ownsContext reports whether c still serves this request. It must be asked before each
 // change to c.
 func (x *exchange) ownsContext() bool {
-	// Reuse undoes the abort only once c has another writer, so asking in this order
-	// cannot miss both. After the later handlers have started an abort may be theirs,
-	// and the timeout's shows in their writer instead.
+	// After the later handlers have started an abort may be theirs, and the timeout's
+	// shows in their writer instead.
 	timedOut := x.inner.overtaken.Load() || !x.continued && x.c.IsAborted()
-	return !timedOut && !x.reused()
+	return !timedOut && !x.wasReset()
 }
 
-// reused reports whether Gin has given c to another request.
-func (x *exchange) reused() bool {
-	return x.server.Comparable() && !x.server.Equal(serverWriter(x.c))
+// mark remembers c's map. Set makes one if there is none, under Gin's lock.
+func (x *exchange) mark() {
+	x.c.Set(x, nil)
+	x.c.Delete(x)
+	x.keys = x.c.Keys
 }
 
-var ownWriter, hasOwnWriter = reflect.TypeFor[gin.Context]().FieldByName("writermem")
-
-// serverWriter returns the writer that Gin was called with. It is private to Gin, and so
-// the one part of a context that tells requests apart and that no middleware replaces.
-func serverWriter(c *gin.Context) reflect.Value {
-	if !hasOwnWriter {
-		return reflect.Value{}
-	}
-	return reflect.ValueOf(c).Elem().FieldByIndex(ownWriter.Index).Field(0).Elem()
+func (x *exchange) wasReset() bool {
+	return reflect.ValueOf(x.c.Keys).Pointer() != reflect.ValueOf(x.keys).Pointer()
 }
 
-// errReused is a panic, which the timeout's goroutine recovers from.
-var errReused = errors.New("redlatch: a timeout middleware let Gin reuse the context of a request that was waiting")
-
-// leaveReused does not return if the guard was to stop the chain and no longer can.
-// Gin's loop would go on with the other request's handlers, past its guards.
-func (x *exchange) leaveReused() {
-	if x.unwinding || !x.continued && x.reused() {
-		panic(errReused)
-	}
-}
-
-// runChain starts the later handlers. It holds back the errReused of a guard among
-// them, so that an Idempotent can first record that nothing began.
-func (x *exchange) runChain() {
+// lend calls the application's code with c.
+func (x *exchange) lend(use func()) {
+	given := x.c.Request
 	defer func() {
-		if !x.reused() {
+		if !x.wasReset() {
 			return
 		}
-		value := recover()
-		x.unwinding = value == any(errReused)
-		if value != nil && !x.unwinding {
-			panic(value)
+		// A copy of a request has its URL, and a clone its context.
+		left, done := x.c.Request, given.Context().Done()
+		if left.URL == given.URL || done != nil && left.Context().Done() == done {
+			x.mark()
+		} else {
+			x.inDoubt = true
 		}
 	}()
-	x.continued = true
-	x.c.Next()
+	use()
+}
+
+// leaveIfReused ends the goroutine, which is the timeout's, if c is known to serve
+// another request. Gin's loop would go on with that request's handlers, past its guards.
+// A panic would not do: recovery middleware would answer that request, and without any
+// the process would end.
+func (x *exchange) leaveIfReused() {
+	if x.wasReset() && !x.inDoubt {
+		runtime.Goexit()
+	}
 }

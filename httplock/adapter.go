@@ -33,8 +33,8 @@ func (Adapter[X]) Idempotent(l *core.Locker, scope string, opts ...Option) func(
 }
 
 // WithRefusal is [WithRefusal] with the Exchange as its argument. render returns the
-// status that it has set, and 0 or 200 if none. Another framework's middleware panics
-// at set-up if it is given this option.
+// status that it has set, or 0. That matters only where [Attempt] is above 0. Another
+// framework's middleware panics at set-up if it is given this option.
 func (Adapter[X]) WithRefusal(render func(X, *Problem) (status int)) Option {
 	return ownedOption{reflect.TypeFor[X](), option{"WithRefusal", forBoth, render != nil, func(c *config) {
 		c.refusal = func(q *request, p *Problem) int { return render(q.x.(X), p) }

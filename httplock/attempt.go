@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"runtime/debug"
 	"slices"
 	"sync/atomic"
 
@@ -33,15 +32,14 @@ const (
 
 // An attempt is one run of the handler under an Idempotent's claim.
 type attempt struct {
-	q        *request
-	ctx      context.Context // the claim's
-	rec      recorder
-	stored   int // the status that a retry is told of, or 0
-	panicked any // what a guard further in panicked with, before the handler began
+	q      *request
+	ctx    context.Context // the claim's
+	rec    recorder
+	stored int // the status that a retry is told of, or 0
 
 	// Guards further in set these, from whichever goroutine the handler calls them on.
 	progress         atomic.Int32
-	pendingStatus    atomic.Int32 // of the pending refusal; 0 or 200 if it had none
+	pendingStatus    atomic.Int32 // of the pending refusal; 0 if it had none
 	refusedElsewhere atomic.Int32 // the status of the last refusal on another writer
 	statusInTime     atomic.Bool  // a status was set, though not written, before any stop
 	innerLockLost    atomic.Bool
@@ -51,29 +49,39 @@ type attempt struct {
 
 var (
 	errNotStored = errors.New("the answer is not one to store")
-	errNotBegun  = fmt.Errorf("the handler was not run: %w", bridge.ErrNotBegun)
+	errNotBegun  = errors.New("the handler was not run")
 )
+
+// disclaim tells core that the handler of the claim in ctx has not begun.
+func disclaim(ctx context.Context) error {
+	bridge.AttemptOf(ctx).NotBegun = true
+	return errNotBegun
+}
 
 // run is the function of the Once call: it runs the handler and returns what core
 // is to record.
-func (a *attempt) run(ctx context.Context) (_ []byte, err error) {
+func (a *attempt) run(ctx context.Context) ([]byte, error) {
 	q := a.q
 	a.ctx = ctx
 	a.rec = recorder{outer: q.w.Header().Clone(), limit: q.maxResponse, attempt: a}
 	q.out.rec, q.scope.attempt, q.scope.Context = &a.rec, a, ctx
+	returned := false
 	defer func() {
-		// Core takes a panic for work that was cut off. One from a hook of a guard
-		// further in is not, so it is held back until core has recorded that.
-		if progress(a.progress.Load()) != heldUp {
+		// Core takes a function that does not return for work that was cut off.
+		switch state := progress(a.progress.Load()); {
+		case returned || state == mayHaveBegun:
 			return
+		case state != heldUp:
+			// After a refusal, a panic may be a fallback's. Without one, the guard that
+			// refused is ending the goroutine.
+			if value := recover(); value != nil {
+				panic(value)
+			}
 		}
-		a.panicked = recover()
-		if a.panicked != nil {
-			q.log("redlatch: a panic before the handler began", fmt.Errorf("%v\n%s", a.panicked, debug.Stack()))
-			err = errNotBegun
-		}
+		_ = disclaim(ctx)
 	}()
 	ending := q.run()
+	returned = true
 	return a.conclude(a.gather(ending))
 }
 
@@ -146,11 +154,13 @@ func (a *attempt) refusalStands(ending Ending) bool {
 		return state == refused
 	}
 	pending, status := int(a.pendingStatus.Load()), a.q.out.status
-	mayHaveHadNone := pending == 0 || pending == http.StatusOK
-	if status == 0 {
-		return mayHaveHadNone || ending == Bypassed
+	switch {
+	case status == 0: // silence is a 200
+		return pending == 0 || pending == http.StatusOK || ending == Bypassed
+	case pending == 0:
+		return status >= http.StatusBadRequest
 	}
-	return status == pending || mayHaveHadNone && status >= http.StatusBadRequest
+	return status == pending
 }
 
 // previewError records the framework's answer to the handler's error. The client
@@ -185,7 +195,7 @@ func (a *attempt) previewError() (_ *tap, unrendered bool) {
 func (a *attempt) conclude(f facts) ([]byte, error) {
 	switch decide(f) {
 	case notBegun:
-		return nil, errNotBegun
+		return nil, disclaim(a.ctx)
 	case runAgain:
 		return nil, errNotStored
 	case unknown:

@@ -8,7 +8,6 @@ import (
 	"mime"
 	"net/http"
 	"reflect"
-	"slices"
 	"strings"
 )
 
@@ -80,48 +79,36 @@ func (q *request) readBefore(left []byte) bool {
 	if int64(len(left)) >= r.ContentLength || r.Header.Get("Content-Encoding") != "" || r.Header.Get("Content-Length") == "" {
 		return false
 	}
-	sources := sourcesOf(reflect.ValueOf(q.body.source), maxWrappers)
-	// A buffer beside another source is only a copy, such as a logger's.
-	replaced := slices.ContainsFunc(sources, decompresses) || len(sources) == 1 && isBufferOf(sources[0], len(left))
-	return !replaced
+	return !replacement(reflect.ValueOf(q.body.source), len(left), maxWrappers)
 }
 
 // maxWrappers bounds the search through readers, which may refer to each other.
 const maxWrappers = 8
 
-// sourcesOf returns the innermost readers that a reader wraps, taking a decompressor
-// for one. Readers have no Unwrap, so only their fields can tell.
-func sourcesOf(reader reflect.Value, depth int) (sources []reflect.Value) {
+// replacement reports whether a reader that gave so many bytes is known to stand in
+// for the body that was sent: it is, or wraps, a decompressor or a buffer of just
+// that size. Readers have no Unwrap, so only their fields can tell.
+func replacement(reader reflect.Value, gave, depth int) bool {
 	reader = concrete(reader)
-	if !reader.IsValid() {
-		return nil
+	if reader.Kind() != reflect.Struct || depth == 0 {
+		return false
 	}
-	if reader.Kind() == reflect.Struct && depth > 0 && !decompresses(reader) {
-		for field, value := range reader.Fields() {
-			if field.Type.Implements(reflect.TypeFor[io.Reader]()) {
-				sources = append(sources, sourcesOf(value, depth-1)...)
-			}
-		}
-	}
-	if sources == nil {
-		return []reflect.Value{reader}
-	}
-	return sources
-}
-
-func decompresses(reader reflect.Value) bool {
-	path := reader.Type().PkgPath()
-	return strings.Contains(path, "compress/") || strings.HasSuffix(path, "/brotli")
-}
-
-// isBufferOf reports whether a reader is a buffer that may have held just so many bytes.
-func isBufferOf(reader reflect.Value, size int) bool {
-	switch reader.Type() {
-	case reflect.TypeFor[bytes.Reader](), reflect.TypeFor[strings.Reader]():
+	t := reader.Type()
+	switch {
+	case strings.Contains(t.PkgPath(), "compress/") || strings.HasSuffix(t.PkgPath(), "/brotli"):
+		return true
+	case t == reflect.TypeFor[bytes.Reader]() || t == reflect.TypeFor[strings.Reader]():
 		held := reader.FieldByName("s")
-		return held.IsValid() && held.Len() == size
-	case reflect.TypeFor[bytes.Buffer]():
-		return true // it forgets its size once it is read
+		return held.IsValid() && held.Len() == gave
+	case t == reflect.TypeFor[bytes.Buffer]():
+		// One that was read to its end is empty. A logger's copy is not, or has no room.
+		held := reader.FieldByName("buf")
+		return held.IsValid() && held.Len() == 0 && held.Cap() >= gave
+	}
+	for field, value := range reader.Fields() {
+		if field.Type.Implements(reflect.TypeFor[io.Reader]()) && replacement(value, gave, depth-1) {
+			return true
+		}
 	}
 	return false
 }

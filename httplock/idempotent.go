@@ -111,21 +111,19 @@ func (q *request) runOnce(key string, digest []byte) {
 	defer q.stopWaiting()
 	defer q.out.finish() // after the store, also in a panic
 
-	var a *attempt
+	attempted := false
 	stored, replayed, err := q.locker.Once(ctx, key, digest, func(ctx context.Context) ([]byte, error) {
 		q.stopWaiting()
 		if !ignoreHangUp() || ended(ctx) {
-			return nil, errNotBegun
+			return nil, disclaim(ctx)
 		}
-		a = &attempt{q: q}
-		return a.run(ctx)
+		attempted = true
+		return (&attempt{q: q}).run(ctx)
 	}, append(slices.Clip(q.onceOptions), wait)...)
 	q.stopWaiting()
 
 	switch {
-	case a != nil && a.panicked != nil:
-		panic(a.panicked)
-	case a != nil: // the client has the handler's answer, whatever became of the record
+	case attempted: // the client has the handler's answer, whatever became of the record
 	case replayed:
 		q.replay(stored)
 	default:

@@ -28,7 +28,7 @@ func (q *request) refuse(p *Problem) {
 	}
 }
 
-// render returns the status that the refusal was given, and 0 or 200 if it has none yet.
+// render returns the status that the refusal was given, or 0.
 func (q *request) render(p *Problem) int {
 	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
 		q.w.Header().Set("Retry-After", "1")
@@ -46,7 +46,12 @@ func (q *request) statusOf(write func(http.ResponseWriter)) int {
 		write(q.w)
 		return 0
 	}
-	return httpsnoop.CaptureMetricsFn(q.w, write).Code
+	var seen httpsnoop.Metrics
+	seen.CaptureMetrics(q.w, write)
+	if seen.Code == 0 && seen.Written > 0 {
+		return http.StatusOK
+	}
+	return seen.Code
 }
 
 // denied answers for a lock or a claim that was not granted. held is the answer

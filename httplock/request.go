@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/redlatch/redlatch/internal/bridge"
@@ -104,13 +105,9 @@ func (q *request) StatusSet() {
 // stay behind.
 func (q *request) handBack(given *http.Request) {
 	// Changes in place. net/http too looks for them, to remove a multipart form's files.
-	switch {
-	case !identical[context.Context](given.Context(), &q.scope):
+	if !identical[context.Context](given.Context(), &q.scope) {
 		*q.r = *given.WithContext(q.later(given)) // as the chain must have done
-	case q.r.Pattern != "" && q.r.Pattern != given.Pattern:
-		// SetPathValue would change the first router's values, which all copies share.
-		*q.r = *given.WithContext(q.r.Context())
-	default:
+	} else {
 		copyChanges(q.r, given)
 	}
 	// A replacement, such as by Gin's c.Request = c.Request.WithContext(ctx).
@@ -124,14 +121,7 @@ func (q *request) handBack(given *http.Request) {
 // reading the others on another goroutine.
 func copyChanges(to, from *http.Request) {
 	if to.Pattern != from.Pattern {
-		to.Pattern = from.Pattern
-		for _, wildcard := range strings.Split(from.Pattern, "{")[1:] {
-			name := wildcard[:max(0, strings.IndexAny(wildcard, ".:}"))]
-			to.SetPathValue(name, from.PathValue(name))
-		}
-		if strings.HasSuffix(from.Pattern, "*") { // chi's wildcard
-			to.SetPathValue("*", from.PathValue("*"))
-		}
+		copyRoute(to, from)
 	}
 	update(&to.Method, from.Method)
 	update(&to.URL, from.URL)
@@ -146,6 +136,29 @@ func copyChanges(to, from *http.Request) {
 	if !identical(to.Body, from.Body) {
 		to.Body = from.Body
 	}
+}
+
+// copyRoute copies a later router's pattern and values. A name that an earlier router
+// has too keeps its value, since all copies of the request share that.
+func copyRoute(to, from *http.Request) {
+	earlier := wildcards(to.Pattern)
+	to.Pattern = from.Pattern
+	for _, name := range wildcards(from.Pattern) {
+		if !slices.Contains(earlier, name) {
+			to.SetPathValue(name, from.PathValue(name))
+		}
+	}
+	if strings.HasSuffix(from.Pattern, "*") { // chi's wildcard
+		to.SetPathValue("*", from.PathValue("*"))
+	}
+}
+
+func wildcards(pattern string) []string {
+	names := strings.Split(pattern, "{")[1:]
+	for i, rest := range names {
+		names[i] = rest[:max(0, strings.IndexAny(rest, ".:}"))]
+	}
+	return names
 }
 
 func update[T comparable](field *T, value T) {

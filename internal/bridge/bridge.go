@@ -6,13 +6,30 @@ package bridge
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 )
 
-// ErrNotBegun is for a Once function to wrap in its error, if the work is known not
-// to have begun. The key may then run again, even if the claim was lost.
-var ErrNotBegun = errors.New("the work did not begin")
+// An Attempt is one run of a Once function.
+type Attempt struct {
+	Number int
+
+	// NotBegun is for the function to set, on its own goroutine, if its work is known
+	// not to have begun. However it then fails, the key may run again.
+	NotBegun bool
+}
+
+type attemptKey struct{}
+
+// WithAttempt returns a child of ctx in which [AttemptOf] finds a.
+func WithAttempt(ctx context.Context, a *Attempt) context.Context {
+	return context.WithValue(ctx, attemptKey{}, a)
+}
+
+// AttemptOf returns the innermost Attempt that ctx belongs to, or nil.
+func AttemptOf(ctx context.Context) *Attempt {
+	a, _ := ctx.Value(attemptKey{}).(*Attempt)
+	return a
+}
 
 // Link is a Locker's side of the bridge.
 type Link struct {

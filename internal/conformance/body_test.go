@@ -249,6 +249,17 @@ func TestDecompressedBodyMayBeShorterThanDeclared(t *testing.T) {
 			all, _ := io.ReadAll(body)
 			return io.NopCloser(bytes.NewReader(all))
 		},
+		"logged": func(body io.ReadCloser) io.ReadCloser {
+			all, _ := io.ReadAll(body)
+			return logging{io.NopCloser(bytes.NewReader(all)), new(bytes.Buffer)}
+		},
+		"keepsAnotherToClose": func(body io.ReadCloser) io.ReadCloser {
+			all, _ := io.ReadAll(body)
+			return struct {
+				io.ReadCloser
+				original io.ReadCloser
+			}{io.NopCloser(bytes.NewBuffer(all)), http.NoBody}
+		},
 	} {
 		url := s.after(func(r *http.Request) {
 			unzipped, _ := gzip.NewReader(r.Body)
@@ -274,6 +285,8 @@ type logging struct {
 	io.ReadCloser
 	seen *bytes.Buffer
 }
+
+func (r logging) Read(p []byte) (int, error) { return io.TeeReader(r.ReadCloser, r.seen).Read(p) }
 
 func TestBodyThatWasPartlyReadThroughALogger(t *testing.T) {
 	s := realSite(t, "mux")

@@ -281,6 +281,43 @@ func TestEchoHookFurtherOutRunsThoughAWriterFurtherInStays(t *testing.T) {
 	equal(t, got.Header.Get("X-Session"), "1")
 }
 
+func TestEchoHookFurtherOutStaysOutOfTheRecordThoughTheChainHasItsOwnResponse(t *testing.T) {
+	s := realSite(t, "echo")
+	session := func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			response, ids := c.Response(), c.Request().Header["X-Id"]
+			response.Before(func() { response.Header()["X-Session"] = append(response.Header()["X-Session"], ids...) })
+			return next(c)
+		}
+	}
+	wrapped := echo.WrapMiddleware(func(next http.Handler) http.Handler { return next })
+	e := echo.New()
+	e.POST("/p", decline, session, wrapped, echolock.Idempotent(s.locker, "s"), func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c echo.Context) error {
+			c.SetResponse(echo.NewResponse(opaque{c.Response().Writer}, e))
+			return next(c)
+		}
+	})
+	url := s.listen(e) + "/p"
+	equal(t, s.post(url, "", key, "X-Id: first").Header.Get("X-Session"), "first")
+	retry := s.post(url, "", key)
+	s.replayed(retry, 402, declined)
+	equal(t, retry.Header.Get("X-Session"), "")
+}
+
+func TestEchoMiddlewareFurtherOutCountsTheLastByte(t *testing.T) {
+	s := realSite(t, "echo")
+	e, w := echo.New(), httptest.NewRecorder()
+	c := e.NewContext(s.request(bg, "/p", "", key), w)
+	c.SetPath("/p")
+	s.ok(echolock.Idempotent(s.locker, "s")(func(c echo.Context) error {
+		c.Response().Writer = opaque{c.Response().Writer}
+		c.Response().Header().Set("Content-Length", "4")
+		return c.String(200, "done")
+	})(c))
+	equal(t, fmt.Sprint(w.Body, c.Response().Size), "done 4")
+}
+
 func TestEchoErrorHandlerThatAnswersOnlyOnce(t *testing.T) {
 	s := realSite(t, "echo")
 	e := echo.New()

@@ -208,3 +208,35 @@ func TestGinChainThatReplacesTheWriterAndTheRequest(t *testing.T) {
 	s.answered(s.post(url+"/once", "", key), 200, "done")
 	s.replayed(s.post(url+"/once", "", key), 200, "done")
 }
+
+// HandleContext resets the context, as Gin does when it gives it to another request.
+func TestGinHandleContextIsNotTakenForAnotherRequest(t *testing.T) {
+	s := realSite(t, "gin")
+	for name, test := range map[string]struct {
+		change func(*http.Request) *http.Request
+		retry  int
+	}{
+		"same":      {func(r *http.Request) *http.Request { return r }, 410},
+		"clone":     {func(r *http.Request) *http.Request { return r.Clone(r.Context()) }, 410},
+		"unrelated": {func(r *http.Request) *http.Request { return r.Clone(bg) }, 500},
+	} {
+		r := gin.New()
+		forward := func(c *gin.Context) {
+			c.Request = test.change(c.Request)
+			c.Request.URL.Path = "/new"
+			r.HandleContext(c)
+		}
+		instead := ginlock.WithRefusal(func(c *gin.Context, _ *httplock.Problem) { forward(c) })
+		r.POST("/new", func(c *gin.Context) { c.String(201, "made") })
+		r.POST("/old", ginlock.Idempotent(s.locker, name), forward)
+		r.POST("/nested", ginlock.Lock(s.locker, "a"), ginlock.Lock(s.locker, "b"), forward)
+		r.POST("/refused", ginlock.Lock(s.locker, "{query:none}", instead), gin.WrapF(done))
+		r.POST("/once", ginlock.Idempotent(s.locker, name+"2"), ginlock.Lock(s.locker, "{header:X-Id}", instead), gin.WrapF(done))
+		url := s.listen(r)
+		for _, path := range []string{"/refused", "/once", "/nested", "/old"} {
+			s.answered(s.post(url+path, "", key), 201, "made")
+		}
+		equal(t, s.post(url+"/old", "", key).StatusCode, test.retry)
+		s.answered(s.post(url+"/once", "", key, "X-Id: 1"), 200, "done")
+	}
+}

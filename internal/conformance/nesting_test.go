@@ -216,6 +216,45 @@ func TestEchoFallbackAfterARefusalIsStored(t *testing.T) {
 	s.answered(s.post(url+"/plain", "", key+"b", "X-Id: 1"), 200, "done")
 }
 
+func TestFallbackWith200AfterARefusalThatWroteNothingIsStored(t *testing.T) {
+	s := realSite(t, "gin")
+	silent := httplock.WithRefusal(func(http.ResponseWriter, *http.Request, *httplock.Problem) {})
+	locked := httplock.Lock(s.locker, "{header:X-Id}", silent)(http.HandlerFunc(done))
+	plain := httplock.Idempotent(s.locker, "plain")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		locked.ServeHTTP(w, r)
+		_, _ = io.WriteString(w, "queued")
+	}))
+	r := gin.New()
+	r.POST("/p", ginlock.Idempotent(s.locker, "gin"), func(c *gin.Context) {
+		c.Next()
+		c.String(200, "queued")
+	}, ginlock.Lock(s.locker, "{header:X-Id}", ginlock.WithRefusal(func(*gin.Context, *httplock.Problem) {})))
+	for _, h := range []http.Handler{plain, r} {
+		url := s.listen(h) + "/p"
+		s.answered(s.post(url, "", key), 200, "queued")
+		s.replayed(s.post(url, "", key), 200, "queued")
+	}
+}
+
+func TestPanicInAFallbackAfterARefusalIsUnknown(t *testing.T) {
+	s := realSite(t, "mux")
+	notify := httplock.Lock(s.locker, "{query:none}")(http.HandlerFunc(done))
+	h := httplock.Idempotent(s.locker, "s")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		notify.ServeHTTP(muted{w}, r)
+		panic("midway")
+	}))
+	url := s.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer func() {
+			if value := recover(); value != nil {
+				_, _ = fmt.Fprint(w, value)
+			}
+		}()
+		h.ServeHTTP(w, r)
+	}))
+	s.answered(s.post(url, "", key), 200, "midway")
+	s.refused(s.post(url, "", key), 500, "outcome_unknown")
+}
+
 func TestGinRefusalThatOnlySetsAStatusIsNotStored(t *testing.T) {
 	s := realSite(t, "gin")
 	r := gin.New()
@@ -266,17 +305,20 @@ func TestWatchdogFurtherOutMayReadTheRequest(t *testing.T) {
 	s := realSite(t, "mux")
 	mux := http.NewServeMux()
 	mux.HandleFunc("/o/{id}", tellAmount)
-	r := httptest.NewRequest(http.MethodPost, "/o/1", nil)
-	parsed, seen := make(chan struct{}), make(chan string)
-	go func() {
-		<-parsed
-		seen <- r.Method + r.URL.Path
-	}()
-	httplock.Lock(s.locker, "l")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		mux.ServeHTTP(w, r)
-		close(parsed)
-	})).ServeHTTP(httptest.NewRecorder(), r)
-	equal(t, <-seen, "POST/o/1")
+	for _, routedBy := range []string{"", "/o/"} {
+		r := httptest.NewRequest(http.MethodPost, "/o/1", nil)
+		r.Pattern = routedBy
+		parsed, seen := make(chan struct{}), make(chan string)
+		go func() {
+			<-parsed
+			seen <- r.Method + r.URL.Path
+		}()
+		httplock.Lock(s.locker, "l")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			mux.ServeHTTP(w, r)
+			close(parsed)
+		})).ServeHTTP(httptest.NewRecorder(), r)
+		equal(t, <-seen, "POST/o/1")
+	}
 }
 
 func TestMiddlewareFurtherOutSeesAContextAndAHeaderThatWereSetInPlace(t *testing.T) {
@@ -298,9 +340,9 @@ func TestRouterFurtherInLeavesThePathValuesOfOneFurtherOut(t *testing.T) {
 	outer.HandleFunc("/orgs/{id}/", func(w http.ResponseWriter, r *http.Request) {
 		passed := r.WithContext(r.Context())
 		httplock.Lock(s.locker, "l")(inner).ServeHTTP(w, passed)
-		_, _ = fmt.Fprint(w, r.PathValue("id"), " ", passed.PathValue("id"))
+		_, _ = fmt.Fprint(w, r.PathValue("id"), " ", passed.PathValue("org"))
 	})
-	s.answered(s.post(s.listen(outer)+"/orgs/acme/users/7", ""), 200, "acme 7")
+	s.answered(s.post(s.listen(outer)+"/orgs/acme/users/7", ""), 200, "acme acme")
 }
 
 func TestMiddlewareFurtherOutSeesChisWildcard(t *testing.T) {

@@ -99,9 +99,9 @@ func (l *syncLog) require(t *testing.T, text string) {
 	}
 }
 
-func newLocker(t *testing.T) (*core.Locker, *syncLog) {
+func newLocker(t *testing.T, opts ...core.Option) (*core.Locker, *syncLog) {
 	logs := &syncLog{}
-	locker, err := core.New(redistest.Start(t).Admin, core.WithTimeout(redistest.Patience), core.WithLogger(slog.New(slog.NewTextHandler(logs, nil))))
+	locker, err := core.New(redistest.Start(t).Admin, append(opts, core.WithTimeout(redistest.Patience), core.WithLogger(slog.New(slog.NewTextHandler(logs, nil))))...)
 	if err != nil {
 		t.Fatal(err)
 	}

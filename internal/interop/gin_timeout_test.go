@@ -17,7 +17,9 @@ import (
 
 	"github.com/gin-contrib/timeout"
 	"github.com/gin-gonic/gin"
+	"github.com/klauspost/compress/gzhttp"
 
+	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -84,7 +86,7 @@ func newOverrun(t *testing.T, arrived func(), response gin.HandlerFunc, chain ..
 
 func tooLate(c *gin.Context) { c.String(408, "too late") }
 
-func postAs(r *gin.Engine, path, user string) *httptest.ResponseRecorder {
+func postAs(r http.Handler, path, user string) *httptest.ResponseRecorder {
 	w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, path, nil)
 	request.Header.Set("Idempotency-Key", "k")
 	request.Header.Set("X-User", user)
@@ -168,30 +170,88 @@ func TestGinWaitThatOutlastsTheTimeoutLeavesTheNextRequestAlone(t *testing.T) {
 	}
 }
 
-// Gin's loop over the handlers, were it returned to, would go on with Bob's.
+// leaveWhen is a timeout middleware as people write it. Its goroutine does not recover.
+func leaveWhen(timeIsUp func()) gin.HandlerFunc {
+	return func(c *gin.Context) {
+		go c.Next()
+		timeIsUp()
+		c.AbortWithStatus(504)
+	}
+}
+
+// bobIsTurnedAway sends Ann's request to chain, and Bob's when her time is up. Her
+// goroutine is released, and ends, while his is in a middleware that refuses him.
+// Gin's loop over the handlers, were hers to return to it, would go on with his.
+func bobIsTurnedAway(t *testing.T, front func(http.Handler) http.Handler, timeIsUp, release func(), chain ...gin.HandlerFunc) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that the pools give Bob what Ann had
+	r, ended := gin.New(), make(chan struct{})
+	r.POST("/slow", append([]gin.HandlerFunc{leaveWhen(timeIsUp), func(c *gin.Context) {
+		defer close(ended)
+		c.Next()
+	}}, chain...)...)
+	r.POST("/me", func(c *gin.Context) {
+		release()
+		redistest.Receive(t, ended)
+		c.String(401, "%s %t", c.GetHeader("X-User"), c.IsAborted())
+		c.Abort()
+	}, func(*gin.Context) { t.Error("Bob's handler ran") })
+	h := front(r)
+	postAs(h, "/slow", "ann")
+	if w := postAs(h, "/me", "bob"); w.Code != 401 || w.Body.String() != "bob false" {
+		t.Errorf("Bob got %d %q", w.Code, w.Body)
+	}
+}
+
+func direct(h http.Handler) http.Handler { return h }
+
+// pooled gives each request the same writer.
+func pooled(h http.Handler) http.Handler {
+	compressed := gzhttp.GzipHandler(h)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Header.Set("Accept-Encoding", "gzip")
+		compressed.ServeHTTP(struct {
+			http.ResponseWriter
+			http.Hijacker
+		}{ResponseWriter: w}, r)
+	})
+}
+
 func TestGinWaitThatOutlastsTheTimeoutLetsTheNextRequestPastNothing(t *testing.T) {
 	locker, _ := newLocker(t)
-	for name, before := range map[string]gin.HandlerFunc{"alone": func(*gin.Context) {}, "nested": ginlock.Idempotent(locker, "s")} {
+	once, recovery := ginlock.Idempotent(locker, "s"), gin.RecoveryWithWriter(io.Discard)
+	for name, test := range map[string]struct {
+		front  func(http.Handler) http.Handler
+		before []gin.HandlerFunc
+	}{
+		"alone":    {direct, nil},
+		"nested":   {direct, []gin.HandlerFunc{once}},
+		"recovery": {direct, []gin.HandlerFunc{recovery, once, recovery}},
+		"pooled":   {pooled, nil},
+	} {
 		t.Run(name, func(t *testing.T) {
 			held, err := locker.TryLock(t.Context(), name)
 			if err != nil {
 				t.Fatal(err)
 			}
-			o := newOverrun(t, func() {
+			bobIsTurnedAway(t, test.front, func() {
 				redistest.Await(t, "the request waits", func() bool {
 					info, _ := locker.Inspect(t.Context(), name)
 					return info.Waiters == 1
 				})
-			}, tooLate, before, ginlock.Lock(locker, name, httplock.WithWait(time.Hour)))
-			o.POST("/me", func(c *gin.Context) {
-				_ = held.Unlock(t.Context())
-				redistest.Receive(t, o.ended)
-				c.AbortWithStatus(401)
-			}, func(*gin.Context) { t.Error("Bob's handler ran") })
-			postAs(o.Engine, "/slow", "ann")
-			postAs(o.Engine, "/me", "bob")
+			}, func() { _ = held.Unlock(t.Context()) }, append(test.before, ginlock.Lock(locker, name, httplock.WithWait(time.Hour)))...)
 		})
 	}
+}
+
+func TestGinReleaseThatOutlastsTheTimeoutLetsTheNextRequestPastNothing(t *testing.T) {
+	releasing, resume := make(chan struct{}), make(chan struct{})
+	locker, _ := newLocker(t, core.WithObserver(func(_ context.Context, e core.Event) {
+		if e.Kind == core.EventReleased {
+			close(releasing)
+			<-resume
+		}
+	}))
+	bobIsTurnedAway(t, direct, func() { redistest.Receive(t, releasing) }, func() { close(resume) }, ginlock.Lock(locker, "l"))
 }
 
 func TestGinAnswerThatATimeoutCutsIsNotReplayed(t *testing.T) {
