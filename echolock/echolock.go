@@ -62,6 +62,7 @@ func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) echo.Middl
 				// all, unguarded. Echo routes by the original, so the chain gets a copy.
 				c.SetRequest(c.Request().Clone(c.Request().Context()))
 			}
+			defer x.finish()
 			serve(x, c.Response(), c.Request())
 			return x.err
 		}

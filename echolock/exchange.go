@@ -21,6 +21,7 @@ type exchange struct {
 	inner  *echo.Response      // the one that the chain was given
 	tapped http.ResponseWriter // the Writer that it had then
 	left   *echo.Response      // the one that the chain left in the context
+	lastly func()              // what leave has put off until finish
 }
 
 func (x *exchange) Route() (string, httplock.Routing) { return x.c.Path(), x.routing }
@@ -78,16 +79,24 @@ func (x *exchange) leave(below *hinting) {
 		return
 	}
 	outer := below.Response
-	// Nothing follows a body of declared length but the byte that the tap holds back.
-	over := outer.Committed && outer.Header().Get("Content-Length") != ""
-	if x.inner.Writer != x.tapped && !over {
-		// The chain's writer moves to the outer Response, so it must lead past that.
-		below.Response = echo.NewResponse(outer.Writer, x.c.Echo())
-		below.Committed = outer.Committed
-		outer.Writer = x.inner.Writer
+	if writer := x.inner.Writer; writer != x.tapped {
+		// The chain's writer moves to the outer Response, so it must lead past that. But
+		// first the outer Response is to count the byte that the tap may hold back.
+		x.lastly = func() {
+			below.Response = echo.NewResponse(outer.Writer, x.c.Echo())
+			below.Committed = outer.Committed
+			outer.Writer = writer
+		}
 	}
 	x.c.SetResponse(outer)
 	handOver(x.inner, outer)
+}
+
+// finish is called when the guard is done with the response.
+func (x *exchange) finish() {
+	if x.lastly != nil {
+		x.lastly()
+	}
 }
 
 // hooked returns the Responses that only the chain has added hooks to, innermost first.

@@ -12,10 +12,15 @@ import (
 // exchange is an [httplock.Exchange].
 type exchange struct {
 	c         *gin.Context
-	keys      map[any]any // c.Keys while c is ours; only its identity matters
-	inDoubt   bool        // c was reset, either by HandleContext or for another request
-	continued bool        // the later handlers were started
-	inner     writer      // what they write to, from Next on
+	gate      gate   // leads to the writer that c had at the start
+	continued bool   // the later handlers were started
+	inner     writer // what they write to, from Next on
+
+	// What tells whether c is still ours; see reuse.go.
+	keys     map[any]any   // c.Keys; only its identity matters
+	request  *http.Request // the last that we found in c, or put there
+	guarding bool          // the guard itself is running: it has neither lent c nor returned
+	inDoubt  bool          // c was reset, either by the application or for another request
 }
 
 func (x *exchange) Route() (string, httplock.Routing) {
@@ -51,7 +56,7 @@ func (x *exchange) SwapRequest(r *http.Request) *http.Request {
 		return r
 	}
 	before := x.c.Request
-	x.c.Request = r
+	x.c.Request, x.request = r, r
 	return before
 }
 
@@ -70,8 +75,8 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	if !x.ownsContext() {
 		return httplock.NotRun
 	}
-	c, outer, inner := x.c, x.c.Writer, &x.inner
-	inner.ResponseWriter, inner.tap, inner.through = outer, tap, tap.Wrap(outer)
+	c, outer, inner := x.c, x.gate.ResponseWriter, &x.inner
+	inner.ResponseWriter, inner.tap, inner.through = outer, tap, tap.Wrap(&x.gate)
 	inner.writtenBefore, inner.statusBefore = outer.Written(), outer.Status()
 	errorsBefore := len(c.Errors)
 	c.Writer = inner

@@ -47,16 +47,18 @@ func WithRefusal(render func(*gin.Context, *httplock.Problem)) httplock.Option {
 
 func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) gin.HandlerFunc {
 	return func(c *gin.Context) {
-		x := &exchange{c: c}
+		x := &exchange{c: c, guarding: true}
+		x.gate = gate{c.Writer, x, c.Writer.Header()}
 		x.mark()
 		// Gin runs the later handlers unless it is told not to, even after a panic
 		// that middleware further out has recovered from.
 		defer func() {
+			x.guarding = false
 			if !x.continued && x.ownsContext() {
 				c.Abort()
 			}
 		}()
-		serve(x, c.Writer, c.Request)
+		serve(x, &x.gate, c.Request)
 		x.leaveIfReused()
 	}
 }

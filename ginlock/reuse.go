@@ -1,16 +1,21 @@
 package ginlock
 
 import (
+	"net/http"
 	"reflect"
 	"runtime"
+	"strings"
+
+	"github.com/gin-gonic/gin"
 )
 
 // A timeout middleware runs the chain on a goroutine of its own. When the time is up it
 // aborts the context and returns, and Gin resets the context for another request while
 // that goroutine runs on. This file keeps a guard from touching it then.
 //
-// A reset drops the map in c.Keys, so the guard remembers that map. HandleContext resets
-// the context too, but only the application calls that, and it keeps the request.
+// A reset drops the map in c.Keys and brings another request, so the guard remembers
+// both. The application may change both too, as with HandleContext, but only while c is
+// lent to it, and it keeps some of the request.
 //
 //	ours --a reset while the guard runs-----------------------------> reused
 //	 | ^
@@ -26,33 +31,39 @@ func (x *exchange) ownsContext() bool {
 	return !timedOut && !x.wasReset()
 }
 
-// mark remembers c's map. Set makes one if there is none, under Gin's lock.
+// mark takes c as it is now for ours.
 func (x *exchange) mark() {
-	x.c.Set(x, nil)
-	x.c.Delete(x)
-	x.keys = x.c.Keys
+	if x.c.Keys == nil { // Set makes the map, under Gin's lock
+		x.c.Set(x, nil)
+		x.c.Delete(x)
+	}
+	x.keys, x.request = x.c.Keys, x.c.Request
 }
 
 func (x *exchange) wasReset() bool {
-	return reflect.ValueOf(x.c.Keys).Pointer() != reflect.ValueOf(x.keys).Pointer()
+	return x.c.Request != x.request && reflect.ValueOf(x.c.Keys).Pointer() != reflect.ValueOf(x.keys).Pointer()
 }
 
 // lend calls the application's code with c.
 func (x *exchange) lend(use func()) {
-	given := x.c.Request
+	x.guarding = false
 	defer func() {
-		if !x.wasReset() {
-			return
-		}
-		// A copy of a request has its URL, and a clone its context.
-		left, done := x.c.Request, given.Context().Done()
-		if left.URL == given.URL || done != nil && left.Context().Done() == done {
+		x.guarding = true
+		switch {
+		case !x.wasReset():
+		case x.c.Writer == gin.ResponseWriter(&x.inner) || madeFrom(x.c.Request, x.request):
 			x.mark()
-		} else {
+		default:
 			x.inDoubt = true
 		}
 	}()
 	use()
+}
+
+// madeFrom goes by this: a copy of a request has its URL, and a clone its context.
+func madeFrom(r, original *http.Request) bool {
+	done := original.Context().Done()
+	return r.URL == original.URL || done != nil && r.Context().Done() == done
 }
 
 // leaveIfReused ends the goroutine, which is the timeout's, if c is known to serve
@@ -63,4 +74,20 @@ func (x *exchange) leaveIfReused() {
 	if x.wasReset() && !x.inDoubt {
 		runtime.Goexit()
 	}
+}
+
+// calledFromFurtherOut reports whether the caller serves a request in Gin, yet not under
+// a guard. A guard's writer meets such a caller only in a timeout that is giving up.
+func calledFromFurtherOut() (serving bool) {
+	var stack [256]uintptr
+	frames := runtime.CallersFrames(stack[:runtime.Callers(1, stack[:])])
+	for more := true; more; {
+		var frame runtime.Frame
+		frame, more = frames.Next()
+		if strings.HasSuffix(frame.Function, "/ginlock.(*exchange).Next") {
+			return false
+		}
+		serving = serving || strings.HasSuffix(frame.Function, "/gin.(*Engine).ServeHTTP")
+	}
+	return serving
 }

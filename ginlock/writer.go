@@ -22,7 +22,7 @@ import (
 // It keeps that state itself, since writers further out disagree on what Size and
 // Written mean before a write.
 //
-// A timeout middleware answers on the writer below, aborts with 408 through c.Writer
+// A timeout middleware may answer on the writer below. It aborts through c.Writer
 // from its own goroutine, and lets Gin reuse the context while the handler still
 // runs. Its status is not the handler's, so from then on nothing goes through
 // httplock's writer. The two atomic fields are all that this other goroutine
@@ -74,9 +74,11 @@ func (w *writer) noticeOvertaking() bool {
 }
 
 func (w *writer) WriteHeader(status int) {
-	// A handler's own 408 is the first answer. A timeout's comes second, to the
-	// handler's or to the one that it gave below.
-	if status == http.StatusRequestTimeout && (w.begun.Load() || w.ResponseWriter.Status() != w.statusBefore) {
+	// A timeout's abort is known by its caller. Under a second timeout it is not, but a
+	// handler's own 408 is the first answer, and gin-contrib/timeout's comes second: to the
+	// handler's, or to the one that it gave below.
+	second := w.begun.Load() || w.ResponseWriter.Status() != w.statusBefore
+	if status == http.StatusRequestTimeout && second || status >= http.StatusBadRequest && calledFromFurtherOut() {
 		w.overtaken.Store(true)
 	}
 	switch {

@@ -158,7 +158,7 @@ func (a *attempt) refusalStands(ending Ending) bool {
 	case status == 0: // silence is a 200
 		return pending == 0 || pending == http.StatusOK || ending == Bypassed
 	case pending == 0:
-		return status >= http.StatusBadRequest
+		return status >= http.StatusBadRequest || ending == Failed
 	}
 	return status == pending
 }

@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -316,6 +317,29 @@ func TestEchoMiddlewareFurtherOutCountsTheLastByte(t *testing.T) {
 		return c.String(200, "done")
 	})(c))
 	equal(t, fmt.Sprint(w.Body, c.Response().Size), "done 4")
+}
+
+// buffered keeps the body until Flush.
+type buffered struct {
+	http.ResponseWriter
+	body *bufio.Writer
+}
+
+func (w buffered) Write(p []byte) (int, error) { return w.body.Write(p) }
+func (w buffered) Flush()                      { _ = w.body.Flush() }
+
+func TestEchoMiddlewareFurtherOutFlushesAWriterFurtherIn(t *testing.T) {
+	s := realSite(t, "echo")
+	e, w := echo.New(), httptest.NewRecorder()
+	c := e.NewContext(s.request(bg, "/p", "", key), w)
+	c.SetPath("/p")
+	s.ok(echolock.Idempotent(s.locker, "s")(func(c echo.Context) error {
+		c.Response().Writer = buffered{c.Response().Writer, bufio.NewWriter(c.Response().Writer)}
+		c.Response().Header().Set("Content-Length", "4")
+		return c.String(200, "done")
+	})(c))
+	c.Response().Flush()
+	equal(t, w.Body.String(), "done")
 }
 
 func TestEchoErrorHandlerThatAnswersOnlyOnce(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"sync"
 	"testing"
 
 	"github.com/gin-gonic/gin"
@@ -239,4 +240,65 @@ func TestGinHandleContextIsNotTakenForAnotherRequest(t *testing.T) {
 		equal(t, s.post(url+"/old", "", key).StatusCode, test.retry)
 		s.answered(s.post(url+"/once", "", key, "X-Id: 1"), 200, "done")
 	}
+}
+
+func TestGinKeysAreTheApplicationsToReplace(t *testing.T) {
+	s := realSite(t, "gin")
+	r := gin.New()
+	r.POST("/p", func(c *gin.Context) {
+		c.Request = c.Request.WithContext(context.WithValue(c.Request.Context(), userKey{}, c))
+	}, ginlock.Lock(s.locker, "l", httplock.WithSkip(func(r *http.Request) bool {
+		r.Context().Value(userKey{}).(*gin.Context).Keys = nil
+		return false
+	})), func(c *gin.Context) {
+		c.Keys, c.Request = map[any]any{}, c.Request.Clone(bg)
+		c.Status(201)
+	})
+	s.answered(s.post(s.listen(r)+"/p", ""), 201, "")
+}
+
+// Under -race this fails if the guard writes to the map.
+func TestGinKeysMayBeReadOnAnotherGoroutine(t *testing.T) {
+	s := realSite(t, "gin")
+	r, user := gin.New(), make(chan any)
+	r.POST("/p", func(c *gin.Context) {
+		c.Set("user", "ann")
+		go func(keys map[any]any) { user <- keys["user"] }(c.Keys)
+	}, ginlock.Lock(s.locker, "l"))
+	s.answered(s.post(s.listen(r)+"/p", ""), 200, "")
+	equal(t, <-user, "ann")
+}
+
+func TestGinFailureFromAnotherEngineOrGoroutineIsTheHandlers(t *testing.T) {
+	s := realSite(t, "gin")
+	r, other := gin.New(), gin.New()
+	decline := func(c *gin.Context) { c.AbortWithStatus(402) }
+	other.POST("/engine", decline)
+	r.Use(ginlock.Idempotent(s.locker, "s"))
+	r.POST("/engine", gin.WrapH(other))
+	r.POST("/goroutine", func(c *gin.Context) {
+		var chain sync.WaitGroup
+		chain.Go(c.Next)
+		chain.Wait()
+	}, decline)
+	url := s.listen(r)
+	for _, path := range []string{"/engine", "/goroutine"} {
+		s.answered(s.post(url+path, "", key+path), 402, "")
+		s.replayed(s.post(url+path, "", key+path), 402, "")
+	}
+}
+
+func TestGinRefusalThatIsLeftAsAnErrorAndAnsweredWith200IsNotStored(t *testing.T) {
+	s := realSite(t, "gin")
+	asError := ginlock.WithRefusal(func(c *gin.Context, p *httplock.Problem) { _ = c.Error(errors.New(p.Code)) })
+	r := gin.New()
+	r.POST("/p", ginlock.Idempotent(s.locker, "s"), func(c *gin.Context) {
+		c.Next()
+		if err := c.Errors.Last(); err != nil {
+			c.String(200, err.Error())
+		}
+	}, ginlock.Lock(s.locker, "{header:X-Id}", asError), gin.WrapF(done))
+	url := s.listen(r) + "/p"
+	s.answered(s.post(url, "", key), 200, "bad_lock_key")
+	s.answered(s.post(url, "", key, "X-Id: 1"), 200, "done")
 }

@@ -197,8 +197,8 @@ func bobIsTurnedAway(t *testing.T, front func(http.Handler) http.Handler, timeIs
 	}, func(*gin.Context) { t.Error("Bob's handler ran") })
 	h := front(r)
 	postAs(h, "/slow", "ann")
-	if w := postAs(h, "/me", "bob"); w.Code != 401 || w.Body.String() != "bob false" {
-		t.Errorf("Bob got %d %q", w.Code, w.Body)
+	if w := postAs(h, "/me", "bob"); w.Code != 401 || w.Body.String() != "bob false" || w.Header().Get("Retry-After") != "" {
+		t.Errorf("Bob got %d %q %v", w.Code, w.Body, w.Header())
 	}
 }
 
@@ -243,15 +243,53 @@ func TestGinWaitThatOutlastsTheTimeoutLetsTheNextRequestPastNothing(t *testing.T
 	}
 }
 
-func TestGinReleaseThatOutlastsTheTimeoutLetsTheNextRequestPastNothing(t *testing.T) {
-	releasing, resume := make(chan struct{}), make(chan struct{})
-	locker, _ := newLocker(t, core.WithObserver(func(_ context.Context, e core.Event) {
-		if e.Kind == core.EventReleased {
-			close(releasing)
-			<-resume
-		}
-	}))
-	bobIsTurnedAway(t, direct, func() { redistest.Receive(t, releasing) }, func() { close(resume) }, ginlock.Lock(locker, "l"))
+func TestGinGuardThatOutlastsTheTimeoutSendsTheNextRequestNothing(t *testing.T) {
+	for name, after := range map[string]core.EventKind{"last byte": core.EventReleased, "refusal": core.EventHeld, "replay": core.EventReplayed} {
+		t.Run(name, func(t *testing.T) {
+			arrived, resume := make(chan struct{}), make(chan struct{})
+			locker, _ := newLocker(t, core.WithObserver(func(_ context.Context, e core.Event) {
+				if e.Kind == after {
+					close(arrived)
+					<-resume
+				}
+			}))
+			guard, receipt := ginlock.Lock(locker, "l"), func(c *gin.Context) {
+				c.Header("Content-Length", "7")
+				c.String(201, "receipt")
+			}
+			if name == "refusal" {
+				_, _ = locker.TryLock(t.Context(), "l")
+			}
+			if name == "replay" {
+				guard = ginlock.Idempotent(locker, "s")
+				first := gin.New()
+				first.POST("/slow", guard, receipt)
+				postAs(first, "/slow", "ann")
+			}
+			bobIsTurnedAway(t, direct, func() { redistest.Receive(t, arrived) }, func() { close(resume) }, guard, receipt)
+		})
+	}
+}
+
+func TestGinTimeoutsOwnStatusIsNotTakenForTheHandlers(t *testing.T) {
+	locker, _ := newLocker(t)
+	once, slow, quick := ginlock.Idempotent(locker, "s"), gin.New(), gin.New()
+	began, resume, ended := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	slow.POST("/slow", leaveWhen(func() { redistest.Receive(t, began) }), func(c *gin.Context) {
+		defer close(ended)
+		c.Next()
+	}, once, func(c *gin.Context) {
+		close(began)
+		<-resume
+		c.String(201, "charged")
+	})
+	quick.POST("/slow", once, func(c *gin.Context) { c.String(201, "charged again") })
+	postAs(slow, "/slow", "ann")
+	close(resume)
+	redistest.Receive(t, ended)
+	if retry := postAs(quick, "/slow", "ann"); !strings.Contains(retry.Body.String(), "outcome_unknown") {
+		t.Errorf("the retry got %d %q", retry.Code, retry.Body)
+	}
 }
 
 func TestGinAnswerThatATimeoutCutsIsNotReplayed(t *testing.T) {
