@@ -253,8 +253,13 @@ func TestGinKeysAreTheApplicationsToReplace(t *testing.T) {
 	})), func(c *gin.Context) {
 		c.Keys, c.Request = map[any]any{}, c.Request.Clone(bg)
 		c.Status(201)
+		if text := c.Query("text"); text != "" {
+			c.String(201, text)
+		}
 	})
-	s.answered(s.post(s.listen(r)+"/p", ""), 201, "")
+	url := s.listen(r)
+	s.answered(s.post(url+"/p", ""), 201, "")
+	s.answered(s.post(url+"/p?text=made", ""), 201, "made")
 }
 
 // Under -race this fails if the guard writes to the map.
