@@ -82,11 +82,12 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	c.Writer = inner
 	returned := false
 	defer func() {
-		if !x.ownsContext() {
-			return
+		ours := x.ownsContext()
+		if ours {
+			c.Writer = outer
 		}
-		c.Writer = outer
-		if !returned { // recovery middleware is to find the status as it was set
+		// After a panic, recovery middleware is to find the status as it was set.
+		if ours && !returned || x.owesRestOfAnswer() {
 			inner.leaveStatus()
 		}
 	}()
@@ -104,6 +105,8 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 func (x *exchange) ending(hasErrors bool) httplock.Ending {
 	inner, outer := &x.inner, x.inner.ResponseWriter
 	switch {
+	case inner.outlasted:
+		return httplock.Bypassed
 	case inner.size > 0 && hasErrors && x.c.IsAborted(): // as when rendering fails midway
 		return httplock.Failed
 	case inner.begun.Load():

@@ -5,8 +5,6 @@ import (
 	"reflect"
 	"runtime"
 	"strings"
-
-	"github.com/gin-gonic/gin"
 )
 
 // A timeout middleware runs the chain on a goroutine of its own. When the time is up it
@@ -31,6 +29,13 @@ func (x *exchange) ownsContext() bool {
 	return !timedOut && !x.wasReset()
 }
 
+// owesRestOfAnswer reports whether, though c is in doubt, what was held back of the later
+// handlers' answer is to be sent: its status or its last byte. They may have reset c
+// themselves, and no timeout has shown.
+func (x *exchange) owesRestOfAnswer() bool {
+	return x.inDoubt && x.continued && !x.inner.overtaken.Load()
+}
+
 // mark takes c as it is now for ours.
 func (x *exchange) mark() {
 	if x.c.Keys == nil { // Set makes the map, under Gin's lock
@@ -51,7 +56,7 @@ func (x *exchange) lend(use func()) {
 		x.guarding = true
 		switch {
 		case !x.wasReset():
-		case x.c.Writer == gin.ResponseWriter(&x.inner) || madeFrom(x.c.Request, x.request):
+		case madeFrom(x.c.Request, x.request):
 			x.mark()
 		default:
 			x.inDoubt = true
@@ -76,15 +81,16 @@ func (x *exchange) leaveIfReused() {
 	}
 }
 
-// calledFromFurtherOut reports whether the caller serves a request in Gin, yet not under
-// a guard. A guard's writer meets such a caller only in a timeout that is giving up.
+// calledFromFurtherOut reports whether the caller serves a request in Gin, yet neither
+// under a guard nor in a second engine, which would write through Gin's own writer. A
+// guard's writer meets such a caller only in a timeout that is giving up.
 func calledFromFurtherOut() (serving bool) {
 	var stack [256]uintptr
 	frames := runtime.CallersFrames(stack[:runtime.Callers(1, stack[:])])
 	for more := true; more; {
 		var frame runtime.Frame
 		frame, more = frames.Next()
-		if strings.HasSuffix(frame.Function, "/ginlock.(*exchange).Next") {
+		if strings.HasSuffix(frame.Function, "/ginlock.(*exchange).Next") || strings.Contains(frame.Function, "/gin.(*responseWriter).") {
 			return false
 		}
 		serving = serving || strings.HasSuffix(frame.Function, "/gin.(*Engine).ServeHTTP")

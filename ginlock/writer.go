@@ -34,8 +34,9 @@ type writer struct {
 	writtenBefore bool // the embedded writer said Written from the start, so that shows nothing
 	statusBefore  int  // of the embedded writer, at the start
 
-	status int // 0 until one is set
-	size   int // of the body
+	status    int  // 0 until one is set
+	size      int  // of the body
+	outlasted bool // a success followed an answer that may have been a timeout's
 
 	begun, overtaken atomic.Bool // neither is ever cleared
 }
@@ -74,20 +75,29 @@ func (w *writer) noticeOvertaking() bool {
 }
 
 func (w *writer) WriteHeader(status int) {
-	// A timeout's abort is known by its caller. Under a second timeout it is not, but a
-	// handler's own 408 is the first answer, and gin-contrib/timeout's comes second: to the
-	// handler's, or to the one that it gave below.
-	second := w.begun.Load() || w.ResponseWriter.Status() != w.statusBefore
-	if status == http.StatusRequestTimeout && second || status >= http.StatusBadRequest && calledFromFurtherOut() {
+	if w.isTimeouts(status) {
 		w.overtaken.Store(true)
 	}
 	switch {
 	case w.noticeOvertaking():
 		w.ResponseWriter.WriteHeader(status) // which may be a guard's too, and must notice
-	case status > 0 && !w.begun.Load():
+	case status <= 0:
+	case !w.begun.Load():
 		w.status = status
 		w.tap.StatusSet()
+	case status < http.StatusBadRequest && (w.status == http.StatusRequestTimeout || w.status >= http.StatusInternalServerError):
+		// Whoever gave that failure, the handler went on, so it is no ground for a second run.
+		w.outlasted = true
+		w.ResponseWriter.WriteHeader(status)
 	}
+}
+
+// isTimeouts reports whether status comes from a timeout's abort. That is known by its
+// caller. Under a second timeout it is not, but a handler's own 408 is the first answer,
+// and gin-contrib/timeout's comes second: to the handler's, or to the one that it gave below.
+func (w *writer) isTimeouts(status int) bool {
+	second := w.begun.Load() || w.ResponseWriter.Status() != w.statusBefore
+	return status == http.StatusRequestTimeout && second || status >= http.StatusBadRequest && calledFromFurtherOut()
 }
 
 // leaveStatus leaves a status that was set but not written to middleware further

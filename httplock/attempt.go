@@ -225,7 +225,9 @@ func (a *attempt) noteStatus() {
 func (a *attempt) unanswered() bool { return a.q.out.status == 0 }
 
 // stopped reports whether the handler has been told to stop.
-func (a *attempt) stopped() bool { return ended(a.ctx) || a.stoppedFurtherIn() || a.lockLost() }
+func (a *attempt) stopped() bool {
+	return ended(a.ctx) || a.stoppedFurtherIn() || a.innerLockLost.Load() || a.anyOuterLock(ended)
+}
 
 func (a *attempt) stoppedFurtherIn() bool {
 	inner := a.innerLock.Load()
@@ -233,11 +235,14 @@ func (a *attempt) stoppedFurtherIn() bool {
 }
 
 // lockLost reports whether the claim, or a lock on either side of it, was lost.
-// The locks further out are asked themselves: their loss reaches the claim's
-// context on another goroutine, and the handler may have heard sooner.
 func (a *attempt) lockLost() bool {
-	return a.innerLockLost.Load() || lost(a.ctx) ||
-		slices.ContainsFunc(a.q.scope.locks, func(k *core.Lock) bool { return lost(k.Context()) })
+	return a.innerLockLost.Load() || lost(a.ctx) || a.anyOuterLock(lost)
+}
+
+// anyOuterLock asks the locks further out themselves: their end reaches the claim's
+// context on another goroutine, and the handler may have heard sooner.
+func (a *attempt) anyOuterLock(is func(context.Context) bool) bool {
+	return slices.ContainsFunc(a.q.scope.locks, func(k *core.Lock) bool { return is(k.Context()) })
 }
 
 // lost calls Err first, which makes a lock's context read the clock.

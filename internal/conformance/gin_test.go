@@ -254,6 +254,8 @@ func TestGinKeysAreTheApplicationsToReplace(t *testing.T) {
 		c.Keys, c.Request = map[any]any{}, c.Request.Clone(bg)
 		c.Status(201)
 		if text := c.Query("text"); text != "" {
+			c.Writer = struct{ gin.ResponseWriter }{c.Writer}
+			c.Header("Content-Length", "4")
 			c.String(201, text)
 		}
 	})
@@ -278,16 +280,18 @@ func TestGinFailureFromAnotherEngineOrGoroutineIsTheHandlers(t *testing.T) {
 	s := realSite(t, "gin")
 	r, other := gin.New(), gin.New()
 	decline := func(c *gin.Context) { c.AbortWithStatus(402) }
-	other.POST("/engine", decline)
-	r.Use(ginlock.Idempotent(s.locker, "s"))
-	r.POST("/engine", gin.WrapH(other))
-	r.POST("/goroutine", func(c *gin.Context) {
+	aside := func(c *gin.Context) {
 		var chain sync.WaitGroup
 		chain.Go(c.Next)
 		chain.Wait()
-	}, decline)
+	}
+	other.POST("/:any", decline)
+	r.Use(ginlock.Idempotent(s.locker, "s"))
+	r.POST("/engine", gin.WrapH(other))
+	r.POST("/goroutine", aside, decline)
+	r.POST("/both", aside, gin.WrapH(other))
 	url := s.listen(r)
-	for _, path := range []string{"/engine", "/goroutine"} {
+	for _, path := range []string{"/engine", "/goroutine", "/both"} {
 		s.answered(s.post(url+path, "", key+path), 402, "")
 		s.replayed(s.post(url+path, "", key+path), 402, "")
 	}
@@ -306,4 +310,19 @@ func TestGinRefusalThatIsLeftAsAnErrorAndAnsweredWith200IsNotStored(t *testing.T
 	url := s.listen(r) + "/p"
 	s.answered(s.post(url, "", key), 200, "bad_lock_key")
 	s.answered(s.post(url, "", key, "X-Id: 1"), 200, "done")
+}
+
+// The handler lacks a return.
+func TestGinHandlerThatFailsAndGoesOnDoesNotRunAgain(t *testing.T) {
+	s := realSite(t, "gin")
+	for first, retry := range map[int]int{400: 400, 408: 500, 503: 500} {
+		r := gin.New()
+		r.POST("/p", ginlock.Idempotent(s.locker, fmt.Sprint(first)), func(c *gin.Context) {
+			c.String(first, "failed, ")
+			c.String(201, "charged")
+		})
+		url := s.listen(r) + "/p"
+		s.answered(s.post(url, "", key), first, "failed, charged")
+		equal(t, s.post(url, "", key).StatusCode, retry)
+	}
 }

@@ -271,24 +271,59 @@ func TestGinGuardThatOutlastsTheTimeoutSendsTheNextRequestNothing(t *testing.T) 
 	}
 }
 
+// holding keeps the status to itself until the later handlers return, and then puts
+// back the writer that it found, as middleware that signs an answer does.
+func holding(c *gin.Context) {
+	found := c.Writer
+	c.Writer = deaf{found}
+	c.Next()
+	c.Writer = found
+	found.WriteHeader(504)
+}
+
 func TestGinTimeoutsOwnStatusIsNotTakenForTheHandlers(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that the pool gives Bob Ann's context
 	locker, _ := newLocker(t)
-	once, slow, quick := ginlock.Idempotent(locker, "s"), gin.New(), gin.New()
-	began, resume, ended := make(chan struct{}), make(chan struct{}), make(chan struct{})
-	slow.POST("/slow", leaveWhen(func() { redistest.Receive(t, began) }), func(c *gin.Context) {
-		defer close(ended)
-		c.Next()
-	}, once, func(c *gin.Context) {
-		close(began)
-		<-resume
-		c.String(201, "charged")
-	})
-	quick.POST("/slow", once, func(c *gin.Context) { c.String(201, "charged again") })
-	postAs(slow, "/slow", "ann")
-	close(resume)
-	redistest.Receive(t, ended)
-	if retry := postAs(quick, "/slow", "ann"); !strings.Contains(retry.Body.String(), "outcome_unknown") {
-		t.Errorf("the retry got %d %q", retry.Code, retry.Body)
+	lock, patient := ginlock.Lock(locker, "l"), timeout.New(timeout.WithTimeout(time.Hour))
+	charged, silent := func(c *gin.Context) { c.String(201, "charged") }, func(*gin.Context) {}
+	for name, test := range map[string]struct {
+		outside, inside, answer gin.HandlerFunc
+		reused                  bool
+	}{
+		"alone":                {silent, silent, charged, false},
+		"silent":               {silent, silent, silent, false},
+		"in a second timeout":  {patient, silent, charged, false},
+		"in a Lock":            {lock, silent, charged, false},
+		"around a Lock":        {patient, lock, charged, false},
+		"held back and reused": {silent, holding, silent, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			once, slow, quick := ginlock.Idempotent(locker, name), gin.New(), gin.New()
+			began, resume, ended := make(chan struct{}), make(chan struct{}), make(chan struct{})
+			finish := func(*gin.Context) {
+				close(resume)
+				redistest.Receive(t, ended)
+			}
+			slow.POST("/slow", test.outside, leaveWhen(func() { redistest.Receive(t, began) }), func(c *gin.Context) {
+				defer close(ended)
+				c.Next()
+			}, once, test.inside, func(c *gin.Context) {
+				close(began)
+				<-resume
+				test.answer(c)
+			})
+			slow.POST("/me", finish)
+			quick.POST("/slow", once, func(c *gin.Context) { c.String(201, "charged again") })
+			postAs(slow, "/slow", "ann")
+			if test.reused {
+				postAs(slow, "/me", "bob")
+			} else {
+				finish(nil)
+			}
+			if retry := postAs(quick, "/slow", "ann"); !strings.Contains(retry.Body.String(), "outcome_unknown") {
+				t.Errorf("the retry got %d %q", retry.Code, retry.Body)
+			}
+		})
 	}
 }
 
