@@ -82,12 +82,11 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	c.Writer = inner
 	returned := false
 	defer func() {
-		ours := x.ownsContext()
-		if ours {
-			c.Writer = outer
+		if !x.ownsContext() {
+			return
 		}
-		// After a panic, recovery middleware is to find the status as it was set.
-		if ours && !returned || x.owesRestOfAnswer() {
+		c.Writer = outer
+		if !returned { // recovery middleware is to find the status as it was set
 			inner.leaveStatus()
 		}
 	}()
@@ -105,7 +104,8 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 func (x *exchange) ending(hasErrors bool) httplock.Ending {
 	inner, outer := &x.inner, x.inner.ResponseWriter
 	switch {
-	case inner.outlasted:
+	case inner.suspect:
+		inner.commit()
 		return httplock.Bypassed
 	case inner.size > 0 && hasErrors && x.c.IsAborted(): // as when rendering fails midway
 		return httplock.Failed

@@ -34,7 +34,7 @@ func (g *gate) WriteHeader(status int) {
 }
 
 func (g *gate) Write(p []byte) (int, error) {
-	if g.shut() && !g.x.owesRestOfAnswer() {
+	if g.shut() {
 		return 0, http.ErrHandlerTimeout
 	}
 	return g.ResponseWriter.Write(p)

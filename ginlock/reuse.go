@@ -5,6 +5,8 @@ import (
 	"reflect"
 	"runtime"
 	"strings"
+
+	"github.com/gin-gonic/gin"
 )
 
 // A timeout middleware runs the chain on a goroutine of its own. When the time is up it
@@ -29,13 +31,6 @@ func (x *exchange) ownsContext() bool {
 	return !timedOut && !x.wasReset()
 }
 
-// owesRestOfAnswer reports whether, though c is in doubt, what was held back of the later
-// handlers' answer is to be sent: its status or its last byte. They may have reset c
-// themselves, and no timeout has shown.
-func (x *exchange) owesRestOfAnswer() bool {
-	return x.inDoubt && x.continued && !x.inner.overtaken.Load()
-}
-
 // mark takes c as it is now for ours.
 func (x *exchange) mark() {
 	if x.c.Keys == nil { // Set makes the map, under Gin's lock
@@ -58,6 +53,11 @@ func (x *exchange) lend(use func()) {
 		case !x.wasReset():
 		case madeFrom(x.c.Request, x.request):
 			x.mark()
+		case x.c.Writer == gin.ResponseWriter(&x.inner):
+			// A reset takes our writer out of c. But middleware further in may have put
+			// it back after one, with the status that it was keeping.
+			x.mark()
+			x.inner.suspectTimeout()
 		default:
 			x.inDoubt = true
 		}

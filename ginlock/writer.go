@@ -34,9 +34,9 @@ type writer struct {
 	writtenBefore bool // the embedded writer said Written from the start, so that shows nothing
 	statusBefore  int  // of the embedded writer, at the start
 
-	status    int  // 0 until one is set
-	size      int  // of the body
-	outlasted bool // a success followed an answer that may have been a timeout's
+	status  int  // 0 until one is set
+	size    int  // of the body
+	suspect bool // the status is a failure that may not be the handler's last word
 
 	begun, overtaken atomic.Bool // neither is ever cleared
 }
@@ -85,10 +85,20 @@ func (w *writer) WriteHeader(status int) {
 	case !w.begun.Load():
 		w.status = status
 		w.tap.StatusSet()
-	case status < http.StatusBadRequest && (w.status == http.StatusRequestTimeout || w.status >= http.StatusInternalServerError):
-		// Whoever gave that failure, the handler went on, so it is no ground for a second run.
-		w.outlasted = true
-		w.ResponseWriter.WriteHeader(status)
+	case status < http.StatusBadRequest: // whoever began the answer, the handler went on
+		w.suspectTimeout()
+	}
+}
+
+// suspectTimeout notes that the status is no ground for a second run, if it is one that
+// a timeout gives. A guard just further out has been given the same status.
+func (w *writer) suspectTimeout() {
+	if w.status != http.StatusRequestTimeout && w.status < http.StatusInternalServerError {
+		return
+	}
+	w.suspect = true
+	if outer, ok := w.ResponseWriter.(*writer); ok {
+		outer.suspect = true
 	}
 }
 

@@ -247,6 +247,9 @@ func TestGinKeysAreTheApplicationsToReplace(t *testing.T) {
 	r := gin.New()
 	r.POST("/p", func(c *gin.Context) {
 		c.Request = c.Request.WithContext(context.WithValue(c.Request.Context(), userKey{}, c))
+		if c.Next(); c.Query("empty") != "" {
+			c.Status(204)
+		}
 	}, ginlock.Lock(s.locker, "l", httplock.WithSkip(func(r *http.Request) bool {
 		r.Context().Value(userKey{}).(*gin.Context).Keys = nil
 		return false
@@ -254,7 +257,6 @@ func TestGinKeysAreTheApplicationsToReplace(t *testing.T) {
 		c.Keys, c.Request = map[any]any{}, c.Request.Clone(bg)
 		c.Status(201)
 		if text := c.Query("text"); text != "" {
-			c.Writer = struct{ gin.ResponseWriter }{c.Writer}
 			c.Header("Content-Length", "4")
 			c.String(201, text)
 		}
@@ -262,6 +264,7 @@ func TestGinKeysAreTheApplicationsToReplace(t *testing.T) {
 	url := s.listen(r)
 	s.answered(s.post(url+"/p", ""), 201, "")
 	s.answered(s.post(url+"/p?text=made", ""), 201, "made")
+	s.answered(s.post(url+"/p?empty=1", ""), 204, "")
 }
 
 // Under -race this fails if the guard writes to the map.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -86,4 +87,18 @@ func TestGin(t *testing.T) {
 			return cors.New(cors.Config{AllowOrigins: []string{"https://shop.example"}, AllowCredentials: true})
 		},
 	}, ginRouter)
+}
+
+func TestGinSuccessAfterAFailureDoesNotCutItUnderGzip(t *testing.T) {
+	locker, _ := newLocker(t)
+	r := gin.New()
+	r.POST("/orders/:id", gzip.Gzip(gzip.BestSpeed), ginlock.Lock(locker, "l"), func(c *gin.Context) {
+		c.Data(503, "text/plain", []byte("down"))
+		c.Status(201)
+	})
+	w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/orders/1", nil)
+	request.Header.Set("Accept-Encoding", "gzip")
+	if r.ServeHTTP(w, request); w.Code != 503 || w.Body.String() != "down" {
+		t.Errorf("got %d %q", w.Code, w.Body)
+	}
 }

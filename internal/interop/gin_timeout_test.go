@@ -271,6 +271,38 @@ func TestGinGuardThatOutlastsTheTimeoutSendsTheNextRequestNothing(t *testing.T) 
 	}
 }
 
+func TestGinTimeoutThatSetsNoStatusLetsNothingReachTheNextRequest(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1)) // so that the pool gives Bob Ann's context
+	locker, _ := newLocker(t)
+	for name, answer := range map[string]gin.HandlerFunc{
+		"last byte": func(c *gin.Context) { c.Data(201, "text/plain", []byte("receipt")) },
+		"status":    func(c *gin.Context) { c.Status(201) },
+	} {
+		r, answered, resume, ended := gin.New(), make(chan struct{}), make(chan struct{}), make(chan struct{})
+		r.POST("/slow", func(c *gin.Context) {
+			go func() {
+				defer close(ended)
+				c.Next()
+			}()
+			redistest.Receive(t, answered)
+			c.Abort()
+		}, ginlock.Lock(locker, name), func(c *gin.Context) {
+			answer(c)
+			close(answered)
+			<-resume
+		})
+		r.POST("/me", func(c *gin.Context) {
+			close(resume)
+			redistest.Receive(t, ended)
+			_, _ = c.Writer.WriteString("bob")
+		})
+		postAs(r, "/slow", "ann")
+		if w := postAs(r, "/me", "bob"); w.Code != 200 || w.Body.String() != "bob" {
+			t.Errorf("%s: Bob got %d %q", name, w.Code, w.Body)
+		}
+	}
+}
+
 // holding keeps the status to itself until the later handlers return, and then puts
 // back the writer that it found, as middleware that signs an answer does.
 func holding(c *gin.Context) {
