@@ -306,17 +306,24 @@ func TestEchoHookFurtherOutStaysOutOfTheRecordThoughTheChainHasItsOwnResponse(t 
 	equal(t, retry.Header.Get("X-Session"), "")
 }
 
-func TestEchoMiddlewareFurtherOutCountsTheLastByte(t *testing.T) {
+// answerThrough has a handler under Idempotent leave a writer of its own in the
+// Response, and answer "done" with a Content-Length.
+func answerThrough(t *testing.T, wrap func(http.ResponseWriter) http.ResponseWriter) (*echo.Response, *httptest.ResponseRecorder) {
 	s := realSite(t, "echo")
 	e, w := echo.New(), httptest.NewRecorder()
 	c := e.NewContext(s.request(bg, "/p", "", key), w)
 	c.SetPath("/p")
 	s.ok(echolock.Idempotent(s.locker, "s")(func(c echo.Context) error {
-		c.Response().Writer = opaque{c.Response().Writer}
+		c.Response().Writer = wrap(c.Response().Writer)
 		c.Response().Header().Set("Content-Length", "4")
 		return c.String(200, "done")
 	})(c))
-	equal(t, fmt.Sprint(w.Body, c.Response().Size), "done 4")
+	return c.Response(), w
+}
+
+func TestEchoMiddlewareFurtherOutCountsTheLastByte(t *testing.T) {
+	response, w := answerThrough(t, func(w http.ResponseWriter) http.ResponseWriter { return opaque{w} })
+	equal(t, fmt.Sprint(w.Body, response.Size), "done 4")
 }
 
 // buffered keeps the body until Flush.
@@ -329,16 +336,8 @@ func (w buffered) Write(p []byte) (int, error) { return w.body.Write(p) }
 func (w buffered) Flush()                      { _ = w.body.Flush() }
 
 func TestEchoMiddlewareFurtherOutFlushesAWriterFurtherIn(t *testing.T) {
-	s := realSite(t, "echo")
-	e, w := echo.New(), httptest.NewRecorder()
-	c := e.NewContext(s.request(bg, "/p", "", key), w)
-	c.SetPath("/p")
-	s.ok(echolock.Idempotent(s.locker, "s")(func(c echo.Context) error {
-		c.Response().Writer = buffered{c.Response().Writer, bufio.NewWriter(c.Response().Writer)}
-		c.Response().Header().Set("Content-Length", "4")
-		return c.String(200, "done")
-	})(c))
-	c.Response().Flush()
+	response, w := answerThrough(t, func(w http.ResponseWriter) http.ResponseWriter { return buffered{w, bufio.NewWriter(w)} })
+	response.Flush()
 	equal(t, w.Body.String(), "done")
 }
 
