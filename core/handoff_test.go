@@ -37,6 +37,7 @@ type departure struct {
 	leaver   *core.Locker
 	ctx      context.Context
 	messages chan struct{}
+	undoing  atomic.Bool // the undoing has left its queue, and waits for undo
 	undo     chan struct{}
 	answered chan struct{} // to whatever the message made the Locker send
 }
@@ -56,6 +57,7 @@ func (w *world) departure(ask, undo string) *departure {
 	rdb := w.client(redistest.Target{Addrs: []string{proxy.Addr}})
 	rdb.AddHook(hook(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		if carries(cmds, undo) {
+			d.undoing.Store(true)
 			select {
 			case <-d.undo:
 			case <-w.Context().Done():
@@ -80,6 +82,8 @@ func (d *departure) play(handOff func(), left <-chan error) {
 	d.subscribed(d.leaver)
 	handOff()
 	d.is(redistest.Receive(d, left), context.Canceled)
+	// Sooner, the answer to the message could share the undoing's batch, and wait with it.
+	await(d.world, "the undoing is held up", d.undoing.Load)
 	close(d.messages)
 	redistest.Receive(d, d.answered)
 }
