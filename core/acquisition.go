@@ -154,5 +154,8 @@ func (r lockRequest) withdraw(name keys.Set) store.Command {
 }
 
 func (r lockRequest) releaseLate(name keys.Set, _ store.Reply) store.Command {
+	if r.hold.minHold == 0 { // the copy may also have joined the queue
+		return r.withdraw(name)
+	}
 	return r.hold.locker.store.Release(name, r.hold.token).Until(r.hold.cleanUpDeadline(0))
 }

@@ -14,6 +14,28 @@ func FromContext(ctx context.Context) (*Lock, bool) {
 	return k, ok
 }
 
+// Enclosing returns the lock of this Locker that has the name and under which ctx was
+// made, however far out, if it is still held. Code that may be called with or without
+// a lock asks it before it takes one, since locks are not reentrant.
+func (l *Locker) Enclosing(ctx context.Context, name string) (*Lock, bool) {
+	for k, ok := FromContext(ctx); ok; k, ok = FromContext(k.hold.parent) {
+		if _, has := k.hold.indexOf(name); has && k.hold.locker == l && k.hold.endIfOverdue() == nil {
+			return k, true
+		}
+	}
+	return nil, false
+}
+
+// OnceKey returns, inside the function of a [Locker.Once], its key. That is what
+// [Locker.Forget] and [Locker.Resolve] take, and what belongs under a unique index in
+// the work's own transaction. Elsewhere it returns "".
+func OnceKey(ctx context.Context) string {
+	if a := bridge.AttemptOf(ctx); a != nil {
+		return a.Key
+	}
+	return ""
+}
+
 // Attempt returns, inside the function of a [Locker.Once], how many times it has
 // been started for its key, this time included. Elsewhere it returns 0.
 func Attempt(ctx context.Context) int {

@@ -28,20 +28,6 @@ func (l *Locker) DoAll(ctx context.Context, names []string, fn func(context.Cont
 	return fn(k.bind(ctx))
 }
 
-// Wrap returns fn guarded as by [Locker.Do], under the name that its input gives.
-func Wrap[In, Out any](l *Locker, name func(In) string, fn func(context.Context, In) (Out, error), opts ...LockOption) func(context.Context, In) (Out, error) {
-	return func(ctx context.Context, in In) (out Out, err error) {
-		if l == nil || name == nil || fn == nil {
-			return out, because(ErrInvalid, "Wrap needs a Locker and two functions")
-		}
-		err = l.Do(ctx, name(in), func(ctx context.Context) (err error) {
-			out, err = fn(ctx, in)
-			return err
-		}, opts...)
-		return out, err
-	}
-}
-
 var errNilFunc = because(ErrInvalid, "the function is nil")
 
 // finish releases the lock after work that ended with workErr.

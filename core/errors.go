@@ -20,8 +20,8 @@ var (
 	// ErrLost means that a hold ended before its Unlock.
 	ErrLost = errors.New("redlatch: lock was lost")
 
-	// ErrNotHeld means that there was nothing to release: the token is wrong,
-	// or the lock was released before.
+	// ErrNotHeld means that there was nothing to act on: the token is wrong, the
+	// lock was released before, or a Once key has no such record.
 	ErrNotHeld = errors.New("redlatch: lock is not held")
 
 	// ErrInvalid means a bad argument or option. Nothing was sent to Redis.

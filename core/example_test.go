@@ -164,12 +164,17 @@ func ExampleWithMinHold() {
 	ctx := context.Background()
 
 	for instance := range 3 {
-		_ = locker.Do(ctx, "cron:invoices", func(context.Context) error {
-			fmt.Println("run by instance", instance)
+		ran := false
+		err := locker.Do(ctx, "cron:invoices", func(context.Context) error {
+			ran = true
 			return nil
 		}, core.WithWait(0), core.WithMinHold(30*time.Second))
+		fmt.Println("instance", instance, "leaves it to another:", !ran && errors.Is(err, core.ErrHeld))
 	}
-	// Output: run by instance 0
+	// Output:
+	// instance 0 leaves it to another: false
+	// instance 1 leaves it to another: true
+	// instance 2 leaves it to another: true
 }
 
 // A message that is delivered twice is handled once.
@@ -211,4 +216,120 @@ func ExampleLocker_List() {
 	// order:42 exclusive web-3 0
 	// <nil>
 	// true
+}
+
+func ExampleLocker_Check() {
+	locker, stop := newLocker()
+	defer stop()
+
+	warnings, err := locker.Check(context.Background())
+	for _, warning := range warnings {
+		if warning.Code == core.WarningEviction {
+			log.Print("unsafe for payments: ", warning.Message)
+		}
+	}
+	fmt.Println("ready:", err == nil)
+	// Output: ready: true
+}
+
+func ExampleWrapOnce() {
+	locker, stop := newLocker()
+	defer stop()
+	type Charge struct {
+		ID    string
+		Cents int
+	}
+
+	charge := core.WrapOnce(locker,
+		func(c Charge) string { return core.Name("charge", c.ID) },
+		func(ctx context.Context, _ Charge) (string, error) {
+			fmt.Println("charging under the key", core.OnceKey(ctx))
+			return "receipt 1", nil
+		})
+
+	for _, cents := range []int{1999, 1999, 5} {
+		fmt.Println(charge(context.Background(), Charge{"m-1", cents}))
+	}
+	// Output:
+	// charging under the key charge:m-1
+	// receipt 1 <nil>
+	// receipt 1 <nil>
+	//  redlatch: key was used with another fingerprint
+}
+
+// A charge timed out, and the provider's records show that it went through.
+func ExampleLocker_Resolve() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+	charge := func(context.Context) ([]byte, error) { return nil, core.ErrOutcomeUnknown }
+	_, _, _ = locker.Once(ctx, "charge:m-1", nil, charge)
+
+	for record, err := range locker.Unresolved(ctx, "charge:") {
+		if err != nil {
+			log.Print(err)
+			return
+		}
+		fmt.Println(record.Key, locker.Resolve(ctx, record.Key, record.Attempt, []byte("receipt 1")))
+	}
+
+	record, _ := locker.InspectOnce(ctx, "charge:m-1")
+	receipt, _, err := locker.Once(ctx, "charge:m-1", nil, charge)
+	fmt.Println(record.State, string(receipt), err)
+	// Output:
+	// charge:m-1 <nil>
+	// done receipt 1 <nil>
+}
+
+// Code that is called both with and without the lock.
+func ExampleLocker_Enclosing() {
+	locker, stop := newLocker()
+	defer stop()
+
+	debit := func(ctx context.Context) error {
+		lock, _ := locker.Enclosing(ctx, "account:ann")
+		fence, err := lock.FenceOf(ctx, "account:ann")
+		fmt.Println("debiting with a fence:", fence > 0)
+		return err
+	}
+	lockedDebit := func(ctx context.Context) error {
+		if _, held := locker.Enclosing(ctx, "account:ann"); held {
+			return debit(ctx)
+		}
+		return locker.Do(ctx, "account:ann", debit)
+	}
+
+	fmt.Println(lockedDebit(context.Background()))
+	fmt.Println(locker.DoAll(context.Background(), []string{"account:ann", "account:bob"}, lockedDebit))
+	// Output:
+	// debiting with a fence: true
+	// <nil>
+	// debiting with a fence: true
+	// <nil>
+}
+
+// One request reserves a seat, and a later one, on any instance, prolongs that.
+func ExampleLocker_Extend() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+
+	seat, _ := locker.TryLock(ctx, "seat:7", core.WithoutRenewal(), core.WithTTL(time.Minute))
+	fmt.Println(locker.Extend(ctx, "seat:7", seat.Token(), 10*time.Minute))
+	fmt.Println(locker.Extend(ctx, "seat:7", "a guess", 10*time.Minute))
+	// Output:
+	// <nil>
+	// redlatch: lock is not held
+}
+
+func ExampleLocker_Shutdown() {
+	locker, stop := newLocker()
+	defer stop() // closes the Redis client, last
+	lock, _ := locker.Lock(context.Background(), "report")
+	go lock.Unlock(context.Background()) //nolint:errcheck // stands for work that is about to end
+
+	ctx, cancel := context.WithTimeout(context.Background(), 25*time.Second)
+	defer cancel()
+	fmt.Println(locker.Shutdown(ctx))
+	// Output: <nil>
 }

@@ -21,3 +21,9 @@ func (l *Locker) Quiet() bool { return l.store.Quiet() }
 // SharesCalls reports whether the Locker has proven that all keys are in one place.
 // It begins a probe if one is due.
 func (l *Locker) SharesCalls() bool { return l.store.OneKeyspace() }
+
+// Checking reports whether a check of Redis is under way, asked for or not.
+func (l *Locker) Checking() bool { return l.checking.Load() > 0 }
+
+// EvictionSettled reports whether the Locker is done with the eviction policy.
+func (l *Locker) EvictionSettled() bool { return !l.Checking() && l.evictionDue.Load() == nil }

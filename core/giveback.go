@@ -18,8 +18,7 @@ import (
 //	handedOff  a message tells of a hand-off to a waiter that has gone
 //
 // The last two do nothing while the token is registered, because then it may be the
-// holder, and is to clean up after itself. A copy that slips in between that clean-up
-// and unregistering is left to its lease. None of this is needed for exclusion.
+// holder, and is to clean up after itself. None of this is needed for exclusion.
 // Without it others would wait out a lease, or be told of a Once attempt that never
 // began.
 
@@ -36,7 +35,7 @@ func (a *acquisition) abandon(cause error) {
 	}
 	// Unregistering comes first. A late command that has come back by now ran before
 	// the withdrawal, and one that comes back later is undone by undoLate.
-	h.unregister()
+	h.giveUp()
 	touched := h.names[:a.namesTouched]
 	a.namesTouched = 0
 	if len(touched) == 0 {
@@ -44,7 +43,7 @@ func (a *acquisition) abandon(cause error) {
 	}
 	answered := make(chan struct{}, len(touched))
 	for i, name := range touched {
-		withdrawal := a.request.withdraw(name)
+		withdrawal := a.withdraw(name)
 		if i >= a.namesShown {
 			withdrawal = withdrawal.JustInCase()
 		}
@@ -66,14 +65,57 @@ func (a *acquisition) abandon(cause error) {
 // undoLate runs on one of the batcher's goroutines, when a copy of ask comes back
 // after it was given up on. It may have run after the token's release or withdrawal.
 func (a *acquisition) undoLate(name keys.Set) {
-	h := a.hold
-	switch {
-	case h.locker.waiters.Registered(name.Lock, h.token):
-	case h.heldSince().IsZero(): // for good: an unregistered hold has ended
-		a.request.withdraw(name).JustInCase().Go()
-	default: // a.last was final before the hold began, and heldSince's mutex orders this read
-		a.request.releaseLate(name, a.last).JustInCase().Go()
+	if !a.hold.live() { // else it ran before the clean-up, which is still to come
+		a.undoAfterwards(name)
 	}
+}
+
+// undoAfterwards takes back whatever is left of ask once the token is done with the name.
+func (a *acquisition) undoAfterwards(name keys.Set) {
+	h := a.hold
+	h.locker.waiters.WhenUnregistered(name.Lock, h.token, func() {
+		if h.heldSince().IsZero() { // for good, since the hold has ended
+			a.withdraw(name).JustInCase().Go()
+		} else { // a.last was final before the hold began, and heldSince's mutex orders this read
+			h.whenGivenUp(func() { a.request.releaseLate(name, a.last).JustInCase().Go() })
+		}
+	})
+}
+
+// giveUp unregisters a token that its caller is done with. A loss does not say that of a
+// lock: whoever was passed the token may go on holding it, by Locker.Extend.
+func (h *hold) giveUp() {
+	h.mu.Lock()
+	undos := h.undos
+	h.givenUp, h.undos = true, nil
+	h.mu.Unlock()
+	h.unregister()
+	for _, undo := range undos {
+		undo()
+	}
+}
+
+// whenGivenUp calls undo once giveUp has been called, which may be now.
+func (h *hold) whenGivenUp(undo func()) {
+	h.mu.Lock()
+	now := h.givenUp
+	if !now {
+		h.undos = append(h.undos, undo)
+	}
+	h.mu.Unlock()
+	if now {
+		undo()
+	}
+}
+
+// withdraw is the request's command. A place in the queue has no end of its own: it
+// counts again whenever this Locker waits for the name, and is then handed a lock that
+// nobody takes. So its withdrawal outlasts any silence.
+func (a *acquisition) withdraw(name keys.Set) store.Command {
+	if a.hold.wait > 0 {
+		return a.request.withdraw(name).Persistently()
+	}
+	return a.request.withdraw(name)
 }
 
 // handedOff takes the message that Redis has handed the lock with this key to token.

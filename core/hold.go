@@ -3,6 +3,8 @@ package core
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -26,21 +28,19 @@ var phaseErrors = [...]error{
 type hold struct {
 	// These do not change once the acquisition runs.
 	*settings
-	locker  *Locker
-	parent  context.Context // the acquiring call's, for its values
-	token   string
-	names   []keys.Set // sorted. The lease has the first so many, in the same order.
-	onRenew func()     // if not nil, called with each round of renewals
-
-	// outlivesLoss keeps the token registered after a loss, until its owner is done
-	// with it. A Lock is unregistered at once, since a lost one may never be unlocked.
-	outlivesLoss bool
+	locker *Locker
+	parent context.Context // the acquiring call's, for its values
+	token  string
+	names  []keys.Set // sorted. The lease has the first so many, in the same order.
+	claim  *claim     // nil unless the hold is that of a Once call
 
 	// mu guards the rest. It is never held during I/O, or a call of the user's code.
 	mu      sync.Mutex
 	lease   lease.Lease
 	timer   *time.Timer               // Invariant: while Held, due no later than the lease says.
 	cancels []context.CancelCauseFunc // Invariant: all are called before mu shows an end.
+	givenUp bool                      // see giveUp
+	undos   []func()                  // for giveUp to call
 }
 
 // update is the one way in which a live lease changes. It runs change under the mutex,
@@ -65,7 +65,10 @@ func (h *hold) update(change func(l *lease.Lease, now time.Time)) lease.Phase {
 	// Of all who race to notice a loss, only one sees this change. The other ends are
 	// brought about by a caller, who cleans up after them.
 	if before == lease.Held && after.Lost() {
-		if !h.outlivesLoss {
+		// A lost Lock may never be unlocked. A claim stays registered, since its result is
+		// stored even after a loss, when Redis may still have the claim. Were that given
+		// back first, the next caller would be told that the outcome is unknown.
+		if h.claim == nil {
 			h.unregister()
 		}
 		h.reportEnd()
@@ -76,6 +79,9 @@ func (h *hold) update(change func(l *lease.Lease, now time.Time)) lease.Phase {
 // endIfOverdue returns nil while the hold is live, and otherwise why it is not. It
 // reads the clock itself, because after a pause the timer may not have fired yet.
 func (h *hold) endIfOverdue() error { return phaseErrors[h.update((*lease.Lease).EndIfOverdue)] }
+
+// live reports whether the hold has yet to be ended, be it overdue or not.
+func (h *hold) live() bool { return h.update(func(*lease.Lease, time.Time) {}).Live() }
 
 // isLost reports whether the hold has ended against its holder's will.
 func (h *hold) isLost() bool { return errors.Is(h.endIfOverdue(), ErrLost) }
@@ -94,10 +100,14 @@ func (h *hold) add(start time.Time, length time.Duration) (added bool) {
 
 // begin makes the hold the caller's, unless it has been lost already.
 func (h *hold) begin() error {
-	return phaseErrors[h.update(func(l *lease.Lease, now time.Time) {
+	err := phaseErrors[h.update(func(l *lease.Lease, now time.Time) {
 		l.Begin(now)
 		h.setTimer(now)
 	})]
+	if err == nil && h.claim == nil {
+		h.locker.unfinished.locks.Add(1) // until reportEnd
+	}
+	return err
 }
 
 // end ends the hold on its holder's behalf. It reports true, to one caller, if the
@@ -126,6 +136,13 @@ func (h *hold) heldSince() time.Time {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.lease.HeldSince()
+}
+
+// indexOf returns the place of a name among the hold's.
+func (h *hold) indexOf(name string) (i int, found bool) {
+	return slices.BinarySearchFunc(h.names, name, func(have keys.Set, want string) int {
+		return strings.Compare(have.Lock[len(h.locker.prefix):], want)
+	})
 }
 
 func (h *hold) trustedUntil(i int) time.Time {
@@ -171,8 +188,8 @@ func (h *hold) tick() {
 	for i := range toRenew {
 		h.renewal(i, h.ttl).Until(deadline).GoThen(func(reply store.Reply) { h.noteRenewal(i, h.ttl, reply) })
 	}
-	if toRenew > 0 && h.onRenew != nil {
-		h.onRenew()
+	if toRenew > 0 && h.claim != nil {
+		h.claim.keepRecord()
 	}
 }
 

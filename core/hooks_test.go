@@ -238,7 +238,8 @@ func checkGrant(l, truth *core.Locker, name string, exclusive, taken bool, grant
 		}
 		renewals.Add(1)
 	}
-	if k.Unlock(bg) == nil && holdsFor(0) {
+	// A late copy of the acquire may take the name again, until it is undone.
+	if k.Unlock(bg) == nil && !redistest.Poll(func() bool { return !holdsFor(0) }) {
 		return errors.New("a release that Redis did not make")
 	}
 	return nil

@@ -2,6 +2,7 @@ package core
 
 import (
 	"context"
+	"encoding/binary"
 	"strconv"
 	"strings"
 	"time"
@@ -87,35 +88,6 @@ func (l *Locker) ForceUnlock(ctx context.Context, name string) error {
 	return err
 }
 
-// Forget drops the record of a [Locker.Once] key, so that the next call runs as
-// the first. It is the way out of [ErrOutcomeUnknown], once you know that the
-// work was not done. It returns [ErrNotHeld] if there is no record, and
-// [ErrHeld] while an attempt runs or if the record changes meanwhile.
-//
-// The key of an Idempotent route is the [Name] of its scope's parts followed by
-// the client's key: Name("user", id, key) for the scope "user:{id}".
-func (l *Locker) Forget(ctx context.Context, key string) error {
-	if err := l.admit(ctx, key); err != nil {
-		return err
-	}
-	// The first call fetches the record's digest, and the second deletes by it.
-	name := l.store.Keys(keys.Claim(key))
-	reply := l.store.Forget(name, "").Do(ctx)
-	switch reply.Outcome {
-	case store.Done:
-		return because(ErrNotHeld, "the key has no record")
-	case store.Recorded:
-		reply = l.store.Forget(name, reply.Record).Do(ctx)
-	}
-	switch reply.Outcome {
-	case store.Done:
-		return nil
-	case store.Unanswered:
-		return unavailable(ctx, reply.Err)
-	}
-	return ErrHeld
-}
-
 func (l *Locker) inspect(ctx context.Context, names ...string) ([]Info, error) {
 	states, err := l.store.Inspect(ctx, names...)
 	if err != nil {
@@ -150,7 +122,12 @@ func describeHolder(stored store.Holder) Holder {
 	head, owner, ours := strings.Cut(holder.Token, " ")
 	if id, err := uuid.Parse(head); ours && err == nil && id.Version() == 7 {
 		holder.Owner, holder.Released = strings.CutSuffix(owner, keys.Sep+"released")
-		holder.Age, holder.Foreign = max(0, time.Since(time.Unix(id.Time().UnixTime()))), false
+		holder.Age, holder.Foreign = ageOf(id), false
 	}
 	return holder
+}
+
+// ageOf reads the milliseconds with which a UUIDv7 starts.
+func ageOf(id uuid.UUID) time.Duration {
+	return max(0, time.Since(time.UnixMilli(int64(binary.BigEndian.Uint64(id[:])>>16))))
 }

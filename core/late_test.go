@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"context"
+	"io"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -9,6 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/internal/bridge"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -119,4 +122,158 @@ func TestNothingIsGrantedOrStoredWithoutItsReplicas(t *testing.T) {
 	w.is(errOf(l.TryLock(bg, "plain")), core.ErrUnavailable)
 	w.is(errOf(l.TryLock(bg, "shared", shared)), core.ErrUnavailable)
 	w.is(refused(w, l, "k", ""), core.ErrUnavailable)
+}
+
+// lateCopy returns a Locker whose first request with op is overtaken by a second copy,
+// and arrives only when land is called.
+func (w *world) lateCopy(op string, opts ...core.Option) (l *core.Locker, land func()) {
+	var first atomic.Bool
+	proceed, landed := make(chan struct{}), make(chan struct{})
+	l = w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if !carries(cmds, op) || first.Swap(true) {
+			return send(cmds)
+		}
+		defer close(landed)
+		<-proceed
+		return w.rdb.Process(bg, cmds[0])
+	}, opts...)
+	return l, func() { close(proceed); redistest.Receive(w, landed) }
+}
+
+// afterExpiry runs cmd just as name expires, before any waiter can notice.
+func (w *world) afterExpiry(name string, cmd redis.Cmder) error {
+	return errOf(w.rdb.TxPipelined(bg, func(tx redis.Pipeliner) error {
+		tx.Del(bg, keys.Of(w.prefix, name).Lock)
+		return tx.Process(bg, cmd)
+	}))
+}
+
+// A SET publishes nothing, and of a Locker's waiters only the first asks again as a rule.
+func TestWaiterNoticesWhatItsLateSetHasTaken(t *testing.T) {
+	w := standalone(t)
+	var first atomic.Bool
+	kept, reset := make(chan redis.Cmder, 1), make(chan struct{})
+	direct, l := w.locker(), w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if !carries(cmds, "set") || first.Swap(true) {
+			return send(cmds)
+		}
+		kept <- redis.NewCmd(bg, cmds[0].Args()...)
+		<-reset
+		return io.EOF
+	}, core.WithTimeout(time.Hour))
+	w.take(direct, "n", core.WithTTL(time.Hour))
+	late := make(chan outcome, 1)
+	go func() {
+		k, err := l.Lock(bg, "n", core.WithTTL(time.Hour))
+		late <- outcome{k, err}
+	}()
+	set := redistest.Receive(w, kept)
+	ahead := w.queue(bg, l, "n", core.WithTTL(time.Hour))
+	close(reset)
+	await(w, "both have their tickets", func() bool { return l.Seated() == 2 })
+
+	w.ok(w.afterExpiry("n", set))
+	k := w.granted(late)
+	equal(w, must(direct.Inspect(bg, "n"))(w).Waiters, 1)
+	w.ok(k.Unlock(bg))
+	w.ok(w.granted(ahead).Unlock(bg))
+}
+
+// The SET's reply ends the wait, so the release hands the lock to its own token.
+func TestLateSetLeavesNoPlaceInTheQueue(t *testing.T) {
+	w := standalone(t)
+	var firstSet, firstScript atomic.Bool
+	queued, left := make(chan struct{}), make(chan struct{}, 1)
+	direct, l := w.locker(), w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if carries(cmds, "set") && !firstSet.Swap(true) {
+			<-queued
+			return w.afterExpiry("n", cmds[0])
+		}
+		err := send(cmds)
+		if err == nil && carries(cmds, "acquire") && !firstScript.Swap(true) {
+			close(queued)
+			<-w.Context().Done()
+		} else if err == nil && carries(cmds, "leave") {
+			left <- struct{}{}
+		}
+		return err
+	}, core.WithTimeout(8*time.Second))
+	w.take(direct, "n", core.WithTTL(time.Hour))
+	w.ok(must(l.Lock(bg, "n", core.WithTTL(time.Hour)))(w).Unlock(bg))
+	redistest.Receive(w, left)
+	w.take(direct, "n")
+}
+
+func TestUnlockOfALostLockUndoesItsLateCopy(t *testing.T) {
+	w := standalone(t)
+	l, land := w.lateCopy("acquire")
+	direct, k := w.locker(), must(l.Lock(bg, "n", shared, core.WithTTL(time.Hour)))(w)
+	w.ok(direct.ForceUnlock(bg, "n"))
+	w.is(k.Extend(bg, time.Second), core.ErrLost)
+	w.take(direct, "n", core.WithTTL(time.Hour))
+	land() // which joins the queue
+	w.shutsDown(l)
+	equal(w, must(direct.Inspect(bg, "n"))(w).Waiters, 1)
+	w.is(k.Unlock(bg), core.ErrLost)
+	w.shutsDown(l)
+	equal(w, must(direct.Inspect(bg, "n"))(w).Waiters, 0)
+}
+
+func TestLateGrantIsGivenBackAfterTheObserverPanicked(t *testing.T) {
+	w := standalone(t)
+	l, land := w.lateCopy("set", core.WithObserver(func(_ context.Context, e core.Event) {
+		if e.Kind == core.EventGranted {
+			panic("observer")
+		}
+	}))
+	func() {
+		defer func() { equal(w, recover(), any("observer")) }()
+		w.take(l, "n", core.WithTTL(time.Hour))
+	}()
+	w.emptied()
+	land()
+	w.emptied()
+}
+
+func TestLateStoreDoesNotUndoForget(t *testing.T) {
+	w := standalone(t)
+	l, land := w.lateCopy("store")
+	equal(w, once(w, l, "k", "first"), "first")
+	w.ok(l.Forget(bg, "k"))
+	land()
+	w.emptied()
+}
+
+func TestLateClaimLeavesTheMarkOfWorkThatRan(t *testing.T) {
+	w := standalone(t)
+	l, land := w.lateCopy("claim")
+	var mark string
+	w.ok(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
+		mark = w.rdb.Get(bg, w.recordKey("k")).Val()
+		return []byte("paid"), nil
+	}, core.WithTTL(time.Hour))))
+	w.ok(w.rdb.Set(bg, w.recordKey("k"), mark, time.Hour).Err()) // as on a replica that took over without the result
+	land()
+	await(w, "the late claim is given back", func() bool { return w.state(l, "k") != "running 1" })
+	equal(w, w.state(l, "k"), "unknown 1")
+}
+
+func TestLateClaimOfWorkThatNeverBeganLeavesNoMark(t *testing.T) {
+	w := standalone(t)
+	l, land := w.lateCopy("claim")
+	w.is(onceErr(l.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) {
+		bridge.AttemptOf(ctx).NotBegun = true
+		return nil, errOpen
+	}, core.WithTTL(time.Hour))), errOpen)
+	land()
+	w.shutsDown(l)
+	equal(w, w.state(w.locker(), "k"), "failed 0")
+}
+
+func TestRefusalsAreNoErrorsInTheServersStatistics(t *testing.T) {
+	w, server := private(t)
+	l := w.locker()
+	w.take(l, "n", core.WithTTL(time.Hour))
+	w.held(l, "n")
+	equal(w, server.Admin.InfoMap(bg, "errorstats").Val()["Errorstats"]["errorstat_WRONGTYPE"], "")
 }

@@ -29,11 +29,9 @@ func (l *Locker) list(ctx context.Context, prefix string, yield func(Info) bool)
 		return err
 	}
 	seen := map[string]bool{}
-	for page, err := range l.store.Scan(ctx, prefix) {
-		if errors.Is(err, store.ErrCannotScan) {
-			return fmt.Errorf("%w: %w", ErrInvalid, err)
-		} else if err != nil {
-			return unavailable(ctx, err)
+	for page, err := range l.store.ScanLocks(ctx, prefix) {
+		if err != nil {
+			return scanFailed(ctx, err)
 		}
 		infos, err := l.inspect(ctx, newNames(page, seen)...)
 		if err != nil {
@@ -46,6 +44,13 @@ func (l *Locker) list(ctx context.Context, prefix string, yield func(Info) bool)
 		}
 	}
 	return nil
+}
+
+func scanFailed(ctx context.Context, cause error) error {
+	if errors.Is(cause, store.ErrCannotScan) {
+		return fmt.Errorf("%w: %w", ErrInvalid, cause)
+	}
+	return unavailable(ctx, cause)
 }
 
 // newNames keeps of a page of keys the locks that were not seen before. The other

@@ -13,8 +13,8 @@ import (
 // A Lock is one granted acquisition. It is safe for concurrent use. Unless it is
 // lost, it is held, and renewed, until [Lock.Unlock].
 type Lock struct {
-	hold  *hold
-	fence atomic.Int64 // 0 until Fence has one; then it never changes
+	hold   *hold
+	fences atomic.Pointer[[]atomic.Int64] // by name. Each is 0 until it is drawn, and then never changes.
 
 	makeContext sync.Once
 	ctx         context.Context
@@ -56,7 +56,7 @@ func (k *Lock) Unlock(ctx context.Context) error {
 	whole := h.end()
 	gone, failure := k.release(context.WithoutCancel(ctx))
 	k.released = failure == nil
-	h.unregister()
+	h.giveUp()
 	if whole && gone {
 		h.foundGone()
 	}
@@ -87,51 +87,12 @@ func (k *Lock) release(ctx context.Context) (gone bool, failure error) {
 	return gone, failure
 }
 
+var errShortTTL = because(ErrInvalid, "the TTL is under 1 ms")
+
 // Extend makes the lease last at least ttl from now. It never shortens it.
 func (k *Lock) Extend(ctx context.Context, ttl time.Duration) error {
 	if ttl < time.Millisecond {
-		return because(ErrInvalid, "the TTL is under 1 ms")
+		return errShortTTL
 	}
 	return k.hold.renewNow(ctx, ttl, func(i int) store.Command { return k.hold.renewal(i, ttl) })
-}
-
-// Fence returns a number above that of every earlier holder of the name, and the
-// same number each time. A store that refuses writes with a lower fence than it
-// has seen is safe from a holder that was paused past its lease.
-//
-// Fences rise even if Redis restarts empty, as long as its clock does not step
-// back. Fence returns [ErrInvalid] unless the lock is exclusive and of one name.
-func (k *Lock) Fence(ctx context.Context) (int64, error) {
-	h := k.hold
-	if h.mode() != "" || len(h.names) != 1 {
-		return 0, because(ErrInvalid, "only an exclusive lock of one name has a fence")
-	}
-	var failure error
-	if k.fence.Load() == 0 && h.endIfOverdue() == nil {
-		failure = k.drawFence(ctx)
-	}
-	if err := h.endIfOverdue(); err != nil {
-		return 0, err
-	}
-	if failure != nil {
-		return 0, failure
-	}
-	return k.fence.Load(), nil
-}
-
-// drawFence sets the fence, ends the hold, or returns an error.
-func (k *Lock) drawFence(ctx context.Context) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	h := k.hold
-	switch reply := h.locker.store.Fence(h.names[0], h.token).Do(ctx); reply.Outcome {
-	case store.Granted:
-		k.fence.CompareAndSwap(0, reply.Fence) // of concurrent calls, all return the first
-	case store.Refused:
-		h.refused()
-	default:
-		return unavailable(ctx, reply.Err)
-	}
-	return nil
 }

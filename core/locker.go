@@ -30,18 +30,27 @@ type Locker struct {
 	closing   sync.Once
 	closed    chan struct{}
 	acquiring atomic.Int64 // acquisitions that have not yet sent their clean-up
+	checking  atomic.Int64 // checks of Redis that are under way, asked for or not
+
+	unfinished unfinished
+
+	// evictionDue is when a call may next start a look at the eviction policy. It is
+	// nil while one is under way, and for good once one has settled the matter.
+	evictionDue atomic.Pointer[time.Time]
 }
 
 // bridgeLink is an alias so that the embedded field is not exported.
 type bridgeLink = bridge.Link
 
 // New returns a Locker on a standalone, Sentinel or Cluster client, whose
-// default options will do. It does not contact Redis.
+// default options will do. It does not contact Redis. Soon after its first
+// acquisition, the Locker logs one warning if Redis can evict its keys; see
+// [Locker.Check].
 //
 // The client may have hooks, be embedded in a type of your own, or be an
-// AutoPipeliner. Only [WithReplicas] and [Locker.List] on Cluster need the
-// *redis.ClusterClient itself. A Ring and a MultiDBClient are refused, since they
-// move keys between servers.
+// AutoPipeliner. Only [WithReplicas], [Locker.List] and [Locker.Unresolved] on Cluster
+// need the *redis.ClusterClient itself. A Ring and a MultiDBClient are refused, since
+// they move keys between servers.
 func New(rdb redis.UniversalClient, opts ...Option) (*Locker, error) {
 	c := config{prefix: "lock:", timeout: 2 * time.Second}
 	for _, opt := range opts {
@@ -64,6 +73,7 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Locker, error) {
 	}
 	l := &Locker{config: c, store: s, waiters: waitlist.New(c.timeout), closed: make(chan struct{})}
 	l.bridgeLink = bridge.NewLink(l.log, l.observeFailedOpen)
+	l.evictionDue.Store(new(time.Time))
 	return l, nil
 }
 
@@ -77,7 +87,7 @@ func (l *Locker) TryLock(ctx context.Context, name string, opts ...LockOption) (
 // lock is then held until [Lock.Unlock], whatever happens to ctx.
 //
 // A name has 1 to 1,024 bytes, none of them a control byte; see [Name]. Locks
-// are not reentrant: inner code asks [FromContext] instead.
+// are not reentrant: inner code asks [Locker.Enclosing] instead.
 func (l *Locker) Lock(ctx context.Context, name string, opts ...LockOption) (*Lock, error) {
 	return l.LockAll(ctx, []string{name}, opts...)
 }
@@ -124,18 +134,25 @@ func (l *Locker) Unlock(ctx context.Context, name, token string) error {
 	return nil
 }
 
-// Close fails waiters and new calls with [ErrClosed]. Locks already granted go
-// on, renewed, until their own Unlock, so close the Redis client after those.
+// Extend makes a hold's lease last at least ttl from now, by its name and [Lock.Token],
+// from any process and in any mode. It never shortens a lease, and returns [ErrNotHeld]
+// if that token does not hold the lock.
 //
-// It waits, for a second at most, until Redis has been told of the calls that
-// gave up. Left untold, they would hold up others for a lease.
-func (l *Locker) Close() error {
-	l.closing.Do(func() { close(l.closed) })
-	l.store.StopLingering()
-	for end := time.Now().Add(min(l.timeout, time.Second)); time.Now().Before(end); time.Sleep(time.Millisecond) {
-		if l.acquiring.Load() == 0 && l.store.Quiet() {
-			break
-		}
+// The [Lock] that took it does not learn of this: its context ends when its own lease
+// would have. To hold on after that, keep over 2.5 s of lease in hand: with less, a
+// long-delayed message can make the first Locker take it for an unused grant.
+func (l *Locker) Extend(ctx context.Context, name, token string, ttl time.Duration) error {
+	if ttl < time.Millisecond {
+		return errShortTTL
+	}
+	if err := l.admit(ctx, name); err != nil {
+		return err
+	}
+	switch reply := l.store.Extend(l.store.Keys(name), token, ttl).Do(ctx); reply.Outcome {
+	case store.Unanswered:
+		return unavailable(ctx, reply.Err)
+	case store.Refused:
+		return ErrNotHeld
 	}
 	return nil
 }
@@ -144,7 +161,7 @@ func (l *Locker) Close() error {
 // until Close.
 func (l *Locker) listen() {
 	l.listening.Do(func() {
-		go l.store.Listen(l.closed, store.Listener{Handed: l.handedOff, Subscribed: l.waiters.RecheckAll})
+		go l.store.Listen(l.closed, store.Listener{Handed: l.handedOff, Subscribed: l.waiters.RecheckAll, Waiting: l.waiters.Waiting})
 	})
 }
 
@@ -159,13 +176,4 @@ func (l *Locker) admit(ctx context.Context, names ...string) error {
 		return ErrClosed
 	}
 	return ctx.Err()
-}
-
-func (l *Locker) isClosed() bool {
-	select {
-	case <-l.closed:
-		return true
-	default:
-		return false
-	}
 }

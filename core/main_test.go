@@ -88,7 +88,7 @@ func embeddedWorld(t *testing.T) *world {
 // everywhere runs a test on the embedded Redis and on each real topology.
 func everywhere(t *testing.T, test func(*world)) {
 	t.Parallel()
-	for _, kind := range []string{"embedded", redistest.Standalone, redistest.Sentinel, redistest.Cluster} {
+	for _, kind := range []string{"embedded", redistest.Standalone, redistest.Sentinel, redistest.Cluster, redistest.OneAddress} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			if kind == "embedded" {
@@ -144,6 +144,14 @@ func (w *world) proxied(opts ...core.Option) (*core.Locker, *redistest.Proxy) {
 func (w *world) take(l *core.Locker, name string, opts ...core.LockOption) *core.Lock {
 	w.Helper()
 	return must(l.TryLock(bg, name, opts...))(w)
+}
+
+// serves waits until l can take and release a lock, as it can soon after an outage.
+func (w *world) serves(l *core.Locker) {
+	w.Helper()
+	await(w, "the Locker serves", func() bool {
+		return l.Do(bg, "free", func(context.Context) error { return nil }, core.WithWait(0), core.WithTTL(lease)) == nil
+	})
 }
 
 func (w *world) held(l *core.Locker, name string, opts ...core.LockOption) {

@@ -197,7 +197,7 @@ func TestSilentRedisIsUnavailableNotHeld(t *testing.T) {
 		w.is(errOf(l.Lock(bg, "n", core.WithWait(time.Millisecond))), core.ErrUnavailable)
 	}
 	proxy.Set(nil)
-	w.ok(w.take(l, "other").Unlock(bg))
+	w.serves(l)
 }
 
 func TestEmptyRestartIsALossAndFencesStillRise(t *testing.T) {
@@ -232,7 +232,7 @@ func TestScriptCacheFlushedAtEveryStep(t *testing.T) {
 
 func (w *world) lockerAs(server *redistest.Server, rules ...string) *core.Locker {
 	w.Helper()
-	documented := strings.Fields("on >secret ~" + w.prefix + "* &" + w.prefix + "* +@read +@write +@scripting +@pubsub +@connection -@dangerous +info +time")
+	documented := strings.Fields("on >secret ~" + w.prefix + "* resetchannels &" + w.prefix + "* +@read +@write +@scripting +@pubsub +@connection -@dangerous +info +time")
 	w.ok(server.Admin.ACLSetUser(bg, "app", append(documented, rules...)...).Err())
 	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})
 	w.Cleanup(func() { _ = rdb.Close() })

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"strings"
 	"time"
+
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // An Observer is told of each Event, with the context of the call that it
@@ -47,6 +49,10 @@ const (
 	EventReleased    EventKind = "released"
 	EventLost        EventKind = "lost"
 	EventFailedOpen  EventKind = "failed_open" // after EventUnavailable, a middleware ran its handler unguarded
+
+	// EventOutcomeUnknown follows the other events of a [Locker.Once] that returns
+	// [ErrOutcomeUnknown], be it from the record or from its function.
+	EventOutcomeUnknown EventKind = "outcome_unknown"
 )
 
 func (l *Locker) observeFailedOpen(ctx context.Context, label string) {
@@ -69,13 +75,19 @@ func (l *Locker) log() *slog.Logger {
 func (a *acquisition) observeQueued() {
 	if !a.queued {
 		a.queued = true
+		bridge.Queued(a.ctx)
 		a.hold.locker.observe(a.ctx, Event{Kind: EventQueued, Label: a.hold.label})
 	}
 }
 
-// observe tells of the acquisition's outcome.
+// observe tells of the acquisition's outcome. Every lock and every Once call that has
+// been to Redis ends here, so this is also where the Locker learns that it is in use.
 func (a *acquisition) observe(outcome EventKind) {
-	if l := a.hold.locker; l.observer != nil {
+	l := a.hold.locker
+	if outcome != EventUnavailable && outcome != EventCanceled {
+		l.warnOfEvictionOnce()
+	}
+	if l.observer != nil {
 		l.observe(a.ctx, Event{Kind: outcome, Label: a.hold.label, Duration: time.Since(a.began), Queued: a.queued})
 	}
 }
@@ -94,6 +106,9 @@ func outcomeOf(err error) EventKind {
 // reportEnd tells of the end of a hold that had begun. It often runs on a goroutine
 // of ours, where an observer's panic would end the process.
 func (h *hold) reportEnd() {
+	if h.claim == nil {
+		defer h.locker.unfinished.locks.Add(-1)
+	}
 	defer func() {
 		if value := recover(); value != nil {
 			h.logError("redlatch: the observer panicked", fmt.Errorf("%v", value))
@@ -106,6 +121,23 @@ func (h *hold) reportEnd() {
 	}
 	if h.locker.observer != nil {
 		h.locker.observe(h.parent, Event{Kind: kind, Label: h.label, Duration: time.Since(h.heldSince())})
+	}
+}
+
+// reportUnknown tells that a call ends in err, an ErrOutcomeUnknown, for this attempt.
+func (c *claim) reportUnknown(attempt int, err error) {
+	h := c.hold
+	h.locker.log().ErrorContext(h.parent, "redlatch: outcome_unknown", "key", c.key, "attempt", attempt, "label", h.label, "error", err)
+	h.locker.observe(h.parent, Event{Kind: EventOutcomeUnknown, Label: h.label})
+}
+
+// warnIfBehindItself tells of a call that queues for a name that an enclosing hold has.
+// That is no error: a goroutine may mean to go on once its parent is done.
+func (t *turn) warnIfBehindItself() {
+	l := t.hold.locker
+	name := strings.TrimPrefix(t.hold.names[t.index].Lock, l.prefix)
+	if _, own := l.Enclosing(t.ctx, name); own || t.hold.claim != nil && t.hold.claim.insideItself() {
+		l.log().WarnContext(t.ctx, "redlatch: waiting for a lock that the caller's own context holds; locks are not reentrant, see Locker.Enclosing", "name", name)
 	}
 }
 

@@ -165,3 +165,46 @@ func TestCloseWaitsForAProbeAndStartsNoOther(t *testing.T) {
 		equal(t, underWay.Load(), 0)
 	})
 }
+
+// crossSlots is how many commands a server has refused for their keys' slots.
+func crossSlots(server *redistest.Server) (n int) {
+	_, _ = fmt.Sscanf(server.Info("errorstat_CROSSSLOT"), "count=%d", &n)
+	return n
+}
+
+func TestClusterBehindOneAddressRefusesOnlyTheProbe(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.OneAddress)
+	w := newWorld(t, d.Target)
+	l := w.locker()
+	k := must(l.LockAll(bg, numbered(1000), core.WithTTL(3*lease)))(w)
+	w.staysHeld(k, 3*lease)
+	w.ok(k.Unlock(bg))
+	w.isExact(l)
+	equal(w, crossSlots(d.Nodes[0]), 1)
+	equal(w, l.SharesCalls(), false)
+}
+
+func TestServiceThatIsShardedAfterTheProbeRefusesOneRoundOfCalls(t *testing.T) {
+	w := standalone(t)
+	var sharded atomic.Bool
+	var refusals atomic.Int64
+	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if sharded.Load() && carried(cmds[0], "renew") > 1 {
+			refusals.Add(1)
+			cmds[0].SetErr(proxyError("CROSSSLOT Keys in request don't hash to the same slot"))
+			return cmds[0].Err()
+		}
+		return send(cmds)
+	})
+	await(w, "calls are shared", l.SharesCalls)
+	k := must(l.LockAll(bg, numbered(200), core.WithTTL(time.Hour)))(w)
+	sharded.Store(true)
+	await(w, "a shared call is refused", func() bool { w.ok(k.Extend(bg, time.Hour)); return refusals.Load() > 0 })
+	refusals.Store(0)
+	for range 10 {
+		w.ok(k.Extend(bg, time.Hour))
+	}
+	equal(w, refusals.Load(), 0)
+	w.ok(k.Unlock(bg))
+}

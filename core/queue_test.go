@@ -37,6 +37,32 @@ func TestWaitersAreServedInOrderAcrossLockers(t *testing.T) {
 	})
 }
 
+// endsWhenAsked is a context that, once armed, is cancelled just after saying that it is not.
+type endsWhenAsked struct {
+	context.Context
+	cancel context.CancelFunc
+	armed  atomic.Bool
+}
+
+func (c *endsWhenAsked) Err() error {
+	err := c.Context.Err()
+	if c.armed.Load() {
+		c.cancel()
+	}
+	return err
+}
+
+func TestWaiterThatIsCancelledAsItWakesSaysSo(t *testing.T) {
+	w := standalone(t)
+	l, ctx := w.locker(), &endsWhenAsked{}
+	ctx.Context, ctx.cancel = context.WithCancel(bg)
+	k := w.take(l, "n")
+	waiter := w.queue(ctx, l, "n")
+	ctx.armed.Store(true)
+	w.is((<-waiter).err, core.ErrHeld, context.Canceled)
+	w.ok(k.Unlock(bg))
+}
+
 func TestWaitEndsWithItsBoundOrItsContext(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker(core.WithTimeout(time.Minute))
@@ -236,12 +262,18 @@ func TestGrantToADepartedWaiterIsGivenBack(t *testing.T) {
 	ctx, cancel := context.WithCancel(bg)
 	ghost := w.queue(ctx, l, "n")
 	w.subscribed(l)
-	leaving, _ := gate(w, proxy, "leave")
+	var declined atomic.Bool
+	proxy.Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "leave") { // a re-check that comes back late sends a second
+			<-w.Context().Done()
+		} else if redistest.Carries(request, "decline") {
+			declined.Store(true)
+		}
+		return redistest.Pass
+	})
 	cancel()
 	w.is(redistest.Receive(w, ghost).err, context.Canceled)
-	redistest.Receive(w, leaving)
-	givenBack := proxy.Next("decline", redistest.Pass)
 	w.ok(w.locker().Unlock(bg, "n", k.Token()))
-	redistest.Receive(w, givenBack)
+	await(w, "the grant is declined", declined.Load)
 	w.emptied()
 }

@@ -69,7 +69,7 @@ func (a *acquisition) takeTurn(ctx context.Context, i int) (err error) {
 	}
 	waiter, othersWait := h.locker.waiters.Register(h.names[i].Lock, h.token, h.ttl, h.room())
 	t := turn{acquisition: a, index: i, waiter: waiter, start: start, asked: start, patience: ctx}
-	t.how = store.Approach{Queue: start.Sub(a.began) < h.wait, Fresh: !othersWait}
+	t.how = store.Approach{Queue: start.Sub(a.began) < h.wait, Fresh: !othersWait, First: true}
 	defer t.leave()
 
 	for next := ask; next != won && err == nil; {
@@ -107,9 +107,15 @@ func (t *turn) ask() (step, error) {
 	case store.Recorded:
 		return won, nil
 	case store.Refused:
+		if reply.Unfinished { // each call serves more of the queue, so this ends
+			return ask, nil
+		}
 		return 0, ErrHeld
 	case store.Queued:
 		t.sit(reply.Ticket)
+		if reply.Crossed {
+			t.waiter.ExpectStray()
+		}
 		return sleep, nil
 	}
 	if !t.seated {
@@ -125,7 +131,7 @@ func (t *turn) ask() (step, error) {
 
 // note keeps what a reply means for cleaning up, however the turn goes on.
 func (t *turn) note(reply store.Reply) {
-	t.last, t.how.Fresh = reply, false
+	t.last, t.how.Fresh, t.how.First = reply, false, false
 	t.inDoubt = t.inDoubt || reply.Doubt
 	t.served = reply.Outcome == store.Granted || reply.Outcome == store.Recorded
 	switch reply.Outcome {
@@ -148,6 +154,9 @@ func (t *turn) interrupted() error {
 }
 
 func (t *turn) useGrant(reply store.Reply) (step, error) {
+	if reply.Crossed && t.how.Queue { // a release does not take the token out of the queue
+		t.undoAfterwards(t.hold.names[t.index])
+	}
 	if t.hold.add(reply.Sent, t.hold.grantLength()) {
 		return won, nil
 	}
@@ -165,6 +174,9 @@ func (t *turn) sit(ticket int64) {
 	if !t.seated && t.hold.wait != forever {
 		t.patience, t.endPatience = context.WithDeadline(t.patience, t.began.Add(t.hold.wait))
 	}
+	if !t.seated {
+		t.warnIfBehindItself()
+	}
 	t.seated = true
 	t.observeQueued()
 }
@@ -175,6 +187,8 @@ func (t *turn) sleep() (step, error) {
 	case <-t.patience.Done():
 	case <-t.hold.locker.closed:
 	}
+	// This is read before its causes, or one that came in between would go unnamed.
+	outOfPatience := t.patience.Err() != nil
 	if err := t.interrupted(); err != nil {
 		return 0, err
 	}
@@ -185,7 +199,7 @@ func (t *turn) sleep() (step, error) {
 	switch {
 	case handed && t.trustHandoff():
 		return won, nil
-	case t.patience.Err() != nil:
+	case outOfPatience:
 		return 0, ErrHeld
 	case failure != nil:
 		return 0, unavailable(t.ctx, failure)

@@ -41,6 +41,9 @@ type attempt struct {
 	progress         atomic.Int32
 	pendingStatus    atomic.Int32 // of the pending refusal; 0 if it had none
 	refusedElsewhere atomic.Int32 // the status of the last refusal on another writer
+	handlerReturned  atomic.Bool  // to a guard further in
+	kept             atomic.Bool  // by Keep
+	begunBefore      atomic.Bool  // either was so when the last guard got the request
 	statusInTime     atomic.Bool  // a status was set, though not written, before any stop
 	innerLockLost    atomic.Bool
 	innerStopped     atomic.Bool           // the handler of a Lock further in had been stopped when it returned
@@ -50,12 +53,22 @@ type attempt struct {
 var (
 	errNotStored = errors.New("the answer is not one to store")
 	errNotBegun  = errors.New("the handler was not run")
+	errUnknown   = fmt.Errorf("the handler was stopped, or its answer was not seen; retries get outcome_unknown: %w", core.ErrOutcomeUnknown)
 )
 
 // disclaim tells core that the handler of the claim in ctx has not begun.
 func disclaim(ctx context.Context) error {
 	bridge.AttemptOf(ctx).NotBegun = true
 	return errNotBegun
+}
+
+// disclaim is for a request that a guard has kept from the handler. That leaves the
+// attempt as good as not begun, unless the request had got through before.
+func (a *attempt) disclaim() error {
+	if a.begunBefore.Load() {
+		return errNotStored
+	}
+	return disclaim(a.ctx)
 }
 
 // run is the function of the Once call: it runs the handler and returns what core
@@ -78,7 +91,7 @@ func (a *attempt) run(ctx context.Context) ([]byte, error) {
 				panic(value)
 			}
 		}
-		_ = disclaim(ctx)
+		_ = a.disclaim()
 	}()
 	ending := q.run()
 	returned = true
@@ -87,19 +100,20 @@ func (a *attempt) run(ctx context.Context) ([]byte, error) {
 
 // gather completes the recorded answer, and returns the facts about it.
 func (a *attempt) gather(ending Ending) facts {
-	if ending == NotRun || a.refusalStands(ending) {
+	kept, turnedAway := a.kept.Load(), ending == NotRun || a.refusalStands(ending)
+	if turnedAway && !kept {
 		return facts{refused: true}
 	}
 	q, out := a.q, &a.q.out
 	// The stop is read first, so that one which comes only now does not count.
-	f := facts{stopped: a.stopped(), bypassed: ending == Bypassed}
+	f := facts{kept: kept, refused: turnedAway, stopped: a.stopped(), bypassed: ending == Bypassed}
 	unrendered := false
 	switch {
 	case !a.unanswered():
 		f.failed = ending == Failed
 	case ending == Failed:
 		out, unrendered = a.previewError()
-		f.refused = progress(a.progress.Load()) == refusalPending && out.status == int(a.pendingStatus.Load())
+		f.refused = f.refused || progress(a.progress.Load()) == refusalPending && out.status == int(a.pendingStatus.Load())
 	default:
 		f.silent = true
 		out.commit(http.StatusOK)
@@ -178,7 +192,7 @@ func (a *attempt) previewError() (_ *tap, unrendered bool) {
 	defer cleanUp()
 	q.x.SwapRequest(current.WithContext(ctx))
 
-	whole := q.x.PreviewError(preview.wrap(nowhere{q.out.w.Header().Clone()}), q.storeIf, func(sent int) {
+	whole := q.x.PreviewError(preview.wrap(nowhere{q.out.w.Header().Clone()}), a.stores, func(sent int) {
 		if a.stored != 0 && a.stored != sent && q.r.Context().Err() == nil {
 			q.log("redlatch: middleware further out changed the answer to an error", fmt.Errorf(
 				"the client got %d, and retries get %d: translate errors in the error handler, or inside Idempotent", sent, a.stored))
@@ -191,22 +205,22 @@ func (a *attempt) previewError() (_ *tap, unrendered bool) {
 	return preview, !whole
 }
 
+func (a *attempt) stores(status int) bool { return a.kept.Load() || a.q.storeIf(status) }
+
 // conclude turns the verdict into what core expects of a Once function.
 func (a *attempt) conclude(f facts) ([]byte, error) {
 	switch decide(f) {
 	case notBegun:
-		return nil, disclaim(a.ctx)
+		return nil, a.disclaim()
 	case runAgain:
 		return nil, errNotStored
 	case unknown:
-		a.q.log("redlatch: the handler was stopped, or its answer was not seen; retries get outcome_unknown",
-			fmt.Errorf("key %q: %w", a.q.scope.names[0], core.ErrOutcomeUnknown))
 		// Silence would reach the client as 200. After a deadline, answering is left
 		// to the middleware that set it.
 		if f.silent && !f.bypassed && a.lockLost() {
 			a.q.render(outcomeUnknown())
 		}
-		return nil, core.ErrOutcomeUnknown
+		return nil, errUnknown
 	case gone:
 		a.rec.dropBody()
 	case replayIt:

@@ -1,7 +1,6 @@
 package httplock
 
 import (
-	"bytes"
 	"io"
 	"maps"
 	"math"
@@ -27,40 +26,31 @@ type body struct {
 	// hookLimit is zero unless a hook is reading. A hook may not take bytes from
 	// the source without their being kept, so it fails past this many.
 	hookLimit int64
+
+	budget    *budget
+	needed    bool    // for a name or a fingerprint; otherwise it is only read ahead
+	enclosing *scope  // of the nearest guard further out, or nil
+	charge    *charge // for kept; nil while that is too short to count
+	starved   bool    // a hook was denied bytes, for want of budget
+	abandoned bool    // the request was refused before source had ended
 }
 
 // bufferFor returns nil for a body that the guard leaves to stream.
-func (g *guard) bufferFor(r *http.Request) *body {
+func (g *guard) bufferFor(r *http.Request, enclosing *scope) *body {
 	readAhead := g.wait > 0 && r.ContentLength > 0 && r.ContentLength <= maxReadAhead
 	if r.Body == nil || r.Body == http.NoBody || !g.needsBody && !readAhead {
 		return nil
 	}
-	return &body{source: r.Body, declared: r.ContentLength}
-}
-
-// fill reads until the source ends or more than limit bytes are kept.
-func (b *body) fill(limit int64) {
-	room := min(limit, math.MaxInt64-1) + 1 - int64(len(b.kept))
-	if b.end != nil || room <= 0 {
-		return
-	}
-	more, err := readAll(io.LimitReader(b.source, room), b.declared)
-	if b.kept == nil {
-		b.kept = more
-	} else {
-		b.kept = append(b.kept, more...)
-	}
-	b.end = err
-	if err == nil && int64(len(more)) < room {
-		b.end = io.EOF
-	}
+	return &body{source: r.Body, declared: r.ContentLength, budget: g.budget, needed: g.needsBody, enclosing: enclosing}
 }
 
 func (b *body) Read(p []byte) (int, error) {
-	if b.hookLimit > 0 {
-		b.fill(b.hookLimit)
+	if b.hookLimit > 0 && !b.starved {
+		b.starved = !b.fill(b.hookLimit)
 	}
 	switch {
+	case b.hookLimit > 0 && b.starved:
+		return 0, errNoBudget
 	case b.offset < len(b.kept):
 		n := copy(p, b.kept[b.offset:])
 		b.offset += n
@@ -81,20 +71,16 @@ func (b *body) Close() error {
 	return nil
 }
 
-// readAll is io.ReadAll that spends less on a short body. Memory follows the bytes
-// that arrive, not the length that is declared.
-func readAll(r io.Reader, declared int64) ([]byte, error) {
-	if declared < 0 || declared >= bytes.MinRead {
-		return io.ReadAll(r)
+// abandonBody is for a refusal. It gives up a body of which only a part has been read.
+func (q *request) abandonBody() {
+	if q.body == nil || q.body.kept == nil || q.body.end == io.EOF { //nolint:errorlint // a wrapped EOF is a cut body
+		return
 	}
-	start := make([]byte, declared+1)
-	n, err := r.Read(start)
-	if err == io.EOF {
-		return start[:n], nil
-	} else if err != nil {
-		return start[:n], err
+	q.body.abandoned = true
+	if q.r.ProtoMajor == 1 {
+		// To keep the connection, net/http would wait for the rest before it sent the refusal.
+		q.w.Header().Set("Connection", "close")
 	}
-	return io.ReadAll(io.MultiReader(bytes.NewReader(start[:n]), r))
 }
 
 // rewindBody lets the next reader of the request start at the beginning. A body
@@ -132,13 +118,26 @@ func (q *request) callHook(hook func(*http.Request)) {
 	}
 	r := *q.r
 	r.Body, r.Form, r.PostForm = q.body.reader(), maps.Clone(r.Form), maps.Clone(r.PostForm)
-	q.body.offset, q.body.hookLimit = 0, q.maxBody
+	q.lendBody()
 	defer func() {
-		q.body.hookLimit = 0
-		q.rewindBody()
+		q.takeBodyBack()
 		if r.MultipartForm != nil && r.MultipartForm != q.r.MultipartForm {
 			_ = r.MultipartForm.RemoveAll() // as net/http does for the original
 		}
 	}()
 	hook(&r)
+}
+
+// lendBody lets code of the user's read the body from its start, until takeBodyBack.
+func (q *request) lendBody() {
+	if q.body != nil {
+		q.body.offset, q.body.hookLimit = 0, q.maxBody
+	}
+}
+
+func (q *request) takeBodyBack() {
+	if q.body != nil {
+		q.body.hookLimit = 0
+		q.rewindBody()
+	}
 }

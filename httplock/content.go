@@ -37,14 +37,11 @@ func (q *request) readContent() *Problem {
 		if q.r.ContentLength > q.maxBody {
 			return tooLarge(q.maxBody)
 		}
-		q.body.fill(q.maxBody)
+		if !q.body.fill(q.maxBody) {
+			return q.serverBusy()
+		}
 		q.rewindBody()
 		read, end = q.body.kept, q.body.end
-	}
-	if end == nil && q.r.ProtoMajor == 1 {
-		// The body is over the limit. To keep the connection, net/http would wait for
-		// the rest of it before it sent the refusal.
-		q.w.Header().Set("Connection", "close")
 	}
 	closed := errors.Is(end, http.ErrBodyReadAfterClose)
 	if end != nil && end != io.EOF && !closed { //nolint:errorlint // a wrapped EOF is a cut body

@@ -1,6 +1,7 @@
 package httplock_test
 
 import (
+	"context"
 	"fmt"
 	"log"
 	"net/http"
@@ -77,4 +78,59 @@ func ExampleIdempotent() {
 	// charging
 	// receipt 1
 	// receipt 1
+}
+
+func ExampleKeep() {
+	server, err := embedded.Start()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	locker, _ := core.New(server.Client())
+	defer locker.Close()
+
+	charge := httplock.Idempotent(locker, "payment")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Println("charging under the key", httplock.Key(r.Context()))
+		httplock.Keep(r.Context()) // without it, the retry of a 502 would charge again
+		http.Error(w, "charged, but the receipt could not be sent", http.StatusBadGateway)
+	}))
+
+	for range 2 {
+		w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/payments", nil)
+		request.Header.Set("Idempotency-Key", "8e03978e")
+		charge.ServeHTTP(w, request)
+		fmt.Println(w.Code)
+	}
+	// Output:
+	// charging under the key payment:8e03978e
+	// 502
+	// 502
+}
+
+func ExampleResolve() {
+	server, err := embedded.Start()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	locker, _ := core.New(server.Client())
+	defer locker.Close()
+
+	charge := httplock.Idempotent(locker, "payment")(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
+		panic("after the commit")
+	}))
+	send := func() {
+		defer func() { _ = recover() }() // as the server does
+		w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/payments", nil)
+		request.Header.Set("Idempotency-Key", "8e03978e")
+		charge.ServeHTTP(w, request)
+		fmt.Println(w.Code, w.Body)
+	}
+
+	send()
+	fmt.Println(httplock.Resolve(context.Background(), locker, "payment:8e03978e", 1, http.StatusCreated, nil, []byte("receipt 1")))
+	send()
+	// Output:
+	// <nil>
+	// 201 receipt 1
 }

@@ -13,7 +13,7 @@ import (
 )
 
 // A guard is one middleware as it was set up: a Lock, a LockAll or an Idempotent.
-// All but waiters is read-only once newGuard has returned.
+// All but waiters and outageLog is read-only once newGuard has returned.
 type guard struct {
 	config
 	constructor string // for messages
@@ -23,6 +23,7 @@ type guard struct {
 	label       string // the patterns as written
 	needsBody   bool   // for a name or a fingerprint
 	waiters     waiters
+	outageLog   throttle
 }
 
 // newGuard checks a middleware's arguments, and panics if one is bad. exchange is
@@ -96,9 +97,15 @@ func (g *guard) misuse(format string, args ...any) {
 // serve takes one request through the middleware.
 func (g *guard) serve(x Exchange, w http.ResponseWriter, r *http.Request) {
 	q := newRequest(g, x, w, r)
+	if q.body != nil {
+		defer q.body.release()
+	}
 	_, routing := x.Route()
+	unguarded := routing == NoRoute || q.skipped()
 	switch {
-	case routing == NoRoute || q.skipped():
+	case q.starved():
+		q.refuse(q.serverBusy())
+	case unguarded:
 		q.pass()
 	case g.kind == forIdempotent:
 		q.serveIdempotent()

@@ -24,14 +24,13 @@ import (
 // not end the handler's context: the work finishes and its answer waits for the
 // retry. [Problem] lists the other answers.
 //
+// A request that only waits for a [Lock] further in has not begun, so a crash then
+// leaves its key free to run. Middleware between the two must be repeatable.
+//
 // Idempotent panics if the scope or an option is bad.
 func Idempotent(l *core.Locker, scope string, opts ...Option) func(http.Handler) http.Handler {
 	return middleware(plain.Idempotent(l, scope, opts...))
 }
-
-// Attempt returns, in a handler under [Idempotent], how many times it has been
-// started for the request's key, this time included. Elsewhere it returns 0.
-func Attempt(ctx context.Context) int { return core.Attempt(ctx) }
 
 func storedByDefault(status int) bool {
 	return status < http.StatusInternalServerError && !slices.Contains([]int{401, 403, 408, 409, 425, 429}, status)
@@ -114,8 +113,8 @@ func (q *request) runOnce(key string, digest []byte) {
 	attempted := false
 	stored, replayed, err := q.locker.Once(ctx, key, digest, func(ctx context.Context) ([]byte, error) {
 		q.stopWaiting()
-		if !ignoreHangUp() || ended(ctx) {
-			return nil, disclaim(ctx)
+		if err := q.resume(); err != nil || !ignoreHangUp() || ended(ctx) {
+			return nil, errors.Join(err, disclaim(ctx))
 		}
 		attempted = true
 		return (&attempt{q: q}).run(ctx)

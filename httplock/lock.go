@@ -1,6 +1,7 @@
 package httplock
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -41,11 +42,16 @@ func (q *request) serveLocked() {
 	defer q.stopWaiting()
 	defer q.out.finish() // after the release, also in a panic
 	ran := false
-	err := q.locker.DoAll(q.r.Context(), names, func(ctx context.Context) error {
+	asking, answered := q.suspendWhileQueued()
+	err := q.locker.DoAll(asking, names, func(ctx context.Context) error {
+		answered()
 		q.stopWaiting()
+		if err := q.resume(); err != nil {
+			return err
+		}
 		// A grant can cross with a hang-up, or with the loss of a claim further out.
 		// Work that is not begun now stays safe to retry.
-		if err := q.r.Context().Err(); err != nil {
+		if err := cmp.Or(q.r.Context().Err(), ctx.Err()); err != nil {
 			return err
 		}
 		ran = true

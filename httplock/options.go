@@ -43,6 +43,7 @@ type config struct {
 	maxWaiters  int
 	failOpen    bool
 	maxBody     int64
+	budget      *budget
 	skip        func(*http.Request) bool
 	vars        map[string]func(*http.Request) (string, error)
 	refusal     func(*request, *Problem) (status int) // nil for problem+json
@@ -58,7 +59,7 @@ type config struct {
 
 func defaults() config {
 	return config{
-		maxWaiters: 1000, maxBody: 8 << 20, vars: map[string]func(*http.Request) (string, error){},
+		maxWaiters: 1000, maxBody: 8 << 20, budget: processBudget, vars: map[string]func(*http.Request) (string, error){},
 		keyHeader: "Idempotency-Key", maxResponse: 1 << 20, storeIf: storedByDefault,
 	}
 }
@@ -77,6 +78,7 @@ func onceOption(name string, opt core.OnceOption) Option {
 //
 // A Lock that may wait first reads a body with a declared length of up to 64 KiB,
 // so that a hang-up is noticed and the server's ReadTimeout cannot cut the body.
+// Where [WithBodyBudget] has no room for it, that body streams instead.
 func WithWait(d time.Duration) Option {
 	return option{"WithWait", forBoth, d >= 0, func(c *config) { c.wait = d }}
 }
@@ -120,7 +122,8 @@ func WithLimit(n int) Option {
 }
 
 // WithFailOpen runs the handler unguarded, in place of answering 503, when Redis
-// is unavailable. Requests may then overlap or run twice.
+// is unavailable. Requests may then overlap or run twice. One that has waited inside
+// [Idempotent] still gets 503 if Redis cannot record that it begins.
 func WithFailOpen() Option {
 	return option{"WithFailOpen", forBoth, true, func(c *config) { c.failOpen = true }}
 }
@@ -140,6 +143,18 @@ func WithVar(name string, value func(*http.Request) (string, error)) Option {
 // reads into memory. A longer one is answered with 413. The default is 8 MiB.
 func WithMaxBody(bytes int64) Option {
 	return option{"WithMaxBody", forBoth, bytes > 0, func(c *config) { c.maxBody = bytes }}
+}
+
+// WithBodyBudget bounds the memory that request bodies take together while they are
+// buffered. A request that finds no room is answered with 503. Bodies over 64 KiB
+// leave a part of the budget to smaller ones. One request at a time may go past it,
+// so a lone body within [WithMaxBody] is always served.
+//
+// Each call makes one budget, which all middlewares that are given the returned
+// Option share. Those without the option share 64 MiB for the whole process.
+func WithBodyBudget(bytes int64) Option {
+	shared := &budget{limit: bytes}
+	return option{"WithBodyBudget", forBoth, bytes > 0, func(c *config) { c.budget = shared }}
 }
 
 // WithRefusal renders refusals in place of the default problem+json. Any

@@ -23,6 +23,7 @@ import (
 //	500 outcome_unknown          an attempt began and left no answer
 //	500 record_unreadable
 //	503 lock_unavailable
+//	503 server_busy              WithBodyBudget has no room for the body
 type Problem struct {
 	Status int    `json:"status"`
 	Title  string `json:"title"`

@@ -28,26 +28,32 @@ var unstored = []string{
 	"Te", "Trailer", "Transfer-Encoding", "Upgrade",
 }
 
-// header records how the handler changed the header. The fields are in the order
-// of their names, so that one answer always gives the same bytes.
+// header records how the handler changed the header.
 func (rec *recorder) header(h http.Header) {
 	rec.beganLate = rec.attempt.stopped()
+	rec.fields = changes(rec.outer, h)
+}
+
+// changes returns the fields to store for a header that was outer before. They are in
+// the order of their names, so that one answer always gives the same bytes.
+func changes(outer, h http.Header) (fields []field) {
 	leftOut := append(listed(h, "Connection"), listed(h, "Trailer")...)
 	for name, values := range h {
 		canonical := http.CanonicalHeaderKey(name)
 		if slices.Contains(unstored, canonical) || slices.Contains(leftOut, canonical) || strings.HasPrefix(name, http.TrailerPrefix) {
 			continue
 		}
-		if before, had := rec.outer[name]; !had || !slices.Equal(values, before) {
-			rec.fields = append(rec.fields, change(name, before, values))
+		if before, had := outer[name]; !had || !slices.Equal(values, before) {
+			fields = append(fields, change(name, before, values))
 		}
 	}
-	for name := range rec.outer {
+	for name := range outer {
 		if _, kept := h[name]; !kept && !slices.Contains(unstored, name) {
-			rec.fields = append(rec.fields, field{name: name})
+			fields = append(fields, field{name: name})
 		}
 	}
-	slices.SortFunc(rec.fields, byName)
+	slices.SortFunc(fields, byName)
+	return fields
 }
 
 // change returns the field that turns a header's values from before into after.

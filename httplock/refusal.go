@@ -14,6 +14,7 @@ import (
 // storing that as the handler's answer.
 func (q *request) refuse(p *Problem) {
 	q.rewindBody()
+	q.abandonBody()
 	// WithRefusal's function may do work of its own. Should that panic, the
 	// attempt must not count as one that never began.
 	q.report(mayHaveBegun)
@@ -21,6 +22,7 @@ func (q *request) refuse(p *Problem) {
 	for _, a := range q.attempts {
 		a.noteRefusal(status)
 	}
+	q.resumeForFallback()
 	for s := range q.scope.enclosing {
 		if s.attempt != nil && !s.sameResponse(&q.scope) {
 			s.attempt.refusedElsewhere.Store(int32(p.Status))
@@ -57,24 +59,43 @@ func (q *request) statusOf(write func(http.ResponseWriter)) int {
 // denied answers for a lock or a claim that was not granted. held is the answer
 // if someone else has it.
 func (q *request) denied(err error, held *Problem) {
-	// Core also says ErrUnavailable when the request's own deadline cut a call
-	// short. That is no outage, and must not fail open.
-	outage := errors.Is(err, core.ErrUnavailable) && !ended(q.r.Context())
 	switch {
+	case errors.Is(err, errNotResumed):
+		q.refuseUnavailable(err)
 	case errors.Is(err, core.ErrHeld):
 		q.refuse(held)
 	case errors.Is(err, core.ErrInvalid): // all else was checked at set-up
 		q.refuse(badLockKey("The values that name the resource are too long."))
-	case outage && q.failOpen:
-		q.log("redlatch: running the handler unguarded", err)
-		bridge.FailedOpen(q.r.Context(), q.locker, q.label)
-		q.pass()
+	case q.isOutage(err) && q.failOpen && !errors.Is(err, bridge.ErrRecorded):
+		q.failOpenAfter(err)
 	default:
-		if outage {
-			q.log("redlatch: answering 503", err)
-		}
-		q.refuse(problem(http.StatusServiceUnavailable, "lock_unavailable", "The lock service is unavailable. The request was not run."))
+		q.refuseUnavailable(err)
 	}
+}
+
+// failOpenAfter runs the handler in spite of an outage, unless a record further out still
+// says that it has not begun.
+func (q *request) failOpenAfter(outage error) {
+	if err := q.resume(); err != nil {
+		q.refuseUnavailable(err)
+		return
+	}
+	q.logRarely(&q.outageLog, "redlatch: running the handler unguarded", outage)
+	bridge.FailedOpen(q.r.Context(), q.locker, q.label)
+	q.pass()
+}
+
+func (q *request) refuseUnavailable(cause error) {
+	if q.isOutage(cause) {
+		q.logRarely(&q.outageLog, "redlatch: answering 503", cause)
+	}
+	q.refuse(problem(http.StatusServiceUnavailable, "lock_unavailable", "The lock service is unavailable. The request was not run."))
+}
+
+// isOutage tells a failure of Redis from the request's own deadline, for which core also
+// says ErrUnavailable. That must not fail open.
+func (q *request) isOutage(err error) bool {
+	return errors.Is(err, core.ErrUnavailable) && !ended(q.r.Context())
 }
 
 // misconfigured logs how to fix the route, and returns the client's answer.

@@ -31,11 +31,13 @@ type request struct {
 
 func newRequest(g *guard, x Exchange, w http.ResponseWriter, r *http.Request) *request {
 	q := &request{guard: g, x: x, w: w, r: r}
-	q.scope = scope{outer: scopeOf(r.Context()), guard: g, response: w.Header()}
-	q.body = g.bufferFor(r)
+	outer := scopeOf(r.Context())
+	q.body = g.bufferFor(r, outer)
+	q.scope = scope{outer: outer, guard: g, response: w.Header(), body: q.body}
 	for s := range q.scope.enclosing {
 		if s.attempt != nil && s.sameResponse(&q.scope) && s.attempt.unanswered() {
 			q.attempts = append(q.attempts, s.attempt)
+			s.attempt.begunBefore.Store(s.attempt.handlerReturned.Load() || s.attempt.kept.Load())
 		}
 	}
 	q.report(heldUp)
@@ -46,6 +48,16 @@ func newRequest(g *guard, x Exchange, w http.ResponseWriter, r *http.Request) *r
 func (q *request) report(p progress) {
 	for _, a := range q.attempts {
 		a.progress.Store(int32(p))
+	}
+}
+
+// reportReturn tells the attempts further out that the rest of the chain is done. Should
+// they be sent through a guard again, their handler has begun, unless it was refused.
+func (q *request) reportReturn() {
+	for _, a := range q.attempts {
+		if progress(a.progress.Load()) == mayHaveBegun {
+			a.handlerReturned.Store(true)
+		}
 	}
 }
 
@@ -68,18 +80,25 @@ func (q *request) aimAt(names []string) *Problem {
 
 // pass runs the handler unguarded.
 func (q *request) pass() {
+	if err := q.resume(); err != nil {
+		q.refuseUnavailable(err)
+		return
+	}
 	q.rewindBody()
 	q.report(mayHaveBegun)
+	defer q.reportReturn()
 	q.x.Pass()
 }
 
-// run runs the handler in its scope, with its response going through the tap.
+// run runs the handler in its scope, with its response going through the tap. The
+// caller has resumed the attempts.
 func (q *request) run() Ending {
 	q.rewindBody()
 	given := q.r.WithContext(&q.scope)
 	q.x.SwapRequest(given)
 	defer q.handBack(given)
 	q.report(mayHaveBegun)
+	defer q.reportReturn()
 	ending := q.x.Next(q)
 	if ending == NotRun {
 		q.report(refused)

@@ -19,6 +19,7 @@ type scope struct {
 	outer    *scope // nil in the outermost guard
 	guard    *guard
 	response http.Header // its identity stands for the response
+	body     *body       // nil if the guard leaves it to stream
 	names    []string    // of the locks, or the one key of the claim
 
 	// locks are all that the handler runs under, outermost first. A Lock's own is

@@ -36,12 +36,15 @@ func (q *request) names() ([]string, *Problem) {
 			return nil, refusal
 		}
 	} else if q.body != nil {
-		q.body.fill(maxReadAhead) // a failure is the handler's to meet
+		q.body.fill(maxReadAhead) // a failure is the handler's to meet, and what finds no budget streams
 		q.rewindBody()
 	}
 	names := make([]string, len(q.patterns))
 	for i, p := range q.patterns {
 		name, err := p.Name(q.lookup)
+		if q.starved() {
+			return nil, q.serverBusy()
+		}
 		if _, ours := errors.AsType[setupError](err); ours {
 			return nil, q.misconfigured(err)
 		} else if err != nil {
@@ -124,6 +127,9 @@ func (q *request) variable(name string) (string, error) {
 		var value string
 		var err error
 		q.callHook(func(r *http.Request) { value, err = supply(r) })
+		if q.starved() {
+			return "", errNoBudget
+		}
 		if err != nil {
 			q.log("redlatch: WithVar's function failed; answering 400", err)
 			return "", errors.New("is missing or invalid")
@@ -137,7 +143,8 @@ func (q *request) variable(name string) (string, error) {
 	case stored == nil || value.Kind() == reflect.Pointer && value.IsNil():
 		return "", setupError("is supplied by nothing: add httplock.WithVar, or c.Set it in an earlier Gin or Echo middleware")
 	case prints:
-		defer q.rewindBody() // it may reach the request through the framework's context
+		q.lendBody() // it may reach the request through the framework's context
+		defer q.takeBodyBack()
 		return stringer.String(), nil
 	case value.Kind() == reflect.String || value.CanInt() || value.CanUint():
 		return fmt.Sprint(stored), nil

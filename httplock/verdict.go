@@ -5,6 +5,7 @@ import "net/http"
 // facts are all that decides what becomes of an attempt.
 type facts struct {
 	refused bool // a guard further in answered this request in place of the handler
+	kept    bool // the handler has said that its work is done
 	silent  bool // nothing was written and no error was left
 	status  int  // 200 if silent; 500 for an error whose answer is not known
 
@@ -40,13 +41,15 @@ func decide(f facts) verdict {
 	// The same goes for silence, which says 200.
 	doubtful := f.stopped || f.bypassed
 	switch {
+	case f.kept: // the only question is whether this is the work's whole answer
 	case f.refused:
 		return notBegun
 	case doubtful && (f.silent || !f.storable):
 		return unknown
 	case !f.storable:
 		return runAgain
-	case f.bypassed || f.bodyLost || f.mayBeCut():
+	}
+	if f.refused || f.stopped && f.silent || f.bypassed || f.bodyLost || f.mayBeCut() {
 		return gone
 	}
 	return replayIt
@@ -60,5 +63,8 @@ func (f facts) mayBeCut() bool {
 	// That an answer began after the stop does not show it whole: a buffered writer
 	// sends its first bytes only when the stopped handler flushes it.
 	vouchedFor := f.beganLate && f.selfContained
+	if f.kept { // such a handler gives its answer in spite of a stop, unless that comes midway
+		vouchedFor = f.beganLate || f.selfContained
+	}
 	return f.failed || f.stopped && !vouchedFor
 }

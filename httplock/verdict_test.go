@@ -28,6 +28,15 @@ func TestDecide(t *testing.T) {
 		"bypassed, no status":     {facts{status: 200, storable: true, silent: true, bypassed: true}, unknown},
 		"bypassed, success":       {facts{status: 201, storable: true, bypassed: true}, gone},
 		"bypassed, failure":       {facts{status: 408, bypassed: true}, unknown},
+		"kept failure":            {facts{kept: true, status: 500}, replayIt},
+		"kept silence":            {facts{kept: true, status: 200, storable: true, silent: true}, replayIt},
+		"kept, stopped, failure":  {facts{kept: true, status: 504, stopped: true}, replayIt},
+		"kept, stopped, text":     {facts{kept: true, status: 200, storable: true, stopped: true, beganLate: true}, replayIt},
+		"kept JSON, then stopped": {facts{kept: true, status: 200, storable: true, stopped: true, selfContained: true}, replayIt},
+		"kept, stopped midway":    {facts{kept: true, status: 200, storable: true, stopped: true}, gone},
+		"kept, stopped, silence":  {facts{kept: true, status: 200, silent: true, stopped: true, beganLate: true, selfContained: true}, gone},
+		"kept, bypassed":          {facts{kept: true, status: 408, bypassed: true}, gone},
+		"kept, then refused":      {facts{kept: true, refused: true, status: 409}, gone},
 	} {
 		if got := decide(c.facts); got != c.want {
 			t.Errorf("%s: got verdict %d, want %d", name, got, c.want)

@@ -107,23 +107,27 @@ func TestMetricsAndSpans(t *testing.T) {
 		_, _, err = l.Once(ctx, "key", nil, func(context.Context) ([]byte, error) { return nil, nil }, label)
 		ok(err)
 	}
+	_, _, err = l.Once(ctx, "unknown", nil, func(context.Context) ([]byte, error) { return nil, core.ErrOutcomeUnknown }, label)
+	if !errors.Is(err, core.ErrOutcomeUnknown) {
+		t.Fatal(err)
+	}
 	ok(server.Close())
 	mux := http.NewServeMux()
 	mux.Handle("/{id}", httplock.Lock(l, "order:{id}", httplock.WithFailOpen())(http.NotFoundHandler()))
 	mux.ServeHTTP(httptest.NewRecorder(), httptest.NewRequestWithContext(ctx, http.MethodPost, "/3", nil))
 
-	want := map[string]int64{"redlatch.holders order:{id}": 0, "redlatch.waiters order:{id}": 0, "redlatch.hold.duration order:{id}": 4}
-	for outcome, n := range map[string]int64{"granted": 4, "held": 1, "replayed": 1, "unavailable": 1, "lost": 1, "failed_open": 1} {
+	want := map[string]int64{"redlatch.holders order:{id}": 0, "redlatch.waiters order:{id}": 0, "redlatch.hold.duration order:{id}": 5}
+	for outcome, n := range map[string]int64{"granted": 5, "held": 1, "replayed": 1, "unavailable": 1, "lost": 1, "failed_open": 1, "outcome_unknown": 1} {
 		want[fmt.Sprint("redlatch.outcomes ", outcome, " order:{id}")] = n
-		if outcome != "lost" && outcome != "failed_open" {
+		if outcome != "lost" && outcome != "failed_open" && outcome != "outcome_unknown" {
 			want[fmt.Sprint("redlatch.wait.duration ", outcome, " order:{id}")] = n
 		}
 	}
 	if got := read(); !maps.Equal(got, want) {
 		t.Errorf("got  %v\nwant %v", got, want)
 	}
-	if n := len(spans.Ended()); n != 7 {
-		t.Errorf("got %d spans, want 7", n)
+	if n := len(spans.Ended()); n != 8 {
+		t.Errorf("got %d spans, want 8", n)
 	}
 	for _, span := range spans.Ended() {
 		if span.Name() != "redlatch.wait" || !span.Parent().Equal(parent.SpanContext()) || !span.EndTime().After(span.StartTime()) {

@@ -6,16 +6,49 @@ package bridge
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 )
 
+// ErrRecorded is in the error of a Once call that Redis failed after it had shown a
+// record. The key has run, so the call must not fail open.
+var ErrRecorded = errors.New("the key has a record, which could not be fetched")
+
 // An Attempt is one run of a Once function.
 type Attempt struct {
+	Key    string
 	Number int
+	Mark   Mark
 
 	// NotBegun is for the function to set, on its own goroutine, if its work is known
-	// not to have begun. However it then fails, the key may run again.
+	// not to have begun. It must then fail, and the attempt does not count.
 	NotBegun bool
+}
+
+// A Mark is what says in Redis that an attempt's work may have begun. It is safe for
+// concurrent use.
+type Mark interface {
+	// Suspend has the record say, soon, that nothing has begun. It does not block.
+	Suspend()
+
+	// Resume undoes any Suspend. The work must not begin unless it returns nil. It
+	// sends nothing if there is nothing to undo.
+	Resume(ctx context.Context) error
+}
+
+type queuedKey struct{}
+
+// OnQueued returns a child of ctx in which each acquisition that has to wait calls
+// queued, on its own goroutine.
+func OnQueued(ctx context.Context, queued func()) context.Context {
+	return context.WithValue(ctx, queuedKey{}, queued)
+}
+
+// Queued calls the innermost function that [OnQueued] has put in ctx, if there is one.
+func Queued(ctx context.Context) {
+	if queued, ok := ctx.Value(queuedKey{}).(func()); ok {
+		queued()
+	}
 }
 
 type attemptKey struct{}

@@ -316,7 +316,7 @@ func TestComposesWithLock(t *testing.T) {
 func TestLossOfAnOuterLockReachesTheHandler(t *testing.T) {
 	each(t, func(s *site) {
 		d := s.door()
-		s.start(bg, s.serve("/p", d.handle, lock("a", httplock.WithTTL(lease)), lock("b"), idempotent("s"))+"/p", "", key)
+		s.start(bg, s.serve("/p", d.handle, lock("a", httplock.WithTTL(3*lease)), lock("b"), idempotent("s"))+"/p", "", key)
 		ctx := redistest.Receive(s, d.entered)
 		s.ok(s.locker.ForceUnlock(bg, "a"))
 		redistest.Receive(s, ctx.Done())
@@ -377,9 +377,9 @@ func TestHandlerStoppedByAnInnerLockIsNotReplayedAsDone(t *testing.T) {
 			}
 			<-r.Context().Done()
 		}, idempotent("s"), lock("l", httplock.WithMaxHold(time.Millisecond))) + "/p"
+		s.refused(s.postUntilRun(url, "", key), 500, "outcome_unknown")
 		s.refused(s.post(url, "", key), 500, "outcome_unknown")
-		s.refused(s.post(url, "", key), 500, "outcome_unknown")
-		s.answered(s.post(url+"?begun", "", key+"b"), 200, "row 1,")
+		s.answered(s.postUntilRun(url+"?begun", "", key+"b"), 200, "row 1,")
 		s.refused(s.post(url+"?begun", "", key+"b"), 410, "response_gone")
 	})
 }

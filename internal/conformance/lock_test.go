@@ -91,7 +91,7 @@ func TestHandlerHearsOfALostLock(t *testing.T) {
 			<-r.Context().Done()
 			_, _ = io.WriteString(w, strconv.FormatBool(errors.Is(context.Cause(r.Context()), core.ErrLost)))
 		}, lock("{id}", httplock.WithMaxHold(time.Millisecond)))
-		s.answered(s.post(url+"/o/1", ""), 200, "true")
+		s.answered(s.postUntilRun(url+"/o/1", ""), 200, "true")
 		s.logged("lock lost")
 	})
 }

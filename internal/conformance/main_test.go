@@ -179,6 +179,21 @@ func (s *site) post(url, body string, headers ...string) reply {
 	return s.do(s.request(bg, url, body, headers...))
 }
 
+// postUntilRun is post for a route whose lock is so brief that it can be lost before the
+// handler begins. Such a request must be refused as not run, and is sent again.
+func (s *site) postUntilRun(url, body string, headers ...string) (got reply) {
+	s.Helper()
+	before := s.runs.Load()
+	await(s, "the handler runs", func() bool {
+		if got = s.post(url, body, headers...); s.runs.Load() > before {
+			return true
+		}
+		s.refused(got, 503, "lock_unavailable")
+		return false
+	})
+	return got
+}
+
 // start is post in the background.
 func (s *site) start(ctx context.Context, url, body string, headers ...string) <-chan reply {
 	done := make(chan reply, 1)

@@ -33,7 +33,8 @@ var roles = map[string]func([]byte) error{
 				select {}
 			}
 			_, _ = fmt.Fprint(w, "run ", rdb.HIncrBy(r.Context(), in.Prefix+"runs", r.Header.Get("Idempotency-Key"), 1).Val())
-		}), idempotent("s", httplock.WithWait(time.Minute), httplock.WithTTL(3*time.Second))))
+		}), idempotent("s", httplock.WithWait(time.Minute), httplock.WithTTL(3*time.Second)), lock("{query:lock}", httplock.WithWait(time.Minute),
+			httplock.WithSkip(func(r *http.Request) bool { return !r.URL.Query().Has("lock") }))))
 		fmt.Println(server.URL + "/p")
 		_, err = io.Copy(io.Discard, os.Stdin)
 		return err
@@ -84,4 +85,24 @@ func TestProcessKilledMidHandler(t *testing.T) {
 		s.answered(<-request, 200, "2")
 	}
 	equal(t, s.runs.Load(), 1)
+}
+
+func TestProcessKilledWhileItsRequestsAreQueued(t *testing.T) {
+	eachReal(t, func(s *site) {
+		child, doomed := s.spawn(s.framework)
+		k := s.take("l")
+		for i := range 20 {
+			s.start(bg, doomed+"?lock=l", "", fmt.Sprint(key, i))
+		}
+		for i := range 20 {
+			s.saysNotBegun(fmt.Sprint("s:k1", i))
+		}
+		s.ok(child.Process.Kill())
+		s.ok(k.Unlock(bg))
+
+		url := s.serve("/p", tellAttempt, idempotent("s", patient), lock("{query:lock}", patient)) + "/p?lock=l"
+		for i := range 20 {
+			s.answered(s.post(url, "", fmt.Sprint(key, i)), 200, "1")
+		}
+	})
 }

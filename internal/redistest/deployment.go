@@ -18,6 +18,13 @@ const (
 	Standalone = "standalone"
 	Sentinel   = "sentinel" // a master, a replica and three sentinels
 	Cluster    = "cluster"  // three masters, each with a replica
+
+	// ClusterMasters is a Cluster without the replicas, for measurements.
+	ClusterMasters = "cluster-masters"
+
+	// OneAddress stands in for a clustered service behind one address. It is one
+	// cluster-enabled server that has every slot, reached by a plain client.
+	OneAddress = "one-address"
 )
 
 const masterName = "main"
@@ -75,7 +82,11 @@ func LaunchDeployment(kind string, lines ...string) (*Deployment, error) {
 	case Sentinel:
 		err = d.launchSentinel(lines)
 	case Cluster:
-		err = d.launchCluster(lines)
+		err = d.launchCluster(6, lines)
+	case ClusterMasters:
+		err = d.launchCluster(3, lines)
+	case OneAddress:
+		err = d.launchOneAddress(lines)
 	default:
 		err = d.launch(&d.Nodes, 1, lines...)
 	}
@@ -123,22 +134,21 @@ func (d *Deployment) launchSentinel(lines []string) error {
 		"sentinel failover-timeout "+masterName+" 3000")
 }
 
-func (d *Deployment) launchCluster(lines []string) error {
+func (d *Deployment) launchCluster(nodes int, lines []string) error {
 	ctx := context.Background()
 	lines = append(lines, "cluster-enabled yes", "cluster-node-timeout 2000", "cluster-replica-validity-factor 0",
 		"cluster-allow-replica-migration no", "repl-ping-replica-period 1")
-	if err := d.launch(&d.Nodes, 6, lines...); err != nil {
+	if err := d.launch(&d.Nodes, nodes, lines...); err != nil {
 		return err
 	}
 	var err error
 	for i, s := range d.Nodes {
 		err = errors.Join(err, s.Admin.Do(ctx, "cluster", "set-config-epoch", i+1).Err())
 		if i < 3 {
-			err = errors.Join(err, s.Admin.Do(ctx, "cluster", "addslotsrange", 16384*i/3, 16384*(i+1)/3-1).Err())
+			err = errors.Join(err, s.Admin.ClusterAddSlotsRange(ctx, 16384*i/3, 16384*(i+1)/3-1).Err())
 		}
-		bus := s.Admin.ConfigGet(ctx, "cluster-port").Val()["cluster-port"]
 		for _, other := range d.Nodes[:i] {
-			err = errors.Join(err, other.Admin.Do(ctx, "cluster", "meet", "127.0.0.1", s.Port(), bus).Err())
+			err = errors.Join(err, other.Admin.ClusterMeet(ctx, "127.0.0.1", s.Port()).Err())
 		}
 	}
 	for i, s := range d.Nodes[3:] {
@@ -148,6 +158,15 @@ func (d *Deployment) launchCluster(lines []string) error {
 	}
 	return err
 }
+
+func (d *Deployment) launchOneAddress(lines []string) error {
+	if err := d.launch(&d.Nodes, 1, append(lines, "cluster-enabled yes")...); err != nil {
+		return err
+	}
+	return d.Nodes[0].Admin.ClusterAddSlotsRange(context.Background(), 0, 16383).Err()
+}
+
+func (d *Deployment) sharded() bool { return d.Kind == Cluster || d.Kind == ClusterMasters }
 
 func (s *Server) id() string { return s.Admin.ClusterMyID(context.Background()).Val() }
 
@@ -178,11 +197,15 @@ func (d *Deployment) Settle() error {
 
 func (d *Deployment) unsettled() string {
 	ctx, masters := context.Background(), d.Masters()
-	if len(masters) != (len(d.Nodes)+1)/2 {
+	replicas := len(d.Nodes) / 2
+	if d.Kind == ClusterMasters {
+		replicas = 0
+	}
+	if len(masters) != len(d.Nodes)-replicas {
 		return "wrong number of masters"
 	}
 	for _, master := range masters {
-		if d.Kind != Standalone && !strings.Contains(master.Info("slave0"), "state=online") {
+		if replicas > 0 && !strings.Contains(master.Info("slave0"), "state=online") {
 			return "a master has no replica"
 		}
 	}
@@ -190,11 +213,11 @@ func (d *Deployment) unsettled() string {
 		if s.Info("master_link_status") == "down" {
 			return "a replica has no link"
 		}
-		if d.Kind != Cluster {
+		if !d.sharded() && d.Kind != OneAddress {
 			continue
 		}
 		view := s.Admin.ClusterNodes(ctx).Val()
-		if !strings.Contains(s.Admin.ClusterInfo(ctx).Val(), "cluster_state:ok") || strings.Count(view, "slave") != 3 || strings.Contains(view, "fail") {
+		if !strings.Contains(s.Admin.ClusterInfo(ctx).Val(), "cluster_state:ok") || strings.Count(view, "slave") != replicas || strings.Contains(view, "fail") {
 			return view
 		}
 	}
@@ -222,7 +245,7 @@ func (d *Deployment) ReplicaOf(master *Server) (*Server, error) {
 
 // SlotOf returns the Cluster slot of key. Other deployments have only slot 0.
 func (d *Deployment) SlotOf(key string) (int, error) {
-	if d.Kind != Cluster {
+	if !d.sharded() {
 		return 0, nil
 	}
 	slot, err := d.Nodes[0].Admin.ClusterKeySlot(context.Background(), key).Result()
@@ -231,7 +254,7 @@ func (d *Deployment) SlotOf(key string) (int, error) {
 
 // SlotsOf returns the slots that a master serves, in a settled deployment.
 func (d *Deployment) SlotsOf(master *Server) (map[int]bool, error) {
-	if d.Kind != Cluster {
+	if !d.sharded() {
 		return map[int]bool{0: true}, nil
 	}
 	ranges, err := master.Admin.ClusterSlots(context.Background()).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS

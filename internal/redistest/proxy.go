@@ -34,7 +34,7 @@ type Proxy struct {
 	replies  atomic.Pointer[func([]byte)]
 	running  sync.WaitGroup
 	mu       sync.Mutex
-	conns    map[net.Conn]bool
+	conns    map[net.Conn]*atomic.Bool // whether it is swallowing
 }
 
 // NewProxy starts a Proxy to target that ends with the test.
@@ -44,7 +44,7 @@ func NewProxy(tb testing.TB, target string) *Proxy {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	p := &Proxy{Addr: listener.Addr().String(), listener: listener, target: target, conns: map[net.Conn]bool{}}
+	p := &Proxy{Addr: listener.Addr().String(), listener: listener, target: target, conns: map[net.Conn]*atomic.Bool{}}
 	accepting := make(chan struct{})
 	go func() {
 		defer close(accepting)
@@ -53,10 +53,11 @@ func NewProxy(tb testing.TB, target string) *Proxy {
 			if err != nil {
 				return
 			}
+			swallowing := new(atomic.Bool)
 			p.mu.Lock()
-			p.conns[client] = true
+			p.conns[client] = swallowing
 			p.mu.Unlock()
-			p.running.Go(func() { p.serve(client) })
+			p.running.Go(func() { p.serve(client, swallowing) })
 		}
 	}()
 	tb.Cleanup(func() {
@@ -114,7 +115,17 @@ func (p *Proxy) ResetAll() {
 	}
 }
 
-func (p *Proxy) serve(client net.Conn) {
+// SwallowAll has every open connection carry nothing from now on, as when a NAT has
+// forgotten them. New ones work.
+func (p *Proxy) SwallowAll() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, swallowing := range p.conns {
+		swallowing.Store(true)
+	}
+}
+
+func (p *Proxy) serve(client net.Conn, swallowing *atomic.Bool) {
 	defer func() {
 		_ = client.Close()
 		p.mu.Lock()
@@ -127,7 +138,7 @@ func (p *Proxy) serve(client net.Conn) {
 	}
 	defer func() { _ = server.Close() }()
 
-	var dropping, swallowing atomic.Bool
+	var dropping atomic.Bool
 	p.running.Go(func() {
 		defer func() { _ = client.Close() }()
 		eachChunk(server, func(reply []byte) bool {

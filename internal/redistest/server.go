@@ -95,7 +95,7 @@ func (s *Server) configure(lines []string) (err error) {
 	if len(lines) > 0 && strings.HasPrefix(lines[0], "sentinel ") {
 		s.args = append(s.args, "--sentinel")
 	} else {
-		conf += "save \"\"\nrepl-diskless-sync-delay 0\ncluster-port " + FreePort() + "\n"
+		conf += "save \"\"\nrepl-diskless-sync-delay 0\n"
 	}
 	return os.WriteFile(s.args[0], []byte(conf+strings.Join(lines, "\n")+"\n"), 0o600)
 }
@@ -206,22 +206,28 @@ var ports struct {
 	next int
 }
 
+// busOffset is how far above its own port a Cluster node listens to the others.
+const busOffset = 10000
+
 // FreePort picks from below the range that systems hand to outgoing connections,
 // so that a killed server finds its port free again. Each process starts
-// elsewhere in it.
+// elsewhere in it. The Cluster bus port that goes with it is free too.
 func FreePort() string {
 	ports.Lock()
 	defer ports.Unlock()
-	for {
+	for range busOffset {
 		ports.next++
-		port := strconv.Itoa(10000 + (os.Getpid()*997+ports.next)%22000)
-		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
-			_ = listener.Close()
-			return port
-		} else if ports.next > 100000 {
-			panic(errors.Join(errors.New("no free loopback port"), err))
+		port := 10000 + (os.Getpid()*997+ports.next)%busOffset
+		if isFree(port) && isFree(port+busOffset) {
+			return strconv.Itoa(port)
 		}
 	}
+	panic("no free loopback port")
+}
+
+func isFree(port int) bool {
+	listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+	return err == nil && listener.Close() == nil
 }
 
 // Patience bounds every wait for something that must happen.

@@ -19,9 +19,9 @@ const (
 
 // purposes has the script's operations, and the SET that stands for an acquire.
 var purposes = map[string]purpose{
-	"set": asking, "acquire": asking, "claim": asking,
+	"set": asking, "acquire": asking, "claim": asking, "read": asking,
 	"renew": renewing, "renewShared": renewing, "keep": renewing,
-	"release": freeing, "leave": freeing, "unclaim": freeing, "decline": freeing, "store": freeing,
+	"release": freeing, "leave": freeing, "unclaim": freeing, "decline": freeing, "store": freeing, "restore": freeing, "serve": freeing,
 	"fence": fencing,
 }
 

@@ -62,6 +62,7 @@ func (j *judge) checkOrder(name string) {
 		first[s.call] = s
 	}
 	for _, c := range j.holdersOf(name) {
+		slipped := func(s stay) bool { return s.call == c.id && j.slippedIn(name, s) }
 		for _, joined := range j.stays[name] {
 			earlier := j.calls[joined.call]
 			if joined != first[joined.call] || joined.role != queued || joined.first >= first[c.id].first || !earlier.mode.excludes(c.mode) {
@@ -71,7 +72,7 @@ func (j *judge) checkOrder(name string) {
 			if !earlier.granted { // it may have had its turn, and its refusal be on the way
 				waited = min(waited, earlier.answered-promptly)
 			}
-			if waited <= c.answered || j.slippedIn(name, first[c.id]) || j.excuse("place lost in trouble", j.troubled(earlier, joined.from, c.answered)) {
+			if waited <= c.answered || slices.ContainsFunc(j.stays[name], slipped) || j.excuse("place lost in trouble", j.troubled(earlier, joined.from, c.answered)) {
 				continue
 			}
 			j.report("out of order", c, c.answered, fmt.Sprintf("#%d had waited for %q since %s", earlier.id, name, clock(joined.from)))
@@ -99,9 +100,10 @@ func (j *judge) checkQueue(name string) {
 }
 
 // slippedIn reports whether a stay is that of a newcomer who took a name that had run
-// out, before any waiter noticed.
+// out, before any waiter noticed. A plain SET is a newcomer's command, however late it lands.
 func (j *judge) slippedIn(name string, s stay) bool {
-	if _, waited := j.stepBefore(name, s).find(s.call, queued); waited || s.role != holding {
+	_, waited := j.stepBefore(name, s).find(s.call, queued)
+	if s.role != holding || waited && j.steps[name][s.first].cmd.verb != "set" {
 		return false
 	}
 	var last stay

@@ -17,9 +17,12 @@ type attempt struct {
 	op      *Op
 	askAt   string // the Op's when it was taken, and then what Redis said
 	alone   bool   // the Op's when it was taken
+	retry   bool   // the Op has been parked before
 	verdict verdict
 	reply   Reply
 	node    *redis.Client // for the verdict located
+
+	unconfirmed bool // Redis answered, and its replicas did not
 }
 
 // A verdict is what becomes of an Op after an attempt.
@@ -66,7 +69,23 @@ func (b *Batcher) run(ctx context.Context, to route, attempts []attempt) {
 		b.roundTrip(ctx, to, attempts[:n], bySource)
 	}
 
-	if b.config.Cluster != nil && slices.ContainsFunc(attempts, func(a attempt) bool { return a.verdict == tryAgain }) {
+	b.learn(ctx, attempts)
+}
+
+// learn passes on what the attempts show beyond their own Ops.
+func (b *Batcher) learn(ctx context.Context, attempts []attempt) {
+	failed := false
+	for i := range attempts {
+		switch a := &attempts[i]; {
+		case a.reply.Unfinished:
+			b.config.Unfinished(a.op.Keys)
+		case a.verdict == tryAlone && redis.HasErrorPrefix(a.reply.Err, "CROSSSLOT"):
+			b.config.CrossSlot()
+		case a.verdict == tryAgain:
+			failed = true
+		}
+	}
+	if failed && b.config.Cluster != nil {
 		b.config.Cluster.ReloadState(ctx)
 	}
 }
@@ -103,6 +122,9 @@ var (
 		"This instance has cluster support disabled",
 	}
 )
+
+// IsLasting reports whether err is a refusal that will not pass by itself.
+func IsLasting(err error) bool { return isReply(err) && !isOneOf(err, passing) }
 
 func isOneOf(err error, codes []string) bool {
 	return slices.ContainsFunc(codes, func(code string) bool { return redis.HasErrorPrefix(err, code) })

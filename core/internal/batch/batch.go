@@ -6,12 +6,15 @@
 // An [Op] waits in a lane, of which there is one for each node and kind of work. A
 // worker takes all that its lane has, and makes one round trip. Nothing waits to
 // fill a batch: an Op leaves at once if its lane has a free worker, and otherwise
-// with all those that arrive before one is free. One watcher keeps time for all.
+// with all those that arrive before one is free, or before they are enough to get a
+// worker of their own. One watcher keeps time for all, and finds the connections and
+// the nodes that have fallen silent.
 package batch
 
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -34,6 +37,15 @@ type Config struct {
 	// asked by a worker that has several Ops, and must not block.
 	OneKeyspace func() bool
 
+	// CrossSlot is told that a shared call was refused for its keys' slots. It must
+	// not block.
+	CrossSlot func()
+
+	// Unfinished is given the Keys of an Op for which the script has left work undone,
+	// which it shows by the reply {1, the Op's reply}. It precedes that reply, is called
+	// even if the Op has been given up, and must not block.
+	Unfinished func(keys []string)
+
 	Timeout  time.Duration // for an Op without a Deadline, and for one round trip
 	Replicas int           // that a Durable Op waits for
 }
@@ -44,24 +56,31 @@ type Batcher struct {
 	config Config
 	digest string        // of the script
 	nudged chan struct{} // has the watcher sweep now
+	mapped atomic.Bool   // the Cluster client has a topology, so finding a node takes no I/O
 
 	// spareOps is not a global, since an Op has a channel, and no channel may pass from
 	// one testing/synctest bubble to another.
 	spareOps sync.Pool
 
-	// mu guards these, and every lane, worker and Op's state. It is never held
+	// mu guards these, and every lane, node, worker and Op's state. It is never held
 	// during I/O or a callback.
 	mu       sync.Mutex
 	lanes    map[route]*lane
-	watching bool          // Invariant: true while there is a lane.
-	linger   time.Duration // how long an idle worker is kept
+	nodes    map[*redis.Client]*node // Invariant: it has those of all lanes.
+	watching bool                    // Invariant: true while there is a node.
+	linger   time.Duration           // how long an idle worker is kept
+	lastTook time.Duration           // of the node that was forgotten last, as a guess for the next
+
+	// stragglers are the abandoned workers that may yet have a Late to call.
+	stragglers map[*worker]struct{}
 }
 
 // New returns a Batcher. It does not contact Redis.
 func New(config Config) *Batcher {
 	return &Batcher{
 		config: config, digest: redis.NewScript(config.Script).Hash(),
-		nudged: make(chan struct{}, 1), lanes: map[route]*lane{}, linger: maxIdle,
+		nudged: make(chan struct{}, 1), lanes: map[route]*lane{}, nodes: map[*redis.Client]*node{}, linger: maxIdle,
+		stragglers: map[*worker]struct{}{},
 	}
 }
 
@@ -109,7 +128,34 @@ func (b *Batcher) Quiet() bool {
 			return false
 		}
 	}
-	return true
+	return b.straggling() == 0
+}
+
+// straggling counts the stragglers that are still worth waiting for. A connection may have
+// no read timeout, and one that is dead would then keep the Batcher from ever being Quiet.
+func (b *Batcher) straggling() (n int) {
+	for w := range b.stragglers {
+		if time.Since(w.since)/lostAfter < b.config.Timeout {
+			n++
+		}
+	}
+	return n
+}
+
+// Pending counts the Ops that keep the Batcher from being Quiet.
+func (b *Batcher) Pending() (ops int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, ln := range b.lanes {
+		if ln.class == Renew {
+			continue
+		}
+		ops += ln.backlog()
+		for _, w := range ln.workers {
+			ops += len(w.ops)
+		}
+	}
+	return ops + b.straggling()
 }
 
 // StopLingering has the Batcher's goroutines end, from now on, as soon as they have
@@ -125,30 +171,33 @@ func (b *Batcher) submit(op *Op) {
 	if op.Deadline.IsZero() {
 		op.Deadline = time.Now().Add(b.config.Timeout)
 	}
+	op.bytes = op.size()
+	node := b.knownNode(op)
 	b.mu.Lock()
-	accepted := b.enqueue(op, nil)
+	accepted := b.enqueue(op, node)
 	b.mu.Unlock()
 	if !accepted {
 		op.deliver()
 	}
 }
 
-// enqueue puts op in its lane for node. If that is full it gives op up and reports
-// false, and the caller must deliver it. b.mu must be held.
+// enqueue puts op in its lane for node. If that refuses it, it gives op up and
+// reports false, and the caller must deliver it. b.mu must be held.
 func (b *Batcher) enqueue(op *Op, node *redis.Client) bool {
 	ln := b.laneFor(route{
 		node:     node,
 		class:    op.Class,
+		bulk:     op.bytes > Bulk,
 		durable:  op.Durable && b.config.Replicas > 0,
 		shortcut: op.Shortcut != nil && !op.shortcutSpent,
 	})
 	op.state = queued
-	if ln.refuses(op) {
-		op.giveUp(ErrBacklog)
+	if err := ln.refusal(op, b.config.Timeout); err != nil {
+		op.giveUp(err)
 		return false
 	}
 	ln.queue = append(ln.queue, op)
-	if len(ln.queue) == 1 { // otherwise a worker has been looked for already
+	if len(ln.queue) == 1 || len(ln.queue) == worthATrip { // at any other length, nothing has changed for the workers
 		b.wakeWorker(ln)
 	}
 	return true
@@ -157,8 +206,9 @@ func (b *Batcher) enqueue(op *Op, node *redis.Client) bool {
 func (b *Batcher) laneFor(to route) *lane {
 	ln := b.lanes[to]
 	if ln == nil {
-		ln = &lane{route: to}
+		ln = &lane{route: to, health: b.nodeFor(to.node)}
 		b.lanes[to] = ln
+		ln.health.lanes++
 	}
 	if !b.watching {
 		b.watching = true

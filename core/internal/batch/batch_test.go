@@ -52,6 +52,12 @@ type rig struct {
 	*Batcher
 	trips       chan sent
 	oneKeyspace atomic.Bool
+
+	pings atomic.Int64
+	pong  atomic.Pointer[func(redis.Cmder)] // answers a ping. By default none is answered.
+
+	crossSlots atomic.Int64
+	unfinished chan string
 }
 
 func (*rig) DialHook(next redis.DialHook) redis.DialHook { return next }
@@ -64,6 +70,13 @@ func (r *rig) ProcessHook(redis.ProcessHook) redis.ProcessHook {
 
 func (r *rig) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(_ context.Context, cmds []redis.Cmder) error {
+		if cmds[0].Name() == "ping" {
+			r.pings.Add(1)
+			if pong := r.pong.Load(); pong != nil {
+				(*pong)(cmds[0])
+			}
+			return cmds[0].Err()
+		}
 		s := sent{cmds, make(chan struct{})}
 		r.trips <- s
 		select {
@@ -77,17 +90,18 @@ func (r *rig) ProcessPipelineHook(redis.ProcessPipelineHook) redis.ProcessPipeli
 
 func inRig(t *testing.T, replicas int, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, trips: make(chan sent, 100)}
+		r := &rig{T: t, trips: make(chan sent, 100), unfinished: make(chan string, 100)}
 		r.oneKeyspace.Store(true)
 		rdb := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0"})
 		rdb.AddHook(r)
 		r.Batcher = New(Config{
 			Client: rdb, Script: "source", Timeout: timeout, Replicas: replicas,
-			OneKeyspace: r.oneKeyspace.Load,
+			OneKeyspace: r.oneKeyspace.Load, CrossSlot: func() { r.crossSlots.Add(1) },
+			Unfinished: func(keys []string) { r.unfinished <- keys[0] },
 		})
 		r.digest = "digest"
 		t.Cleanup(func() {
-			time.Sleep(2 * timeout) // a goroutine that is left after this fails the test
+			time.Sleep(2 * forgetAfter * timeout) // a goroutine that is left after this fails the test
 			_ = rdb.Close()
 		})
 		test(r)
@@ -125,10 +139,17 @@ func (r *rig) next(want string) sent {
 
 func alone(name string) string { return "[evalsha digest 1 " + name + " do]" }
 
+// crowd starts n Ops, one after another.
+func (r *rig) crowd(class Class, n int) {
+	for range n {
+		r.start(r.opOf(class, "crowd"))
+	}
+}
+
 // occupy keeps both workers of a lane busy, so that what follows forms one batch.
 func (r *rig) occupy(class Class) (free func()) {
 	var trips []sent
-	for range maxWorkers {
+	for range baseWorkers {
 		r.start(r.opOf(class, "busy"))
 		trips = append(trips, <-r.trips)
 	}
@@ -196,7 +217,7 @@ func TestRetryRemembersWhetherAnAttemptMayHaveRun(t *testing.T) {
 		{refusal("LOADING"), false}, {redis.ErrPoolTimeout, false}, {&net.OpError{Op: "dial", Err: errReset}, false},
 		{refusal("ERR Connection timed out"), true}, {errReset, true}, {&net.OpError{Op: "read", Err: errReset}, true}, {redis.Nil, true},
 		{&net.OpError{Op: "write", Err: errReset}, true}, // the first commands of a pipeline may have got through
-		{nil, true}, {int64(0), true}, {int64(2), true}, {"OK", true}, {[]any{}, true}, {[]any{nil}, true}, {[]any{int64(1), int64(1)}, true},
+		{nil, true}, {int64(0), true}, {int64(2), true}, {"OK", true}, {[]any{}, true}, {[]any{nil}, true}, {[]any{int64(0), int64(1)}, true},
 	} {
 		inRig(t, 0, func(r *rig) {
 			a := r.start(r.op("a"))
@@ -282,19 +303,21 @@ func TestDurableSuccessCountsOnlyOnceTheReplicasHaveIt(t *testing.T) {
 	})
 }
 
-func TestAttemptThatWasGivenUpIsLateAndNeverTheReply(t *testing.T) {
+func TestFirstAnswerIsTheReplyAndAnyOtherAttemptIsLate(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
 		var late atomic.Int64
 		a := r.op("a")
 		a.Deadline, a.Late = time.Now().Add(2*timeout), func() { late.Add(1) }
 		r.start(a)
+		began := time.Now()
 		stuck, retry := r.next(alone("a")), r.next(alone("a"))
 		stuck.answer([]any{int64(1)})
-		if late.Load() != 1 {
+		if reply := r.ends(a, 1, nil, true); !reply.Sent.Equal(began) {
+			r.Errorf("the first attempt's reply counts from %v later", reply.Sent.Sub(began))
+		}
+		if retry.answer([]any{int64(2)}); late.Load() != 1 {
 			r.Error("Late was not called")
 		}
-		retry.answer([]any{int64(2)})
-		r.ends(a, 2, nil, true)
 
 		for reply, wantLate := range map[any]int64{int64(1): 1, errReset: 1, refusal("BUSY script"): 0} {
 			late.Store(0)
@@ -345,9 +368,44 @@ func TestStalledRenewalsGetAnotherWorker(t *testing.T) {
 	})
 }
 
+func TestCrowdGetsAWorkerOfItsOwnUpToALimit(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		free := r.occupy(Acquire)
+		var extra []sent
+		for range maxWorkers - baseWorkers {
+			if r.crowd(Acquire, worthATrip-1); len(r.trips) > 0 {
+				r.Fatal("too few Ops left while the workers were busy")
+			}
+			if r.crowd(Acquire, 1); len(r.trips) != 1 {
+				r.Fatal("enough Ops did not leave")
+			}
+			extra = append(extra, <-r.trips)
+		}
+		if r.crowd(Acquire, worthATrip); len(r.trips) > 0 {
+			r.Fatal("there are too many round trips in flight")
+		}
+		free()
+		extra = append(extra, <-r.trips)
+
+		// An Op that is alone waits until fewer than baseWorkers are in flight, and no longer.
+		last := r.start(r.op("last"))
+		for _, s := range extra {
+			if len(r.trips) > 0 {
+				r.Fatal("one Op took a worker beyond the base")
+			}
+			s.answer(int64(1))
+		}
+		r.next(alone("last")).answer(int64(1))
+		r.ends(last, 1, nil, false)
+	})
+}
+
 func TestFullLaneRefusesOnlyWhatNothingElseBounds(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
 		r.occupy(Release)
+		for range maxWorkers - baseWorkers {
+			r.crowd(Release, worthATrip)
+		}
 		release := func() *Op {
 			op := r.opOf(Release, "a")
 			op.Deadline = time.Now().Add(maxTick)

@@ -7,6 +7,16 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// knownNode returns op's Cluster node, or nil if that cannot be had at once. Once
+// go-redis has a topology it keeps one, and reloads it in the background.
+func (b *Batcher) knownNode(op *Op) *redis.Client {
+	if !b.mapped.Load() {
+		return nil
+	}
+	owner, _ := b.config.Cluster.MasterForKey(context.Background(), op.Keys[0]) // locate reports the error
+	return owner
+}
+
 // locate finds the Cluster node of each attempt's Op.
 func (b *Batcher) locate(ctx context.Context, to route, attempts []attempt) {
 	masters := sync.OnceValue(func() []*redis.Client {
@@ -24,6 +34,7 @@ func (b *Batcher) locate(ctx context.Context, to route, attempts []attempt) {
 			}
 			return
 		}
+		b.mapped.Store(true)
 		a.verdict, a.node = located, owner
 		// Only a durable Op is sent to its node directly. go-redis redirects the others.
 		if to.durable && a.askAt != "" {

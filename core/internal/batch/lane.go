@@ -11,17 +11,21 @@ const (
 	// MaxBacklog is how many Ops may wait in one lane before it refuses; see Class.
 	MaxBacklog = 1 << 15
 
-	maxBatch      = 256     // a script blocks Redis for about a millisecond
-	maxBatchBytes = 1 << 20 // and its arguments stay small
+	maxBatch      = 128     // then the slowest kind of Op blocks Redis for about 5 ms
+	maxBatchBytes = 1 << 20 // and a script's arguments and replies stay small
+
+	// Bulk is the size above which an Op travels apart, so that it holds up no small one.
+	Bulk = 16 << 10
 )
 
 // A route identifies a lane. The Ops of one route can travel together.
 type route struct {
-	// On Cluster an Op first passes the lane without a node. Its workers only look
-	// the node up, since that can block. Elsewhere node is always nil.
+	// On Cluster the lanes without a node are for Ops whose node it may take I/O to
+	// find. Their workers only look it up. Elsewhere node is always nil.
 	node *redis.Client
 
 	class    Class
+	bulk     bool
 	durable  bool // each round trip ends in WAIT
 	shortcut bool // the Ops go as their plain commands
 }
@@ -29,6 +33,7 @@ type route struct {
 // A lane is the Ops and the workers of one route. Batcher.mu guards it.
 type lane struct {
 	route
+	health  *node
 	queue   []*Op     // in order of arrival
 	parked  []*Op     // waiting to be tried again
 	workers []*worker // Invariant: none is dismissed.
@@ -41,15 +46,22 @@ func (ln *lane) busy() bool {
 	return ln.backlog() > 0 || slices.ContainsFunc(ln.workers, func(w *worker) bool { return w.state == working })
 }
 
-func (ln *lane) refuses(op *Op) bool {
+// refusal returns why op may not join the lane, if it may not.
+func (ln *lane) refusal(op *Op, timeout time.Duration) error {
 	unbounded := op.Class == Acquire || op.Class == CleanUp || op.Class == Release && !op.awaited
-	return unbounded && ln.backlog() >= MaxBacklog
+	switch {
+	case unbounded && ln.backlog() >= MaxBacklog:
+		return ErrBacklog
+	case op.FailFast:
+		return ln.health.down(timeout)
+	}
+	return nil
 }
 
 // takeBatch moves Ops from the front of the queue into flight.
-func (ln *lane) takeBatch() []*Op {
-	ops := make([]*Op, 0, min(len(ln.queue), maxBatch))
-	passed, bytes := 0, 0
+func (ln *lane) takeBatch() (ops []*Op, bytes int) {
+	ops = make([]*Op, 0, min(len(ln.queue), maxBatch))
+	passed := 0
 	for _, op := range ln.queue {
 		if len(ops) == maxBatch || bytes > maxBatchBytes {
 			break
@@ -57,14 +69,14 @@ func (ln *lane) takeBatch() []*Op {
 		passed++
 		if op.state == queued {
 			op.state = flying
-			ops, bytes = append(ops, op), bytes+op.size()
+			ops, bytes = append(ops, op), bytes+op.bytes
 		}
 	}
 	ln.queue = slices.Delete(ln.queue, 0, passed)
 	if len(ops) > 0 {
 		ln.shared = len(ops) > 1
 	}
-	return ops
+	return ops, bytes
 }
 
 // park sets op aside until its next try. That is never by the shortcut, which

@@ -10,18 +10,21 @@ import (
 type Class uint8
 
 // The classes. A full lane refuses an Acquire, a CleanUp, and a Release that nobody
-// waits for. The other Ops are bounded by the locks already granted.
+// waits for. The other Ops are bounded by what Redis has granted or queued.
 const (
 	Acquire Class = iota
 	Release
 	Renew
-	CleanUp // of what a call may have done. In an outage there are many, most of them needless.
+	Record   // a change to a Once record, after its claim
+	Withdraw // of what Redis has shown to have. A whole queue can leave at once.
+	CleanUp  // of what a call may have done. In an outage there are many, most of them needless.
 )
 
 // Errors that do not come from Redis or its client.
 var (
 	ErrBacklog = errors.New("too many calls are waiting for Redis")
 	ErrTimeout = errors.New("no answer from Redis in time")
+	ErrDown    = errors.New("not tried, since Redis has answered nothing for a whole timeout")
 )
 
 // An Op is one operation of the script. It is sent again until it is answered or
@@ -43,8 +46,18 @@ type Op struct {
 	// Durable makes a reply above zero count only once the replicas have the write.
 	Durable bool
 
-	// Stubborn has any refusal tried again, not only those that are known to pass.
+	// Stubborn has any refusal tried again until its Deadline, not only those that are
+	// known to pass.
 	Stubborn bool
+
+	// Persistent has it tried past its Deadline, until [Batcher.StopLingering].
+	Persistent bool
+
+	// FailFast gives it up, in place of an attempt, while its node is down.
+	FailFast bool
+
+	// ReplySize is the bytes that its reply is known to have, if that is many.
+	ReplySize int
 
 	// Shortcut is a plain command on Keys[0], as go-redis takes it, to try once in place
 	// of the script. Its OK stands for the reply 1. After anything else the script decides.
@@ -57,6 +70,7 @@ type Op struct {
 	text [12]string // backs Keys and Args, which saves allocating them
 
 	// These do not change after submit.
+	bytes   int // of its arguments and its reply
 	awaited bool
 	replied chan struct{} // receives once reply is final, if it is awaited
 	then    func(Reply)   // is called otherwise
@@ -123,6 +137,8 @@ type Reply struct {
 
 	Sent  time.Time // precedes the attempt that was answered
 	Doubt bool      // some attempt may have run without this reply showing it
+
+	Unfinished bool // see Config.Unfinished
 }
 
 // giveUp ends op without an answer. The error of its last attempt, if any, may say
@@ -145,7 +161,8 @@ func (op *Op) deliver() {
 	}
 }
 
-func (op *Op) size() (bytes int) {
+func (op *Op) size() int {
+	bytes := op.ReplySize
 	for _, arg := range op.Args {
 		bytes += len(arg)
 	}

@@ -68,10 +68,14 @@ func (b *Batcher) plan(ctx context.Context, to route, attempts []attempt, form s
 		t.calls[i] = call{command{redis.NewCmd(ctx, args...)}, carried}
 	}
 	if to.durable {
-		patience := max(1, min(b.config.Timeout/2, maxReplicaWait).Milliseconds()) // 0 would be for ever
-		t.wait = redis.NewCmd(ctx, "wait", b.config.Replicas, patience)
+		t.wait = redis.NewCmd(ctx, "wait", b.config.Replicas, b.replicaWait().Milliseconds())
 	}
 	return t
+}
+
+// replicaWait is the limit of a WAIT. It is never 0, which would be for ever.
+func (b *Batcher) replicaWait() time.Duration {
+	return max(time.Millisecond, min(b.config.Timeout/2, maxReplicaWait))
 }
 
 func (b *Batcher) scriptArgs(attempts []attempt, form scriptForm) []any {
@@ -102,9 +106,10 @@ func appendArgs(args []any, texts []string) []any {
 // send makes the round trip.
 func (b *Batcher) send(ctx context.Context, t *trip) {
 	client := b.config.Client
-	// A lone renewal goes as a pipeline too. Pipelines have a pool of their own, so
-	// renewals go on when the application has every other connection.
-	if len(t.calls) == 1 && !t.durable && t.class != Renew {
+	// A lone renewal or retry goes as a pipeline too. Pipelines have a pool of their own,
+	// so they go on when the application has every other connection. And that is the
+	// pool in which a ping has found a live one.
+	if len(t.calls) == 1 && !t.durable && t.class != Renew && !t.calls[0].attempts[0].retry {
 		t.err = client.Process(ctx, t.calls[0].cmd)
 		return
 	}
@@ -156,7 +161,7 @@ func (t *trip) interpret(replicas int) {
 // noReply explains a command without a value or an error. The trip's error does,
 // unless it is a refusal: that is another command's, and says nothing of this one.
 func (t *trip) noReply() error {
-	if _, refusal := errors.AsType[redis.Error](t.err); t.err == nil || refusal {
+	if t.err == nil || isReply(t.err) {
 		return ErrNoReply
 	}
 	return t.err
@@ -173,7 +178,8 @@ func (t *trip) requireReplicas(replicas int) {
 	for _, c := range t.calls {
 		for i := range c.attempts {
 			if a := &c.attempts[i]; a.reply.Number > 0 {
-				a.verdict, a.reply = tryAgain, Reply{Err: shortfall, Doubt: true}
+				a.verdict, a.unconfirmed = tryAgain, true
+				a.reply = Reply{Err: shortfall, Doubt: true, Unfinished: a.reply.Unfinished}
 			}
 		}
 	}
@@ -183,7 +189,7 @@ func (t *trip) requireReplicas(replicas int) {
 func (c call) fail(err error) {
 	failAll(c.attempts, err)
 	// One Op's keys can get a whole call refused, by an ACL for one.
-	if _, isReply := errors.AsType[redis.Error](err); isReply && len(c.attempts) > 1 && !isOneOf(err, passing) {
+	if len(c.attempts) > 1 && IsLasting(err) {
 		for i := range c.attempts {
 			c.attempts[i].verdict = tryAlone
 		}
@@ -215,6 +221,11 @@ func (a *attempt) answer(value any) {
 	case string:
 		a.reply = Reply{Kind: Text, Text: value}
 	case []any:
+		if len(value) == 2 && value[0] == int64(1) {
+			a.answer(value[1])
+			a.reply.Unfinished = true
+			return
+		}
 		a.reply = Reply{Kind: List, List: make([]string, len(value))}
 		for i, item := range value {
 			a.reply.List[i], _ = item.(string)

@@ -4,14 +4,19 @@ import (
 	"context"
 	"errors"
 	"runtime"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
 const (
-	maxWorkers = 2 // round trips in flight on one lane
+	// So many round trips may be in flight on one lane, whatever they carry.
+	baseWorkers = 2
+
+	// More may be if each has enough Ops to be worth its system calls. Else a crowd that
+	// finds the workers gone, with one Op each, would wait out a whole round trip.
+	maxWorkers = 6
+	worthATrip = 32
 
 	// A renewal cannot wait for a silent connection to time out, since its lease is
 	// running. So a lane of renewals whose workers have all stalled gets more.
@@ -28,11 +33,12 @@ const (
 //	   └──► dismissed ◄───┘
 //
 // go-redis cannot be interrupted in a read. So a stuck worker lingers until the read
-// times out, but once dismissed it has given up its place and its Ops.
+// times out, but once dismissed it has given up its place, and its Ops are tried again.
 type worker struct {
 	state  workerState
 	since  time.Time // when it last sent a batch or fell idle
 	ops    []*Op     // in flight
+	bytes  int       // of those
 	woken  chan struct{}
 	cancel context.CancelFunc // keeps it from sending any more
 }
@@ -45,9 +51,12 @@ const (
 	dismissed
 )
 
-// wakeWorker finds a worker for the lane's queue, unless all that it may have are
-// working. b.mu must be held.
+// wakeWorker finds a worker for the lane's queue, unless that has to wait for one that
+// is working. b.mu must be held.
 func (b *Batcher) wakeWorker(ln *lane) {
+	if !ln.maySend(nil) {
+		return
+	}
 	for _, w := range ln.workers {
 		if w.state == idle {
 			w.state = working
@@ -55,16 +64,25 @@ func (b *Batcher) wakeWorker(ln *lane) {
 			return
 		}
 	}
-	if len(ln.workers) < maxWorkers || ln.class == Renew && len(ln.workers) < maxRenewers && allStalled(ln.workers) {
-		ctx, cancel := context.WithCancel(context.Background())
-		w := &worker{since: time.Now(), woken: make(chan struct{}, 1), cancel: cancel}
-		ln.workers = append(ln.workers, w)
-		go b.work(ctx, ln, w)
-	}
+	ctx, cancel := context.WithCancel(context.Background())
+	w := &worker{since: time.Now(), woken: make(chan struct{}, 1), cancel: cancel}
+	ln.workers = append(ln.workers, w)
+	go b.work(ctx, ln, w)
 }
 
-func allStalled(workers []*worker) bool {
-	return !slices.ContainsFunc(workers, func(w *worker) bool { return time.Since(w.since) < stallAfter })
+// maySend reports whether the queue may leave with w, or with one more worker if w is
+// nil. If not, another is working, and will ask in its turn.
+func (ln *lane) maySend(w *worker) bool {
+	others, allStalled := 0, ln.class == Renew
+	for _, other := range ln.workers {
+		if other != w && other.state == working {
+			others++
+			allStalled = allStalled && time.Since(other.since) >= stallAfter
+		}
+	}
+	return others < baseWorkers ||
+		others < maxWorkers && len(ln.queue) >= worthATrip && !ln.bulk ||
+		others < maxRenewers && allStalled
 }
 
 func (w *worker) dismiss() {
@@ -98,6 +116,7 @@ func (b *Batcher) work(ctx context.Context, ln *lane, w *worker) {
 func (b *Batcher) nextBatch(ln *lane, w *worker, attempts []attempt) (_ []attempt, sent time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	delete(b.stragglers, w)
 	for w.state != dismissed {
 		if ln.shared {
 			// Callers that are ready to run get to join this batch. A worker that has
@@ -106,10 +125,13 @@ func (b *Batcher) nextBatch(ln *lane, w *worker, attempts []attempt) (_ []attemp
 			runtime.Gosched()
 			b.mu.Lock()
 		}
-		w.ops, w.since = ln.takeBatch(), time.Now()
+		if ln.maySend(w) {
+			w.ops, w.bytes = ln.takeBatch()
+		}
+		w.since = time.Now()
 		if len(w.ops) > 0 {
 			for _, op := range w.ops {
-				attempts = append(attempts, attempt{op: op, askAt: op.askAt, alone: op.alone})
+				attempts = append(attempts, attempt{op: op, askAt: op.askAt, alone: op.alone, retry: op.tries > 0})
 			}
 			if len(ln.queue) > 0 {
 				b.wakeWorker(ln)
@@ -132,12 +154,14 @@ func (b *Batcher) nextBatch(ln *lane, w *worker, attempts []attempt) (_ []attemp
 func (b *Batcher) applyVerdicts(ln *lane, w *worker, attempts []attempt, sent time.Time) (finished, late []*Op) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	ln.health.noteReturn(w, sent, failureOf(attempts))
 	finished, w.ops = w.ops[:0], nil
 	for i := range attempts {
 		a, op := &attempts[i], attempts[i].op
-		// If the Op was given up, or has passed to another worker, then this attempt is
-		// not its reply. But it may have taken effect, and after whatever came since.
-		if op.state == done || w.state == dismissed {
+		// If the Op is done, this attempt is not its reply. Nor is a failure, if the Op has
+		// passed to another worker. But it may have taken effect, and after whatever came
+		// since. An answer counts whoever brings it, so dismissing a slow worker loses nothing.
+		if op.state == done || w.state == dismissed && a.verdict != answered {
 			if op.Late != nil && a.mayHaveRun() {
 				late = append(late, op)
 			}
@@ -154,7 +178,7 @@ func (b *Batcher) applyVerdicts(ln *lane, w *worker, attempts []attempt, sent ti
 
 func (b *Batcher) apply(ln *lane, a *attempt) {
 	op := a.op
-	if a.verdict == refused && op.Stubborn && !errors.Is(a.reply.Err, redis.ErrClosed) {
+	if a.verdict == refused && op.Stubborn && time.Now().Before(op.Deadline) && !errors.Is(a.reply.Err, redis.ErrClosed) {
 		a.verdict = tryAgain
 	}
 	switch a.verdict {

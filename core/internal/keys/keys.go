@@ -12,7 +12,8 @@ import (
 // can be a lock.
 const Sep = "\x1f"
 
-const slots = 16384
+// Slots is how many slots a Cluster has.
+const Slots = 16384
 
 // Set is the keys of one name. All of them are in one Cluster slot.
 type Set struct {
@@ -22,7 +23,7 @@ type Set struct {
 // Of returns the keys of name.
 func Of(prefix, name string) Set {
 	lock := prefix + name
-	tag := tags()[slot(lock)]
+	tag := Tag(slot(lock))
 	// One allocation serves both side keys.
 	both := prefix + tag + name + Sep + "q" + prefix + tag + name + Sep + "h"
 	return Set{Lock: lock, Queue: both[:len(both)/2], Holders: both[len(both)/2:]}
@@ -43,8 +44,32 @@ func Probe(prefix, random string) string { return prefix + random + Sep + "p" }
 // Claim is the name of the lock that guards a Once key.
 func Claim(key string) string { return "once" + Sep + key }
 
+// RecordPattern is a glob for the records, less the Locker's prefix, of the Once keys whose
+// start matches this one.
+func RecordPattern(glob string) string { return "{*}" + Claim(glob) + "*" + Sep + "r" }
+
+// OnceKey returns the Once key of a record that has lost the Locker's prefix, or "".
+func OnceKey(prefix, record string) string {
+	_, rest, _ := strings.Cut(record, Sep)
+	key := strings.TrimSuffix(rest, Sep+"r")
+	if Of(prefix, Claim(key)).Record() != prefix+record {
+		return ""
+	}
+	return key
+}
+
+// Check is the name of a lock that a readiness check takes. It is in this slot,
+// unless the prefix has a hash tag.
+func Check(slot int, random string) string { return "check" + Sep + Tag(slot) + random }
+
+// Tag is a hash tag for a slot, with its braces.
+func Tag(slot int) string { return tags()[slot] }
+
 // Channel is where the Locker with this id hears of its grants.
 func Channel(prefix, id string) string { return prefix + "wake:" + id }
+
+// SlotOf returns the Cluster slot that a prefix with a hash tag gives all its keys.
+func SlotOf(prefix string) (_ int, tagged bool) { return slot(prefix), hashed(prefix) != prefix }
 
 // ValidPrefix reports whether side keys can share a slot with locks under this
 // prefix. An open or empty brace pair would swallow the tag that follows it.
@@ -69,13 +94,13 @@ func slot(key string) int {
 		x ^= x >> 4
 		crc = crc<<8 ^ x<<12 ^ x<<5 ^ x
 	}
-	return int(crc % slots)
+	return int(crc % Slots)
 }
 
 // tags holds for each slot the smallest number that hashes to it, in braces.
-var tags = sync.OnceValue(func() *[slots]string {
-	var table [slots]string
-	for n, missing := 0, slots; missing > 0; n++ {
+var tags = sync.OnceValue(func() *[Slots]string {
+	var table [Slots]string
+	for n, missing := 0, Slots; missing > 0; n++ {
 		digits := strconv.Itoa(n)
 		if s := slot(digits); table[s] == "" {
 			table[s] = "{" + digits + "}"

@@ -10,11 +10,11 @@ local function acquire(token, mode, ttl, channel, min)
   end
 
   local value = call('GET', K)
-  if queued then
-    if channel ~= '' then beat(channel) end
-    value, queued = serve(value)
-  end
+  if queued and channel ~= '' then beat(channel) end
+  if queued or value == RESERVED then value, queued = serve(value) end
   if holds(value, token) or (not queued and admits(value, mode)) then
+    -- A late copy of a plain SET NX can grant a token that is still in the queue.
+    if queued then call('ZREM', Q, entry(token, mode, ttl, channel)) end
     min = tonumber(min)
     local ends = min > 0 and now() + min + 1
     grant(value, token, mode, math.max(tonumber(ttl), min))

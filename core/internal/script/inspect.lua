@@ -9,7 +9,7 @@ local function inspect()
     for i = 1, #holders, 2 do
       out[i + 2], out[i + 3] = holders[i], string.format('%d', tonumber(holders[i + 1]) - now())
     end
-  elseif value then
+  elseif value and value ~= RESERVED then
     out[3], out[4] = value, string.format('%d', call('PTTL', K))
   end
   return out

@@ -1,4 +1,5 @@
--- Runs any other batch. A failure is that operation's reply.
+-- Runs any other batch. A failure is that operation's reply. An operation that leaves
+-- a hand-off unfinished has the reply {1, its own}, and its sender is to send serve.
 
 -- Returns an operation's function, number of keys and number of arguments.
 local function lookup(name)
@@ -9,23 +10,49 @@ local function lookup(name)
   if name == 'leave' then return leave, 3, 4 end
   if name == 'fence' then return fence, 4, 1 end
   if name == 'claim' then return claim, 4, 6 end
+  if name == 'read' then return read, 4, 0 end
+  if name == 'serve' then return carryOn, 3, 0 end
   if name == 'keep' then return keep, 2, 2 end
   if name == 'unclaim' then return unclaim, 4, 4 end
   if name == 'decline' then return decline, 4, 1 end
   if name == 'store' then return store, 4, 3 end
+  if name == 'restore' then return restore, 4, 3 end
+  if name == 'suspend' then return suspend, 4, 3 end
+  if name == 'resume' then return resume, 4, 5 end
+  if name == 'disclaim' then return disclaim, 4, 2 end
+  if name == 'extend' then return extend, 3, 2 end
+  if name == 'peek' then return peek, 4, 0 end
+  if name == 'resolve' then return resolve, 4, 3 end
   if name == 'forget' then return forget, 4, 1 end
   if name == 'inspect' then return inspect, 3, 0 end
+end
+
+-- Saying no takes no write, so a demoted master could say it of what it has never seen.
+-- A write that changes nothing has it fail instead. That goes to H where there is one,
+-- since on a string it counts as an error in the server's statistics.
+local function onMaster(key, run, ...)
+  local reply = run(...)
+  if reply == 0 then
+    local written = try('ZREM', key, '')
+    if type(written) == 'table' and string.find(written.err, 'READONLY') then error(written.err, 0) end
+  end
+  return reply
 end
 
 local replies, n, k, a = {}, 0, 0, 1
 while ARGV[a] do
   local run, keys, args = lookup(ARGV[a])
   K, Q, H, X, clock = KEYS[k + 1], KEYS[k + 2], KEYS[k + 3], KEYS[k + 4], nil
-  local ok, reply = pcall(run, unpack(ARGV, a + 1, a + args))
+  unfinished = false
+  local ok, reply = pcall(onMaster, keys > 2 and H or K, run, unpack(ARGV, a + 1, a + args))
   if not ok then
-    reply = {err = type(reply) == 'table' and reply.err or tostring(reply)}
+    local text = type(reply) == 'table' and reply.err or tostring(reply)
+    -- Redis 6.2 puts the script's line before the code that says what an error means.
+    reply = {err = string.match(text, '^@user_script: %d+: %-(.*)') or text}
     -- The client drops its connection to a demoted master only if it sees this.
     if string.find(reply.err, '^READONLY') then return reply end
+  elseif unfinished then
+    reply = {1, reply}
   end
   n, k, a = n + 1, k + keys, a + 1 + args
   replies[n] = reply

@@ -1,49 +1,41 @@
--- Once records. X is "1 <state> <attempt> <fingerprint> <uuid>\n<body>", where
--- uuid starts the token of the attempt's claim. The body of a running record is
--- the first line of the record before it.
+-- The operations of a Once attempt, in the order of its life.
 
--- Returns the record, or false, and its fields if this release can read them.
-local function load()
-  local record = try('GET', X)
-  if type(record) == 'table' then
-    if not string.find(record.err, 'WRONGTYPE') then error(record.err, 0) end
-    return 'not a string'
-  end
-  if not record then return false end
-  return record, string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
-end
-
--- Returns the record and its attempt if the record is the mark of an attempt that
--- token began.
-local function markOf(token)
-  local record, state, attempt, _, id = load()
-  if state == 'running' and id == string.sub(token, 1, 36) then return record, attempt end
+-- Returns the reply that stands for what load found.
+local function recorded(record)
+  if #record <= LARGE then return record end
+  return {string.sub(record, 1, 256), tostring(call('STRLEN', X))}
 end
 
 -- claim: KEYS K Q H X; ARGV token, ttl, channel, fingerprint, retention, rerun.
--- Returns the record if it settles the call. Otherwise it answers as acquire
--- does, with the attempt's number in place of 1.
+-- Returns the record if it settles the call, or the start and the size of a large
+-- one. Otherwise it answers as acquire does, with the attempt's number in place of 1.
 local function claim(token, ttl, channel, fingerprint, retention, rerun)
   local record, state, attempt, stored, id = load()
   if record and (stored ~= fingerprint or (state ~= 'running' and state ~= 'failed')) then
     if channel ~= '' and call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
-    return record
+    return recorded(record)
   end
   local first = not record and channel == '' and call('SET', K, token, 'NX', 'PX', ttl)
   local got = first and 1 or acquire(token, '', ttl, channel, '0')
   if got <= 0 then return got end
 
-  local me = string.sub(token, 1, 36)
-  if id == me then return tonumber(attempt) end -- a repeat of this token's claim
+  if id == string.sub(token, 1, 36) then return tonumber(attempt) end -- a repeat of this token's claim
   if state == 'running' and rerun == '' then
     -- This token holds the claim, so the mark's maker does not: its outcome is unknown.
     release(token)
-    return record
+    return recorded(record)
   end
-  attempt = tonumber(attempt or 0) + 1
-  local before = record and string.match(record, '^.-\n') or ''
-  call('SET', X, string.format('1 running %d %s %s\n%s', attempt, fingerprint, me, before), 'PX', retention)
+  attempt = (record and id ~= NOBODY) and attempt + 1 or 1
+  -- unclaim may put the unknown outcome back, with this mark's expiry.
+  if state == 'running' then retention = string.format('%d', math.max(tonumber(retention), call('PTTL', X))) end
+  call('SET', X, newMark(token, attempt, fingerprint, 0, record), 'PX', retention)
   return attempt
+end
+
+-- read: KEYS K Q H X.
+-- Returns the whole record, or 0 if there is none.
+local function read()
+  return call('GET', X) or 0
 end
 
 -- keep: KEYS a key that only routes the call, X; ARGV token, retention.
@@ -54,20 +46,53 @@ local function keep(token, retention)
   return call('PEXPIRE', X, retention)
 end
 
+-- suspend: KEYS K Q H X; ARGV token, retention, how often the attempt has resumed.
+-- Takes the mark back while its attempt only waits, and keeps the claim. Sent again, it
+-- prolongs the record, as keep would. It returns 0 and does nothing if the claim is
+-- gone, or if the attempt has resumed since this was sent.
+local function suspend(token, retention, resumed)
+  if call('GET', K) ~= token then return 0 end
+  local attempt, pluses, before, fingerprint = markOf(token)
+  if attempt and pluses > tonumber(resumed) then return 0 end
+  takeBack(retention, attempt, pluses, before, fingerprint)
+  local _, state = load()
+  if state ~= 'done' then call('PEXPIRE', X, retention) end
+  return 1
+end
+
+-- resume: KEYS K Q H X; ARGV token, retention, how often the attempt has resumed with
+-- this, its number, its fingerprint.
+-- Marks the attempt again, whether its suspend has run or is still on its way. It
+-- returns 0 if the claim is gone, or if an earlier attempt's result has come meanwhile.
+-- It always writes, because WAIT covers only a connection's own writes.
+local function resume(token, retention, resumed, attempt, fingerprint)
+  if call('GET', K) ~= token then return 0 end
+  attempt, resumed = tonumber(attempt), tonumber(resumed)
+  local record = load()
+  local own, pluses, before = markOf(token)
+  if own then
+    attempt, resumed, record = own, math.max(resumed, pluses), before ~= '' and before
+  elseif record and not precedes(attempt, fingerprint) then
+    return 0
+  end
+  write(newMark(token, attempt, fingerprint, resumed, record), 'PX', retention)
+  return 1
+end
+
+-- disclaim: KEYS K Q H X; ARGV token, retention.
+-- Ends an attempt whose work never began, so that it does not count. Returns 1.
+local function disclaim(token, retention)
+  takeBack(retention, markOf(token))
+  release(token)
+  return 1
+end
+
 -- unclaim: KEYS K Q H X; ARGV token, ttl, channel, the attempt that began or 0.
--- Undoes a claim, and answers as leave does. The attempt that began keeps its
--- mark. A later mark of that token was made by a late copy of the claim.
+-- Undoes a claim, fingerprint and all, and answers as leave does. The attempt that
+-- began keeps its mark.
 local function unclaim(token, ttl, channel, began)
   local was = leave(token, '', ttl, channel)
-  local record, attempt = markOf(token)
-  if record and tonumber(attempt) > tonumber(began) then
-    local before = string.match(record, '\n(.+)$')
-    if before then
-      call('SET', X, before, 'KEEPTTL')
-    elseif attempt == '1' then
-      call('DEL', X)
-    end
-  end
+  unmarkAfter(token, began)
   return was
 end
 
@@ -76,35 +101,39 @@ end
 --
 -- If that waiter got as far as confirming it, it has set a minimum hold or marked
 -- an attempt. A release would make these look real to the next holder. So that
--- case is left to the waiter's own leave or unclaim, which takes back all of it.
+-- case is left to the waiter's own leave or unclaim, which takes back all of it. So is a
+-- lease that is longer than a hand-off's: it may have been extended from elsewhere.
 local function decline(token)
-  if score(H, SEP .. token) ~= 0 or markOf(token) then return 0 end
+  local left = isMode(call('GET', K)) and score(H, token) - now() or call('PTTL', K)
+  if left > LIFE or score(H, SEP .. token) ~= 0 or markOf(token) then return 0 end
   return release(token)
 end
 
--- store: KEYS K Q H X; ARGV token, record, retention.
--- Ends an attempt and releases its claim. Returns 0 if there is a record that is
+-- store, restore: KEYS K Q H X; ARGV token, record, retention.
+-- End an attempt and release its claim. They return 0 if there is a record that is
 -- not this token's, as when a newer attempt began.
-local function store(token, new, retention)
-  local record, _, _, _, id = load()
-  local ours = not record or id == string.sub(token, 1, 36)
-  if ours and try('SET', X, new, 'PX', retention).err then
-    call('ZREM', H, '') -- a first write that cannot allocate: see release
-    call('SET', X, new, 'PX', retention)
+--
+-- If there is none, store does nothing and returns -1: it may be a late copy, whose
+-- record has been forgotten since. restore is for a sender that is still waiting. For a
+-- result, a record that was suspended and never resumed is as good as none.
+local function store(token, new, retention, evenIfMissing)
+  local ending, attempt, fingerprint = string.match(new, '^1 (%l+) (%d+) (%x+) ')
+  if attempt and unmarkAfter(token, attempt) then -- which hid the attempts that came after this one
+    release(token)
+    return 0
   end
+  local record, state, _, _, id = load()
+  local ours = id == string.sub(token, 1, 36)
+  if not ours then
+    -- Attempts are numbered anew after a Forget, so a mark may be newer than its number says.
+    ours = not record or ending == 'done' and precedes(attempt, fingerprint) and (state == 'failed' or call('GET', K) == token)
+    if ours and not evenIfMissing then return -1 end
+  end
+  if ours then write(new, 'PX', retention) end
   release(token)
   return ours and 1 or 0
 end
 
--- forget: KEYS K Q H X; ARGV digest.
--- Deletes the record only if it has this digest, so that a late copy cannot
--- delete a newer one. Returns 1 if it did, 0 if there is no record, -1 while an
--- attempt runs, and otherwise the record's digest.
-local function forget(digest)
-  local record, state = load()
-  if not record then return 0 end
-  if state == 'running' and call('EXISTS', K) == 1 then return -1 end
-  local found = redis.sha1hex(record)
-  if found ~= digest then return found end
-  return call('DEL', X)
+local function restore(token, new, retention)
+  return store(token, new, retention, true)
 end

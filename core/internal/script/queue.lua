@@ -24,12 +24,22 @@ local function enqueue(token, mode, ttl, channel)
   return ticket
 end
 
+-- A script blocks Redis, so one call serves only so much of its queues. Dropping a
+-- dead waiter costs 1 and a grant 5, which makes about 5 ms in all. Each serve may take
+-- one step even so. One that is left with more to do sets unfinished, for main.lua.
+local budget, unfinished = 1000, false
+
 -- Hands the lock to the waiters at the front for as long as there is room.
 -- Returns K's new value, and whether anyone still waits.
 --
 -- A handed lease ends no later than its Locker's sign of life. So waiters that
 -- die together hold up the others for one LIFE in all, however many they are.
 local function serve(value)
+  if value == RESERVED then
+    call('DEL', K)
+    value = false
+  end
+  local stepped = false
   while true do
     local member = call('ZRANGEBYSCORE', Q, 1, '+inf', 'LIMIT', 0, 1)[1]
     if not member then
@@ -39,12 +49,27 @@ local function serve(value)
     if value and not isMode(value) then return value, true end
     local channel, mode, ttl, token = string.match(member, '^(.-)\31(.-)\31(%d+)\31(.*)$')
     local alive = channel and -score(Q, channel) - now() or 0
+    if alive > 0 and not admits(value, mode) then return value, true end
+    if stepped and budget <= 0 then
+      -- A free K would let a plain SET NX past the queue.
+      if not value then call('SET', K, RESERVED, 'PX', 1000) end
+      unfinished = true
+      return value or RESERVED, true
+    end
     if alive > 0 then
-      if not admits(value, mode) then return value, true end
       value = grant(value, token, mode, math.min(tonumber(ttl), alive))
       -- An ACL may forbid the channel. The waiter's re-check then finds the grant.
       try('PUBLISH', channel, token .. SEP .. K)
     end
     call('ZREM', Q, member)
+    stepped, budget = true, budget - (alive > 0 and 5 or 1)
   end
+end
+
+-- serve: KEYS K Q H.
+-- Carries an unfinished hand-off on, and returns 1.
+local function carryOn()
+  call('ZREM', H, '') -- a first write that cannot allocate: see release
+  serve(call('GET', K))
+  return 1
 end

@@ -8,6 +8,13 @@
 -- longer. Any other batch is left to them, and they may safely repeat a write.
 local KEYS, ARGV, call, try = KEYS, ARGV, redis.call, redis.pcall
 
+-- On Cluster each release is a batch of its own, for which even a table costs too much.
+local lone = #ARGV == 2
+if lone and ARGV[1] == 'release' and try('GET', KEYS[1]) == ARGV[2]
+  and try('EXISTS', KEYS[2], KEYS[3]) == 0 and try('DEL', KEYS[1]) == 1 then
+  return 1
+end
+
 -- Returns the batch's lock keys if every operation is such a one, of this name.
 local function uncontended(name, keys, args)
   local locks, sides = {}, {}
@@ -24,21 +31,18 @@ local function uncontended(name, keys, args)
   return try('EXISTS', unpack(sides)) == 0 and locks
 end
 
-local done = ARGV[1] == 'release' and uncontended('release', 3, 2)
+local done = not lone and ARGV[1] == 'release' and uncontended('release', 3, 2)
 local claims = ARGV[1] == 'store' and uncontended('store', 4, 4)
 if claims then
   local records = {}
   for i = 1, #claims do records[i] = KEYS[4 * i] end
   local marks = try('MGET', unpack(records))
   for i = 1, #claims do
-    -- The record must be the mark of this claim's first attempt: see once.lua.
+    -- The record must be the mark of this claim's first attempt: see record.lua.
     local mark, me = marks[i] or '', string.sub(ARGV[4 * i - 2], 1, 36)
     done = string.sub(mark, 1, 12) == '1 running 1 ' and string.sub(mark, -37, -2) == me
       and not try('SET', records[i], ARGV[4 * i - 1], 'PX', ARGV[4 * i]).err and claims
     if not done then break end
   end
 end
-if done then
-  call('DEL', unpack(done))
-  return 1
-end
+if done and type(try('DEL', unpack(done))) == 'number' then return 1 end

@@ -13,3 +13,14 @@ local function renewShared(token, ttl)
   grant(value, token, value, tonumber(ttl))
   return 1
 end
+
+-- extend: KEYS K Q H; ARGV token, ttl.
+-- A renewal by one who does not know the mode, and whose token may be any text. What
+-- stands in for a holder is none, and another library's key may have no expiry.
+local function extend(token, ttl)
+  if token == RESERVED or string.find(token, SEP, 1, true) then return 0 end
+  local value = call('GET', K)
+  if isMode(value) then return renewShared(token, ttl) end
+  if value == token and call('PTTL', K) == -1 then return 1 end
+  return renew(token, ttl)
+end

@@ -15,6 +15,10 @@ import (
 // name. A lock handed to one of its waiters is leased for no longer.
 const Life = 2500 * time.Millisecond
 
+// LargeRecord is the size above which a claim returns only the start of a record. So
+// a whole batch of claims brings back a few megabytes at most.
+const LargeRecord = 16 << 10
+
 // Scripts of their own, which test what stands behind an address.
 const (
 	DeleteAll = "return redis.call('DEL', unpack(KEYS))" // returns how many keys it found
@@ -27,8 +31,8 @@ var files embed.FS
 // Source is the whole script.
 var Source = func() string {
 	var source strings.Builder
-	fmt.Fprintf(&source, "local LIFE = %d\n", Life.Milliseconds())
-	for _, name := range []string{"recipe", "state", "queue", "acquire", "release", "renew", "fence", "once", "inspect", "main"} {
+	fmt.Fprintf(&source, "local LIFE, LARGE = %d, %d\n", Life.Milliseconds(), LargeRecord)
+	for _, name := range []string{"recipe", "state", "queue", "acquire", "release", "renew", "fence", "record", "once", "settle", "inspect", "main"} {
 		text, err := files.ReadFile(name + ".lua")
 		if err != nil {
 			panic(err)

@@ -3,6 +3,7 @@ package script_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -63,10 +64,10 @@ var recordStates = map[string]state{
 	"a listed value": func(p redis.Pipeliner, name keys.Set) { p.RPush(bg, name.Record(), "x") },
 }
 
-// outcome runs op on two names in these states, and describes the replies and all
-// that Redis then has. With general, a third operation keeps the batch off the fast
+// outcome runs op on a name in each of these states, and describes the replies and all
+// that Redis then has. With general, one more operation keeps the batch off the fast
 // path. fast reports that it took it.
-func outcome(t *testing.T, rdb *redis.Client, op string, states [2]state, general bool) (text string, fast bool) {
+func outcome(t *testing.T, rdb *redis.Client, op string, states []state, general bool) (text string, fast bool) {
 	t.Helper()
 	setUp := rdb.Pipeline()
 	setUp.FlushAll(bg)
@@ -92,9 +93,9 @@ func outcome(t *testing.T, rdb *redis.Client, op string, states [2]state, genera
 	}
 	replies, each := reply.([]any)
 	if !each {
-		replies = []any{reply, reply}
+		replies = slices.Repeat([]any{reply}, len(states))
 	}
-	lines := []string{fmt.Sprint(replies[:2])}
+	lines := []string{fmt.Sprint(replies[:len(states)])}
 	for _, key := range names {
 		lines = append(lines, fmt.Sprintf("%q: %q %q %v", key,
 			rdb.Get(bg, key).Val(), rdb.ZRange(bg, key, 0, -1).Val(), rdb.PTTL(bg, key).Val().Round(time.Hour)))
@@ -116,7 +117,7 @@ func TestFastPathsDoWhatTheGeneralOneDoes(t *testing.T) {
 	}{"release": {lockStates["mine"], lockStates}, "store": {claimStates["mine, my first mark"], claimStates}} {
 		tookFastPath := 0
 		for name, other := range c.states {
-			for place, states := range [][2]state{{other, c.easy}, {c.easy, other}} {
+			for place, states := range [][]state{{other, c.easy}, {c.easy, other}, {other}} {
 				got, fast := outcome(t, rdb, op, states, false)
 				if want, _ := outcome(t, rdb, op, states, true); got != want {
 					t.Errorf("%s with %s at %d gives\n%s\nwant\n%s", op, name, place, got, want)
@@ -126,8 +127,8 @@ func TestFastPathsDoWhatTheGeneralOneDoes(t *testing.T) {
 				}
 			}
 		}
-		if tookFastPath != 2 {
-			t.Errorf("%s took its fast path %d times, want only with two easy names", op, tookFastPath)
+		if tookFastPath != 3 {
+			t.Errorf("%s took its fast path %d times, want only when all names are easy", op, tookFastPath)
 		}
 	}
 }

@@ -1,7 +1,8 @@
 -- The state of one name, and the rules that every operation shares.
 --
 -- K  the lock: a string. An exclusive holder's token, or, while there are shared
---    or limited holders, their mode. An exclusive hold's mode is ''.
+--    or limited holders, their mode. An exclusive hold's mode is ''. It is RESERVED
+--    while nobody holds it and a hand-off is unfinished.
 -- Q  the queue: a sorted set. A waiter's score is its ticket. A Locker's sign of
 --    life is its channel, scored minus the time at which it lapses.
 -- H  the holders: a sorted set. A shared or limited holder's score is the end of
@@ -11,7 +12,7 @@
 -- Times are milliseconds on Redis's clock. K outlives every lease in H. Those leases
 -- count only while K holds a mode; a minimum hold counts for an exclusive holder too.
 local K, Q, H, X
-local SEP = '\31'
+local SEP, RESERVED = '\31', 'redlatch hand-off'
 
 local clock
 local function micros()

@@ -21,6 +21,7 @@ const (
 	Queued                    // it waits for the name
 	Recorded                  // a Once record answers the call, so there is no claim
 	Done                      // a release or a store took effect
+	Missing                   // there is no Once record, so nothing was done
 )
 
 // Reply is the result of a Command.
@@ -31,7 +32,14 @@ type Reply struct {
 	Ticket  int64  // if Queued: the place in the queue
 	Attempt int    // if a claim is Granted: its number
 	Fence   int64  // if a fence is Granted
-	Record  string // if Recorded
+	Record  string // if Recorded. That of a Claim may be only its start: see [Store.Fetch].
+	Claimed bool   // if a Peek is Recorded: somebody holds the key's claim
+
+	recordSize int // if Record is only the start
+
+	// Unfinished says that the name's queue is still being served. So a Refused may be
+	// for the sake of waiters who turn out to be dead.
+	Unfinished bool
 
 	// Sent precedes the copy of the command that was answered, so a lease that it
 	// started can be counted from here.
@@ -40,6 +48,10 @@ type Reply struct {
 	// Doubt says that some copy may have run without this reply showing it. A release
 	// that is Refused with Doubt may have been Done before.
 	Doubt bool
+
+	// Crossed is Doubt about an Acquire that began with a plain SET NX, which knows nothing
+	// of the queue. Between them, it and the script may both grant the token and queue it.
+	Crossed bool
 }
 
 // A Command is one operation that is ready to be sent, once. It is tried until Redis
@@ -51,6 +63,9 @@ type Command struct {
 	// read gives the Outcome of the script's reply, with its details. It leaves a
 	// reply that the operation cannot have Unanswered.
 	read func(batch.Reply) Reply
+
+	after func(Reply) // see Finally
+	plain bool        // op has a shortcut
 }
 
 // Until has the Command tried until deadline, in place of the timeout.
@@ -66,6 +81,13 @@ func (c Command) Stubbornly() Command {
 	return c
 }
 
+// Persistently has the Command tried past its deadline, until the Store is told to
+// stop lingering.
+func (c Command) Persistently() Command {
+	c.op.Persistent = true
+	return c
+}
+
 // JustInCase marks a clean-up of something that Redis has not been seen to have. It
 // then holds up no release and no record, and may be overtaken by them.
 func (c Command) JustInCase() Command {
@@ -77,6 +99,13 @@ func (c Command) JustInCase() Command {
 // run, comes back after it was given up on. It must not block.
 func (c Command) OnLate(late func()) Command {
 	c.op.Late = late
+	return c
+}
+
+// Finally sets a function that gets the reply if the Command is sent in the background.
+// It must not block.
+func (c Command) Finally(after func(Reply)) Command {
+	c.after = after
 	return c
 }
 
@@ -103,12 +132,23 @@ func DoEach(ctx context.Context, n int, command func(i int) Command, use func(i 
 }
 
 // Go sends the Command in the background.
-func (c Command) Go() { c.batch.Go(c.op, nil) }
+func (c Command) Go() {
+	if c.after == nil {
+		c.batch.Go(c.op, nil)
+		return
+	}
+	c.GoThen(func(Reply) {})
+}
 
 // GoThen is Go that gives the reply to then, which must not block. It may be called
 // before GoThen returns.
 func (c Command) GoThen(then func(Reply)) {
-	c.batch.Go(c.op, func(raw batch.Reply) { then(c.reply(raw)) })
+	c.batch.Go(c.op, func(raw batch.Reply) {
+		reply := c.reply(raw)
+		if then(reply); c.after != nil {
+			c.after(reply)
+		}
+	})
 }
 
 func (c Command) reply(raw batch.Reply) Reply {
@@ -119,6 +159,7 @@ func (c Command) reply(raw batch.Reply) Reply {
 	if reply.Outcome == Unanswered {
 		return Reply{Err: errUnexpected, Doubt: true}
 	}
-	reply.Sent, reply.Doubt = raw.Sent, raw.Doubt
+	reply.Sent, reply.Doubt, reply.Unfinished = raw.Sent, raw.Doubt, raw.Unfinished
+	reply.Crossed = raw.Doubt && c.plain
 	return reply
 }

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
-	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
 // State is what Redis has for one name.
@@ -52,23 +51,4 @@ func readState(list []string) State {
 		state.Holders = append(state.Holders, Holder{rest[0], time.Duration(ms) * time.Millisecond})
 	}
 	return state
-}
-
-// Forget deletes a Once record if it has this digest, so that a late copy cannot
-// delete a newer one. It is Done if there is no record now, and Refused while an
-// attempt runs. Otherwise it is Recorded, with the record's digest for its Record.
-func (s *Store) Forget(name keys.Set, digest string) Command {
-	return s.onName(batch.Release, name, name.Record(), readForget, "forget", digest)
-}
-
-func readForget(raw batch.Reply) Reply {
-	switch {
-	case raw.Kind == batch.Text:
-		return Reply{Outcome: Recorded, Record: raw.Text}
-	case raw.Kind != batch.Number:
-		return Reply{}
-	case raw.Number < 0:
-		return Reply{Outcome: Refused}
-	}
-	return Reply{Outcome: Done}
 }

@@ -83,6 +83,10 @@ func (k *keyspace) isOne() bool {
 	return !k.several && now.Before(k.provenUntil)
 }
 
+// disprove takes the news that Redis has refused keys for being in different slots,
+// as when a service is resharded after the proof.
+func (k *keyspace) disprove() { k.note(severalPlaces, time.Now()) }
+
 // note takes the finding of a probe that began at start.
 func (k *keyspace) note(found finding, start time.Time) {
 	k.mu.Lock()
@@ -97,9 +101,10 @@ func (k *keyspace) note(found finding, start time.Time) {
 // probe makes two tests, and it takes both to show one place.
 //
 // It writes random keys, each by a command that is routed on its own, and has one
-// script delete them. That finds shards which share the keys by a hash. But random
-// keys can miss a small shard, and never meet a route by name. So it then sends a
-// script without a key, which a proxy that routes by the first key has to refuse.
+// script delete them. That finds shards which share the keys by a hash, and a service
+// that allows a script only one slot. But random keys can miss a small shard, and never
+// meet a route by name. So it then sends a script without a key, which a proxy that
+// routes by the first key has to refuse.
 func (k *keyspace) probe(ctx context.Context) finding {
 	start, pipe, written := time.Now(), k.client.Pipeline(), make([]string, probeKeys)
 	for i := range written {
@@ -110,6 +115,8 @@ func (k *keyspace) probe(ctx context.Context) finding {
 	_, err := pipe.Exec(ctx)
 	count, counted := deleted.Val().(int64)
 	switch {
+	case deleted.Err() != nil && redis.HasErrorPrefix(deleted.Err(), "CROSSSLOT"):
+		return severalPlaces
 	case count == probeKeys && k.servesKeylessScript(ctx):
 		return onePlace
 	case count < probeKeys && counted && err == nil && time.Since(start) < probeLife: // so none has expired
@@ -118,11 +125,7 @@ func (k *keyspace) probe(ctx context.Context) finding {
 	return nothing
 }
 
-// servesKeylessScript asks in a pipeline of its own. twemproxy refuses by hanging up,
-// and an AutoPipeliner would have put the application's commands on that connection.
 func (k *keyspace) servesKeylessScript(ctx context.Context) bool {
-	pipe := k.client.Pipeline()
-	answer := pipe.Eval(ctx, script.Keyless, nil)
-	_, _ = pipe.Exec(ctx) // any failure shows in the answer
-	return answer.Val() == int64(1)
+	answer, _ := batch.ReadAlone(ctx, k.client, "eval", script.Keyless, 0)
+	return answer == int64(1)
 }

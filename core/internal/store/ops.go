@@ -8,8 +8,8 @@ import (
 	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
-// This file is the only place that knows the script's arguments and what its numbers
-// mean. Each operation's header in the Lua gives the same from the other side.
+// Only this package knows the script's arguments and what its numbers mean. Each
+// operation's header in the Lua gives the same from the other side.
 
 // A Bid is what a token asks for when it asks for a lock.
 type Bid struct {
@@ -17,15 +17,6 @@ type Bid struct {
 	Mode    string // what the lock key holds in place of a token; empty for exclusive
 	TTL     time.Duration
 	MinHold time.Duration
-}
-
-// A Claim is what a token asks for when it asks to run a Once key.
-type Claim struct {
-	Token       string
-	TTL         time.Duration
-	Fingerprint string
-	Retention   time.Duration
-	Rerun       bool
 }
 
 // An Approach is how a token asks.
@@ -36,6 +27,10 @@ type Approach struct {
 	// Fresh says that Redis has nothing of this token's on the name, and that nobody
 	// is known to wait for it. Then a plain SET NX is worth trying first.
 	Fresh bool
+
+	// First says that the token has not asked for the name yet. It then fails at once
+	// if the name's server is known to be down.
+	First bool
 }
 
 // Acquire is Granted, Refused or Queued. Sent again it keeps the token's place, shows
@@ -44,15 +39,15 @@ func (s *Store) Acquire(name keys.Set, bid Bid, how Approach) Command {
 	ttl := millis(bid.TTL)
 	c := s.onName(batch.Acquire, name, "", readAcquire, "acquire", bid.Token, bid.Mode, ttl, s.replyTo(how), millis(bid.MinHold))
 	if how.Fresh && bid.Mode == "" && bid.MinHold == 0 {
-		c.op.Shortcut = []any{"set", name.Lock, bid.Token, "nx", "px", ttl}
+		c.op.Shortcut, c.plain = []any{"set", name.Lock, bid.Token, "nx", "px", ttl}, true
 	}
-	return c.durable()
+	return s.asking(c, how)
 }
 
 // Leave takes back all that Acquire may have done: a place in the queue, a grant and
 // its minimum hold. It is Done, or Refused if there was no grant.
 func (s *Store) Leave(name keys.Set, bid Bid) Command {
-	return s.onName(batch.Release, name, "", readDone, "leave", bid.Token, bid.Mode, millis(bid.TTL), s.channel)
+	return s.onName(batch.Withdraw, name, "", readDone, "leave", bid.Token, bid.Mode, millis(bid.TTL), s.channel)
 }
 
 // Renew makes the lease last at least ttl from now. It is Granted or Refused.
@@ -62,6 +57,11 @@ func (s *Store) Renew(name keys.Set, token, mode string, ttl time.Duration) Comm
 	}
 	// It has one key, so that it works while the slot migrates.
 	return s.command(batch.Renew, []string{name.Lock}, readGranted, "renew", token, millis(ttl)).durable()
+}
+
+// Extend is Renew for a token of any mode.
+func (s *Store) Extend(name keys.Set, token string, ttl time.Duration) Command {
+	return s.onName(batch.Acquire, name, "", readGranted, "extend", token, millis(ttl)).durable()
 }
 
 // Fence is Granted, with the next fence, or Refused.
@@ -86,45 +86,6 @@ func (s *Store) Evict(name keys.Set, token string) Command {
 func (s *Store) Decline(name keys.Set, token string) Command {
 	return s.onName(batch.Release, name, name.Record(), readDone, "decline", token)
 }
-
-// Claim is Acquire for a Once key. If Granted, it has also marked the record with
-// the attempt that begins. If the record answers the call, it is Recorded.
-func (s *Store) Claim(name keys.Set, claim Claim, how Approach) Command {
-	rerun := ""
-	if claim.Rerun {
-		rerun = "1"
-	}
-	return s.onName(batch.Acquire, name, name.Record(), readClaim,
-		"claim", claim.Token, millis(claim.TTL), s.replyTo(how), claim.Fingerprint, claim.markLife(), rerun).durable()
-}
-
-// KeepMark prolongs the mark of a running attempt. It is Done or Refused.
-func (s *Store) KeepMark(name keys.Set, claim Claim) Command {
-	// The first key only routes it. A proxy needs the lock's, since the record lives
-	// where that does. Cluster refuses two keys while a migration has them apart.
-	route := name.Lock
-	if s.kind.isCluster() {
-		route = name.Record()
-	}
-	return s.command(batch.Renew, []string{route, name.Record()}, readDone, "keep", claim.Token, claim.markLife())
-}
-
-// Unclaim is Leave for a Claim, and also takes back its mark. begun is the attempt
-// whose work has begun, or 0: that mark stays.
-func (s *Store) Unclaim(name keys.Set, claim Claim, begun int) Command {
-	return s.onName(batch.Release, name, name.Record(), readDone, "unclaim", claim.Token, millis(claim.TTL), s.channel, strconv.Itoa(begun))
-}
-
-// Conclude stores the record of an attempt's end, and releases its claim, in one
-// step. It is Done, or Refused if there is a record that is not this token's. The
-// script calls it store.
-func (s *Store) Conclude(name keys.Set, claim Claim, record string) Command {
-	return s.onName(batch.Release, name, name.Record(), readDone, "store", claim.Token, record, millis(claim.Retention)).durable()
-}
-
-// markLife is the expiry of a running attempt's record: a retention beyond its
-// claim. The max is for a sum that overflows.
-func (c Claim) markLife() string { return millis(max(c.Retention, c.Retention+c.TTL)) }
 
 // replyTo is the channel on which a waiter is told of its grant. An empty one means
 // "do not wait".
@@ -152,7 +113,14 @@ func (s *Store) onName(class batch.Class, name keys.Set, fourth string, read fun
 }
 
 func (s *Store) command(class batch.Class, keys []string, read func(batch.Reply) Reply, args ...string) Command {
-	return Command{s.batch, s.batch.NewOp(class, keys, args), read}
+	return Command{batch: s.batch, op: s.batch.NewOp(class, keys, args), read: read}
+}
+
+// asking completes an Acquire or a Claim. Where the nodes are out of reach, the silence
+// of one would be taken for that of all.
+func (s *Store) asking(c Command, how Approach) Command {
+	c.op.FailFast = how.First && s.kind.showsNodes()
+	return c.durable()
 }
 
 // durable makes a success count only once the replicas have it.
@@ -167,17 +135,6 @@ func readAcquire(raw batch.Reply) Reply {
 		return Reply{Outcome: Queued, Ticket: -raw.Number}
 	}
 	return readGranted(raw)
-}
-
-// readClaim reads a record, an attempt's number, 0, or minus a ticket.
-func readClaim(raw batch.Reply) Reply {
-	switch {
-	case raw.Kind == batch.Text:
-		return Reply{Outcome: Recorded, Record: raw.Text}
-	case raw.Number > 0:
-		return Reply{Outcome: Granted, Attempt: int(raw.Number)}
-	}
-	return readAcquire(raw)
 }
 
 // readFence reads a fence, or 0.
@@ -202,8 +159,12 @@ func readFlag(raw batch.Reply, success Outcome) Reply {
 	return Reply{}
 }
 
+// forever leaves the embedded server, which counts in a time.Duration, room to round up.
+const forever = 250 * 365 * 24 * time.Hour
+
 // millis rounds up, so that Redis never keeps a lease for less than was asked.
 func millis(d time.Duration) string {
+	d = min(d, forever)
 	ms := d.Milliseconds()
 	if d%time.Millisecond > 0 {
 		ms++

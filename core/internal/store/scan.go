@@ -8,14 +8,26 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
-// Scan yields, a page at a time, the string keys on every master that start with the
+// ScanLocks yields, a page at a time, the string keys on every master that start with the
 // Store's prefix and then this one. They come without the Store's, and may come
 // twice. An error ends it.
-func (s *Store) Scan(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+func (s *Store) ScanLocks(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+	return s.scan(ctx, globEscaper.Replace(prefix)+"*")
+}
+
+// ScanRecords is ScanLocks for the Once keys that have a record. It yields keys that
+// [keys.OnceKey] reads, among others.
+func (s *Store) ScanRecords(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
+	return s.scan(ctx, keys.RecordPattern(globEscaper.Replace(prefix)))
+}
+
+// scan yields the keys in which this glob matches what follows the Store's prefix.
+func (s *Store) scan(ctx context.Context, glob string) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
 		masters, err := bounded(ctx, s, s.masters)
 		if err != nil {
@@ -23,7 +35,7 @@ func (s *Store) Scan(ctx context.Context, prefix string) iter.Seq2[[]string, err
 			return
 		}
 		for _, master := range masters {
-			if !s.scanMaster(ctx, master, prefix, yield) {
+			if !s.scanMaster(ctx, master, globEscaper.Replace(s.config.Prefix)+glob, yield) {
 				return
 			}
 		}
@@ -31,17 +43,17 @@ func (s *Store) Scan(ctx context.Context, prefix string) iter.Seq2[[]string, err
 }
 
 // scanMaster reports whether it got to the end.
-func (s *Store) scanMaster(ctx context.Context, master redis.UniversalClient, prefix string, yield func([]string, error) bool) bool {
-	match := globEscaper.Replace(s.config.Prefix+prefix) + "*"
+func (s *Store) scanMaster(ctx context.Context, master redis.UniversalClient, match string, yield func([]string, error) bool) bool {
 	for cursor := "0"; ; {
 		// go-redis's typed SCAN would show a reply that a hook has dropped as an empty
 		// last page.
-		cmd := redis.NewCmd(ctx, "scan", cursor, "match", match, "count", 500, "type", "string")
+		args := []any{"scan", cursor, "match", match, "count", 500, "type", "string"}
 		p, err := bounded(ctx, s, func(ctx context.Context) (page, error) {
-			if err := master.Process(ctx, cmd); err != nil {
+			answer, err := batch.ReadAlone(ctx, master, args...)
+			if err != nil {
 				return page{}, err
 			}
-			return s.readPage(cmd)
+			return s.readPage(answer)
 		})
 		if !yield(p.names, err) || err != nil {
 			return false
@@ -58,12 +70,8 @@ type page struct {
 	names []string
 }
 
-func (s *Store) readPage(cmd *redis.Cmd) (page, error) {
-	value, err := cmd.Result()
-	if err != nil {
-		return page{}, err
-	}
-	reply, _ := value.([]any)
+func (s *Store) readPage(answer any) (page, error) {
+	reply, _ := answer.([]any)
 	if len(reply) != 2 {
 		return page{}, batch.ErrNoReply
 	}

@@ -33,6 +33,8 @@ type Store struct {
 	channel  string
 	batch    *batch.Batcher
 	keyspace keyspace
+	handOffs handOffs
+	fetches  fetches
 }
 
 // New returns a Store, or an error that says why the client cannot be used. It does
@@ -49,10 +51,13 @@ func New(client redis.UniversalClient, config Config) (*Store, error) {
 		config: config, client: client, kind: kind,
 		channel:  keys.Channel(config.Prefix, uuid.NewString()),
 		keyspace: keyspace{client: client, prefix: config.Prefix},
+		handOffs: handOffs{again: map[string]bool{}},
+		fetches:  fetches{byRecord: map[fetchID]*fetch{}},
 	}
 	cluster, _ := client.(*redis.ClusterClient)
 	s.batch = batch.New(batch.Config{
-		Client: client, Cluster: cluster, Script: script.Source, OneKeyspace: s.OneKeyspace,
+		Client: client, Cluster: cluster, Script: script.Source,
+		OneKeyspace: s.OneKeyspace, CrossSlot: s.keyspace.disprove, Unfinished: s.carryOn,
 		Timeout: config.Timeout, Replicas: config.Replicas,
 	})
 	return s, nil
@@ -69,6 +74,9 @@ func (s *Store) Channel() string { return s.channel }
 
 // Quiet reports whether no command is on its way to Redis or back, renewals aside.
 func (s *Store) Quiet() bool { return s.batch.Quiet() && s.keyspace.probing.Load() == 0 }
+
+// Pending is how many commands are on their way to Redis or back, renewals aside.
+func (s *Store) Pending() int { return s.batch.Pending() }
 
 // StopLingering has the Store keep no goroutine, from now on, while it has no command.
 func (s *Store) StopLingering() {

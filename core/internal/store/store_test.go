@@ -131,6 +131,61 @@ func TestUnclaimTakesBackOnlyWhatNeverBegan(t *testing.T) {
 	f.recordStarts("")
 }
 
+// A late copy of a claim marks a newer attempt, which a late copy of that token's end
+// must not take for its own.
+func TestLateEndSparesTheAttemptsAfterIt(t *testing.T) {
+	for _, states := range [][2]string{{"failed", "running"}, {"failed", "failed"}, {"done", "running"}, {"done", "failed"}} {
+		t.Run(states[0]+" then "+states[1], func(t *testing.T) {
+			f := start(t)
+			c, next := claimOf(first), claimOf(second)
+			f.gets(f.Claim(f.name, c, try), Granted)
+			f.gets(f.Release(f.name, first), Done) // as when its lease ends
+
+			after := "1 " + states[1] + " 2 abc " + second[:36] + "\n"
+			f.gets(f.Claim(f.name, next, try), Granted)
+			f.gets(f.Conclude(f.name, next, after), Done)
+
+			end := "1 " + states[0] + " 1 abc " + first[:36] + "\n"
+			for _, late := range []Command{f.Conclude(f.name, c, end), f.Restore(f.name, c, end)} {
+				f.gets(f.Claim(f.name, c, try), Granted)
+				f.gets(late, Refused)
+				f.recordStarts(after)
+				if holders := f.holders(); len(holders) > 0 {
+					t.Fatalf("the late claim is still held: %+v", holders)
+				}
+			}
+		})
+	}
+}
+
+func TestUnclaimedRerunDoesNotShortenAnUnknownOutcome(t *testing.T) {
+	f := start(t)
+	f.gets(f.Claim(f.name, claimOf(first), try), Granted)
+	f.gets(f.Release(f.name, first), Done)
+	brief := claimOf(second)
+	brief.TTL, brief.Retention = time.Minute, time.Minute
+	f.gets(f.Claim(f.name, brief, try), Granted)
+	f.gets(f.Unclaim(f.name, brief, 0), Done)
+	f.recordStarts("1 running 1 abc " + first[:36])
+	if left := f.rdb.PTTL(bg, f.name.Record()).Val(); left < 30*time.Minute {
+		t.Fatalf("the record has %v left of its hour", left)
+	}
+}
+
+// The message of a hand-off can come after its Lock has ended, and its token has been passed on.
+func TestDeclineSparesALeaseThatNoHandOffGives(t *testing.T) {
+	for _, mode := range []string{"", shared} {
+		t.Run(mode, func(t *testing.T) {
+			f := start(t)
+			f.gets(f.Acquire(f.name, Bid{Token: first, Mode: mode, TTL: time.Hour}, try), Granted)
+			f.gets(f.Decline(f.name, first), Refused)
+			if holders := f.holders(); len(holders) != 1 {
+				t.Fatalf("the holders are %+v", holders)
+			}
+		})
+	}
+}
+
 func TestKeepMarkTouchesOnlyItsOwnMark(t *testing.T) {
 	f := start(t)
 	stale, newer := claimOf(first), claimOf(second)

@@ -34,6 +34,11 @@ type line struct {
 	// handed the lock, and has used up its message, so each must ask again itself.
 	unanswered map[*Waiter]bool
 
+	// strays are the waiters that expect one. They take turns, so that a crowd costs no
+	// more than one of them.
+	strays   list.List // of *Waiter
+	strayDue bool      // none has had its turn since the last tick
+
 	failingSince time.Time // when the first call since the last answer was begun
 }
 
@@ -59,6 +64,7 @@ func (ln *line) tick() {
 		w.wake()
 	}
 	clear(ln.unanswered)
+	ln.strayDue = true
 	ln.recheck = ln.neededRecheck()
 	ln.timer.Reset(ln.recheck)
 }
@@ -76,6 +82,7 @@ func (ln *line) neededRecheck() time.Duration {
 func (ln *line) place(w *Waiter, ticket int64) {
 	if w.place != nil {
 		if w.ticket == ticket {
+			ln.wakeStray() // only now, or it might rejoin a lost queue out of turn
 			return
 		}
 		// A new ticket means that Redis had dropped w. It may have dropped those
@@ -102,7 +109,10 @@ func (ln *line) place(w *Waiter, ticket int64) {
 func (ln *line) remove(w *Waiter) {
 	ln.waiters.Remove(w.place)
 	delete(ln.unanswered, w)
-	w.line, w.place = nil, nil
+	if w.stray != nil {
+		ln.strays.Remove(w.stray)
+	}
+	w.line, w.place, w.stray = nil, nil, nil
 }
 
 // answered notes that Redis answered w, so that any outage is over.
@@ -126,6 +136,14 @@ func (ln *line) missed(w *Waiter, asked time.Time, cause error) {
 		waiter := e.Value.(*Waiter)
 		waiter.failure = cause
 		waiter.wake()
+	}
+}
+
+func (ln *line) wakeStray() {
+	if next := ln.strays.Front(); next != nil && ln.strayDue {
+		ln.strayDue = false
+		next.Value.(*Waiter).wake()
+		ln.strays.MoveToBack(next)
 	}
 }
 

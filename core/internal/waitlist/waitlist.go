@@ -42,11 +42,14 @@ type Waiter struct {
 	line   *line
 	place  *list.Element
 	ticket int64
+	stray  *list.Element // in its line's strays, if it expects one
 
 	handed  bool  // a message has said that the lock is its own, and is not collected yet
 	heard   bool  // such a message was collected, and Redis has not contradicted it
 	roused  bool  // it was woken as one of a group, and has not been seated since
 	failure error // why its line gave up
+
+	afterwards func() // for Unregister to call
 }
 
 // New returns an empty List for calls that fail after timeout.
@@ -69,15 +72,33 @@ func (l *List) Register(key, token string, ttl time.Duration, room int) (w *Wait
 // Unregister forgets a token, so that [List.Hand] reports false for it.
 func (l *List) Unregister(key, token string) {
 	l.mu.Lock()
-	defer l.mu.Unlock()
+	w := l.registered[id{key, token}]
 	delete(l.registered, id{key, token})
+	l.mu.Unlock()
+	if w != nil && w.afterwards != nil { // which no longer changes
+		w.afterwards()
+	}
 }
 
-// Registered reports whether the token still wants or holds the key.
-func (l *List) Registered(key, token string) bool {
+// WhenUnregistered calls f once the token is not registered for key, which may be now.
+// It replaces an f that is still to be called.
+func (l *List) WhenUnregistered(key, token string, f func()) {
+	l.mu.Lock()
+	w := l.registered[id{key, token}]
+	if w != nil {
+		w.afterwards = f
+	}
+	l.mu.Unlock()
+	if w == nil {
+		f()
+	}
+}
+
+// Waiting reports whether any token is seated.
+func (l *List) Waiting() bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.registered[id{key, token}] != nil
+	return len(l.lines) > 0
 }
 
 // Hand passes on the message that Redis has handed key to token. It reports false
@@ -128,6 +149,14 @@ func (w *Waiter) Seat(ticket int64) {
 	if w.handed {   // the message overtook this reply, perhaps before woken was made
 		w.wake()
 	}
+}
+
+// ExpectStray has a seated Waiter ask again from time to time, wherever it is in its line:
+// a command that is still on its way can grant it the key without a message. It is called once.
+func (w *Waiter) ExpectStray() {
+	w.list.mu.Lock()
+	defer w.list.mu.Unlock()
+	w.stray = w.line.strays.PushBack(w)
 }
 
 // Missed notes that a seated Waiter's call, begun at asked, got no answer.

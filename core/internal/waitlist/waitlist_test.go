@@ -74,6 +74,29 @@ func TestOnlyTheLowestTicketRechecks(t *testing.T) {
 	})
 }
 
+func TestWaitersThatExpectStraysTakeTurnsToRecheck(t *testing.T) {
+	play(t, func(s *scene) {
+		s.seat(time.Hour, 10, 20, 30, 40)
+		s.waiters[2].ExpectStray()
+		s.waiters[3].ExpectStray()
+		for _, next := range []int{2, 3, 2} {
+			s.wakes(slowestRecheck, 0)
+			s.waiters[0].Seat(10)
+			s.wakes(0, next)
+			s.waiters[next].Seat(s.waiters[next].ticket)
+			s.wakes(0)
+		}
+		s.waiters[3].Leave(false)
+		s.wakes(slowestRecheck, 0)
+		s.waiters[0].Seat(10)
+		s.wakes(0, 2)
+
+		s.wakes(slowestRecheck, 0)
+		s.waiters[0].Seat(50) // Redis had dropped them, and they must rejoin in order
+		s.wakes(0, 1)
+	})
+}
+
 func TestLineRechecksAsOftenAsItsShortestLeaseNeeds(t *testing.T) {
 	play(t, func(s *scene) {
 		s.seat(time.Hour, 1)
@@ -199,13 +222,15 @@ func TestNothingIsKeptForThoseWhoHaveGone(t *testing.T) {
 			s.Fatalf("%d are registered and %d seated", registered, seated)
 		}
 		s.waiters[0].Leave(true)
-		if !s.Registered("key", "0") {
+		called := 0
+		if s.WhenUnregistered("key", "0", func() { called++ }); called != 0 {
 			s.Fatal("a holder is not registered")
 		}
 		s.Unregister("key", "0")
 		s.Unregister("key", "holder")
 		s.wakes(time.Hour)
-		if len(s.lines)+len(s.registered) != 0 || s.Hand("key", "0") || s.Registered("key", "0") {
+		s.WhenUnregistered("key", "0", func() { called++ })
+		if len(s.lines)+len(s.registered) != 0 || s.Hand("key", "0") || called != 2 {
 			s.Fatalf("left are %v and %v", s.lines, s.registered)
 		}
 	})

@@ -3,16 +3,11 @@
 package fingerprint
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
-	"io"
-	"maps"
 	"mime"
-	"mime/multipart"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 
 	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
@@ -50,31 +45,6 @@ func normalize(contentType string, body []byte) (kind string, form []byte) {
 		return "bytes", body
 	}
 	return kind, form
-}
-
-// parts returns a hash of the headers and content of each part, in order.
-func parts(body []byte, boundary string) ([]byte, bool) {
-	if !bytes.Contains(body, []byte("--"+boundary+"--")) {
-		return nil, false
-	}
-	reader, all, content := multipart.NewReader(bytes.NewReader(body), boundary), sha256.New(), sha256.New()
-	buf := make([]byte, 4096)
-	for {
-		part, err := reader.NextRawPart()
-		if err != nil {
-			return all.Sum(nil), err == io.EOF // a wrapped EOF is a cut body
-		}
-		content.Reset()
-		if _, err := io.CopyBuffer(content, part, buf); err != nil {
-			return nil, false
-		}
-		names := slices.Sorted(maps.Keys(part.Header))
-		form := appendList(buf[:0], names...)
-		for _, name := range names {
-			form = appendList(form, part.Header[name]...)
-		}
-		all.Write(content.Sum(form))
-	}
 }
 
 func appendList(to []byte, items ...string) []byte {

@@ -5,9 +5,8 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
-	"encoding/json"
+	"math/bits"
 	"slices"
-	"unicode"
 	"unicode/utf8"
 )
 
@@ -21,124 +20,192 @@ const maxInline = 64
 //
 // The form is part of a stored format: see docs/storage.md.
 func Canonical(doc []byte) ([]byte, bool) {
-	if !json.Valid(doc) {
+	if !valid(doc) {
 		return nil, false
 	}
-	c := canonicalizer{scanner: scanner{doc: doc}, out: make([]byte, 0, len(doc)+len(doc)/8+8), members: make([]member, 0, 4)}
-	ok := c.value()
+	// Nothing else is allocated, and neither slice has to grow. No form gains more than
+	// a malformed string of one byte: with its comma, it goes from four bytes to five.
+	// No member is shorter than the five bytes of `"":0,`.
+	maxForm, maxMembers := len(doc)+len(doc)/4+8, min(bytes.Count(doc, []byte(":")), len(doc)/5)
+	c := canonicalizer{
+		scanner: scanner{doc: doc}, out: make([]byte, 0, maxForm),
+		members: make([]member, 0, maxMembers), placeMask: 1<<(bits.Len(uint(maxForm))+1) - 1,
+	}
+	ok := c.document()
 	return c.out, ok
 }
 
+// A canonicalizer writes forms in the document's order, and rewrites an object's when
+// that closes. It does not recurse, since a deep stack is memory too.
 type canonicalizer struct {
 	scanner
-	out     []byte
-	members []member // of the objects that are open, innermost last
-	scratch []byte
+	out       []byte
+	members   []member // of the objects that are open, innermost last
+	placeMask member   // the bits of a member that say where it is
 }
 
-type member struct {
-	name       []byte
-	lead       uint64 // the start of the folded name, which settles most comparisons
-	start, end int    // its name and value in out
-}
+// A member is packed into one word, as it may be a mere five bytes of the document. From
+// the lowest bit up it has: whether it is its object's first, where its form starts in out,
+// and as much as fits of the start of its folded name, which settles most comparisons.
+type member uint64
 
-func (c *canonicalizer) value() bool {
-	switch token := c.token(); token[0] {
-	case '{':
-		return c.object()
-	case '[':
-		c.out = append(c.out, '[')
-		for c.peek() != ']' {
-			if !c.value() {
+const firstMember member = 1
+
+func (c *canonicalizer) document() bool {
+	var previous byte
+	for depth := 0; depth > 0 || previous == 0; {
+		token := c.token()
+		switch token[0] {
+		case '{', '[':
+			depth++
+			c.out = append(c.out, token[0])
+		case '}', ']':
+			depth--
+			if token[0] == ']' || previous == '{' {
+				c.out = append(c.out, token[0])
+			} else if !c.closeObject() {
 				return false
 			}
+		case '"':
+			if c.colonFollows() {
+				c.addMember(textOf(token), previous == '{')
+			}
+			c.out = appendText(c.out, token)
+		default:
+			c.out = append(append(c.out, token...), ',')
 		}
-		c.out = append(c.out, c.token()...)
-	case '"':
-		c.text(token)
-	default:
-		c.out = append(append(c.out, token...), ',')
+		previous = token[0]
 	}
 	return true
 }
 
-// text writes a string and returns it decoded. Decoding turns every malformed
-// character into U+FFFD, so a string that has one is written as it came.
-func (c *canonicalizer) text(token []byte) []byte {
-	text := unquote(token)
-	kind, form := byte('"'), text
-	if bytes.Contains(text, []byte("\uFFFD")) {
-		kind, form = '!', token
+// appendText appends a string's form. Decoding turns every malformed character into
+// U+FFFD, so a string that has one is written as it came.
+func appendText(out, token []byte) []byte {
+	t := textOf(token)
+	if t.verbatim() {
+		return append(binary.AppendUvarint(append(out, '"'), uint64(len(t.rest))), t.rest...)
 	}
-	c.out = append(binary.AppendUvarint(append(c.out, kind), uint64(len(form))), form...)
-	return text
+	length, malformed := measure(t)
+	if malformed {
+		return append(binary.AppendUvarint(append(out, '!'), uint64(len(token))), token...)
+	}
+	out = binary.AppendUvarint(append(out, '"'), uint64(length))
+	for t.more() {
+		out = utf8.AppendRune(out, t.next())
+	}
+	return out
 }
 
-func (c *canonicalizer) object() bool {
-	start, outer := len(c.out), len(c.members)
-	for c.peek() != '}' {
-		m := member{start: len(c.out)}
-		m.name = c.text(c.token())
-		m.lead = lead(m.name)
-		if !c.value() {
-			return false
-		}
-		m.end = len(c.out)
-		c.members = append(c.members, m)
+// addMember notes a member whose form is about to be written.
+func (c *canonicalizer) addMember(name text, first bool) {
+	var lead [8 + utf8.UTFMax]byte
+	for folded := lead[:0]; name.more() && len(folded) < 8; {
+		folded = utf8.AppendRune(folded, fold(name.next()))
 	}
-	c.token()
+	m := member(binary.BigEndian.Uint64(lead[:]))&^c.placeMask | member(len(c.out))<<1
+	if first {
+		m |= firstMember
+	}
+	c.members = append(c.members, m)
+}
 
-	members := c.members[outer:]
-	slices.SortFunc(members, compareMembers)
-	form := append(slices.Grow(c.scratch[:0], len(c.out)-start+2), '{')
-	for i, m := range members {
-		if i > 0 && compareMembers(m, members[i-1]) == 0 {
+func (c *canonicalizer) start(m member) int { return int(m & c.placeMask >> 1) }
+
+// closeObject sorts the innermost object, which is not empty. It reports false if a
+// name is repeated.
+func (c *canonicalizer) closeObject() bool {
+	first := len(c.members) - 1
+	for c.members[first]&firstMember == 0 {
+		first--
+	}
+	members := c.members[first:]
+	c.members = c.members[:first]
+	brace := c.start(members[0]) - 1
+
+	slices.SortFunc(members, c.compare)
+	for i := 1; i < len(members); i++ {
+		if c.compare(members[i-1], members[i]) == 0 {
 			return false
 		}
-		form = append(form, c.out[m.start:m.end]...)
 	}
-	form = append(form, '}')
-	if len(form) > maxInline {
-		sum := sha256.Sum256(form)
-		form = append(append(form[:0], '#'), sum[:]...)
+	var scratch [maxInline]byte
+	form := scratch[:0]
+	if len(c.out)-brace+len("}") > maxInline {
+		form = c.appendHashed(form, members)
+	} else {
+		form = c.appendInline(form, members)
 	}
-	c.out, c.members, c.scratch = append(c.out[:start], form...), c.members[:outer], form
+	c.out = append(c.out[:brace], form...)
 	return true
 }
 
-func lead(name []byte) uint64 {
-	var buf [8 + utf8.UTFMax]byte
-	for folded := buf[:0]; len(name) > 0 && len(folded) < 8; {
-		r, size := utf8.DecodeRune(name)
-		folded, name = utf8.AppendRune(folded, fold(r)), name[size:]
+func (c *canonicalizer) appendInline(form []byte, members []member) []byte {
+	form = append(form, '{')
+	for _, m := range members {
+		form = append(form, c.formOf(m)...)
 	}
-	return binary.BigEndian.Uint64(buf[:])
+	return append(form, '}')
 }
 
-// compareMembers orders names as if each letter were the smallest of its cases.
-func compareMembers(first, second member) int {
-	if first.lead != second.lead {
-		return cmp.Compare(first.lead, second.lead)
+func (c *canonicalizer) appendHashed(form []byte, members []member) []byte {
+	hash := sha256.New()
+	hash.Write([]byte("{"))
+	for _, m := range members {
+		hash.Write(c.formOf(m))
 	}
-	a, b := first.name, second.name
-	for len(a) > 0 && len(b) > 0 {
-		x, xSize := utf8.DecodeRune(a)
-		y, ySize := utf8.DecodeRune(b)
-		if x != y && fold(x) != fold(y) {
-			return int(fold(x) - fold(y))
+	hash.Write([]byte("}"))
+	return hash.Sum(append(form, '#'))
+}
+
+func (c *canonicalizer) compare(a, b member) int {
+	if (a^b)&^c.placeMask != 0 {
+		return cmp.Compare(a, b)
+	}
+	return compareFolded(c.nameOf(a), c.nameOf(b))
+}
+
+func (c *canonicalizer) nameOf(m member) text {
+	form := c.out[c.start(m):]
+	name, _ := cutText(form)
+	if form[0] == '!' {
+		return textOf(name)
+	}
+	return text{rest: name}
+}
+
+// formOf returns a member's name and value. Finding their end costs no more in all than
+// writing them did, since what an object passes to the level above is short.
+func (c *canonicalizer) formOf(m member) []byte {
+	form := c.out[c.start(m):]
+	_, value := cutText(form)
+	return form[:len(form)-len(skipForm(value))]
+}
+
+// cutText splits the form of a string, less its kind and length, from what follows it.
+func cutText(forms []byte) (content, rest []byte) {
+	length, size := binary.Uvarint(forms[1:])
+	rest = forms[1+size:]
+	return rest[:length], rest[length:]
+}
+
+// skipForm returns what follows the form of one value.
+func skipForm(forms []byte) []byte {
+	for depth := 0; ; {
+		switch forms[0] {
+		case '{', '[':
+			depth, forms = depth+1, forms[1:]
+		case '}', ']':
+			depth, forms = depth-1, forms[1:]
+		case '"', '!':
+			_, forms = cutText(forms)
+		case '#':
+			forms = forms[1+sha256.Size:]
+		default:
+			forms = forms[bytes.IndexByte(forms, ',')+1:]
 		}
-		a, b = a[xSize:], b[ySize:]
+		if depth == 0 {
+			return forms
+		}
 	}
-	return len(a) - len(b)
-}
-
-func fold(r rune) rune {
-	if r < utf8.RuneSelf {
-		return unicode.ToUpper(r)
-	}
-	least := r
-	for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
-		least = min(least, other)
-	}
-	return least
 }

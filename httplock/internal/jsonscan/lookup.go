@@ -1,10 +1,6 @@
 package jsonscan
 
-import (
-	"bytes"
-	"encoding/json"
-	"errors"
-)
+import "errors"
 
 // Lookup's errors read as the end of a sentence about the member.
 var (
@@ -18,39 +14,39 @@ var (
 // names. Names match in any letter case, as they do for encoding/json. Where
 // repeated members let decoders disagree about the value, it is an error.
 func Lookup(doc []byte, path []string) (string, error) {
-	if !json.Valid(doc) {
+	if !valid(doc) {
 		return "", errInvalid
 	}
 	s := scanner{doc: doc}
 	value, err := s.find(path)
-	return string(value), err
+	return decodeText(value), err
 }
 
 // find consumes one value.
-func (s *scanner) find(path []string) ([]byte, error) {
+func (s *scanner) find(path []string) (text, error) {
 	switch first := s.peek(); {
 	case len(path) == 0 && first == '"':
-		return unquote(s.token()), nil
+		return textOf(s.token()), nil
 	case len(path) == 0 && (first == '-' || '0' <= first && first <= '9'):
-		return s.token(), nil
+		return text{rest: s.token()}, nil
 	case len(path) == 0:
 		s.skip()
-		return nil, errKind
+		return text{}, errKind
 	case first != '{':
 		s.skip()
-		return nil, errMissing
+		return text{}, errMissing
 	}
 	s.token()
-	var value []byte
-	err, seen, name := errMissing, false, []byte(path[0])
+	var value text
+	err, seen, name := errMissing, false, text{rest: []byte(path[0])}
 	for s.peek() != '}' {
-		if !bytes.EqualFold(unquote(s.token()), name) {
+		if compareFolded(textOf(s.token()), name) != 0 {
 			s.skip()
 			continue
 		}
 		next, nextErr := s.find(path[1:])
-		if seen && (!errors.Is(nextErr, err) || !bytes.Equal(next, value)) {
-			next, nextErr = nil, errAmbiguous
+		if seen && (!errors.Is(nextErr, err) || !equalText(next, value)) {
+			next, nextErr = text{}, errAmbiguous
 		}
 		value, err, seen = next, nextErr, true
 	}

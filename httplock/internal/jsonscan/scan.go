@@ -1,21 +1,15 @@
 // Package jsonscan reads JSON as encoding/json would, but sees repeated members
-// and builds no tree: its time and memory are linear in the input.
+// and builds no tree: it allocates less than four times its input, whatever the shape.
 package jsonscan
 
-import (
-	"bytes"
-	"encoding/json"
-	"strings"
-	"unicode/utf8"
-)
+import "strings"
 
 // IsMediaType reports whether a media type, without parameters, means JSON.
 func IsMediaType(media string) bool {
 	return media == "application/json" || strings.HasSuffix(media, "+json")
 }
 
-// scanner walks a document that json.Valid has accepted, which also bounds its
-// depth.
+// scanner walks a document that is valid.
 type scanner struct {
 	doc []byte
 	at  int
@@ -71,12 +65,10 @@ func (s *scanner) skip() {
 	}
 }
 
-// unquote decodes a string token.
-func unquote(token []byte) []byte {
-	if bytes.IndexByte(token, '\\') < 0 && utf8.Valid(token) {
-		return token[1 : len(token)-1]
+// colonFollows reports whether the string that was just read is a member's name.
+func (s *scanner) colonFollows() bool {
+	for s.at < len(s.doc) && isSpace(s.doc[s.at]) {
+		s.at++
 	}
-	var text string
-	_ = json.Unmarshal(token, &text) // the token is valid
-	return []byte(text)
+	return s.at < len(s.doc) && s.doc[s.at] == ':'
 }

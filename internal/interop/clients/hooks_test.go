@@ -84,6 +84,12 @@ func (tr *trial) isShutOut(rdb redis.UniversalClient, cause error, shut, open fu
 	open()
 	tr.atOnce("releasing", nil, func(i int, _ string) error { return held[i].Unlock(bg) })
 	tr.isExact(l)
+
+	// Clean-ups that met a closed client would open the breaker again, and wait behind it.
+	_ = own.Unlock(bg) // if it times out, it goes on in the background
+	ctx, cancel := context.WithTimeout(bg, redistest.Patience)
+	defer cancel()
+	tr.ok(hasty.Shutdown(ctx))
 }
 
 func TestCircuitBreaker(t *testing.T) {

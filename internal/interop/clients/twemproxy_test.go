@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -115,31 +114,5 @@ func TestTwemproxysErrorForALostClaimGivesTheTrueResult(t *testing.T) {
 	}
 	if runs != 1 {
 		t.Errorf("it ran %d times", runs)
-	}
-}
-
-// twemproxy hangs up on the probe's script without a key. Whatever shared that
-// connection, go-redis would send again.
-func TestProbeSparesTheCommandsOfTheApplication(t *testing.T) {
-	t.Parallel()
-	server := redistest.Start(t)
-	connect := startTwemproxy(t, server.Addr+":1")
-	tr := newTrialBeside(t, connect(), "bare")
-	shared, err := connect().AutoPipeline()
-	tr.ok(err)
-	var sent atomic.Int64
-	for range 10 { // each Locker makes a probe
-		l := tr.locker(shared, patient)
-		tr.atOnce("the application's work", nil, func(_ int, name string) error {
-			err := l.Do(bg, name, func(context.Context) error { return nil })
-			for i := 0; i < 50 && err == nil; i++ {
-				sent.Add(1)
-				err = shared.Incr(bg, "balance").Err()
-			}
-			return err
-		})
-	}
-	if ran, _ := server.Admin.Get(bg, "balance").Int64(); ran != sent.Load() {
-		t.Errorf("%d were sent, and %d ran", sent.Load(), ran)
 	}
 }

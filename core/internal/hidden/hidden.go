@@ -1,0 +1,196 @@
+// Package hidden finds what encoding/json leaves out of a value without being asked to.
+// Two values that differ only there have one JSON, and so one fingerprint.
+package hidden
+
+import (
+	"cmp"
+	"encoding"
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+)
+
+// Marshal is json.Marshal that fails if it would hide a part of *value. A field that is
+// tagged "-", and a type's own MarshalJSON or MarshalText, hide only what they mean to.
+func Marshal[T any](value *T) ([]byte, error) {
+	text, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	if err := (walk{madeUpTypes: map[reflect.Type]bool{}}).value(reflect.ValueOf(value)); err != nil {
+		return nil, err
+	}
+	return text, nil
+}
+
+// A walk visits a value as encoding/json does. Only a value shows what an interface
+// holds. But a type should fail on its first use, not when some field is first set, so
+// where there is no element the walk makes one up.
+type walk struct {
+	madeUpTypes map[reflect.Type]bool
+	depth       int
+}
+
+// maxDepth ends a cycle that encoding/json has not met, as it leaves that field out.
+const maxDepth = 10_000
+
+func (w walk) value(v reflect.Value) error {
+	if w.depth++; w.depth > maxDepth {
+		return fmt.Errorf("%v has a cycle, or is nested too deeply", v.Type())
+	}
+	if v.Kind() != reflect.Pointer && v.Kind() != reflect.Interface && encodesItself(v.Type(), v.CanAddr()) {
+		return besideMarshaler(v.Type())
+	}
+	switch v.Kind() {
+	case reflect.String:
+		if !utf8.ValidString(v.String()) {
+			return fmt.Errorf("JSON cannot tell %.40q from other text that is not UTF-8: use a []byte", v.String())
+		}
+	case reflect.Interface:
+		if !v.IsNil() {
+			return w.value(v.Elem())
+		}
+	case reflect.Pointer:
+		if v.IsNil() {
+			return w.madeUp(reflect.New(v.Type().Elem()).Elem())
+		}
+		return w.value(v.Elem())
+	case reflect.Slice, reflect.Array:
+		return w.list(v)
+	case reflect.Map:
+		return w.mapping(v)
+	case reflect.Struct:
+		return w.fields(v, map[string]bool{})
+	}
+	return nil
+}
+
+func (w walk) madeUp(v reflect.Value) error {
+	if w.madeUpTypes[v.Type()] {
+		return nil
+	}
+	w.madeUpTypes[v.Type()] = true
+	return w.value(v)
+}
+
+func (w walk) list(v reflect.Value) error {
+	if v.Len() == 0 || v.Type().Elem().Kind() == reflect.Uint8 {
+		return w.madeUp(reflect.New(v.Type().Elem()).Elem())
+	}
+	for _, item := range v.Seq2() {
+		if err := w.value(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w walk) mapping(v reflect.Value) error {
+	for key, item := range v.Seq2() {
+		if err := cmp.Or(w.value(key), w.value(item)); err != nil {
+			return err
+		}
+	}
+	return w.madeUp(reflect.Zero(v.Type().Elem()))
+}
+
+// fields visits a struct whose members go into an object that has these names so far.
+func (w walk) fields(v reflect.Value, names map[string]bool) error {
+	for field, value := range v.Fields() {
+		if meantToBeLeftOut(field) {
+			continue
+		}
+		name := taggedName(field)
+		embedded := field.Anonymous && bare(field.Type).Kind() == reflect.Struct
+		flattened := embedded && name == ""
+		// Of two members with one name, JSON keeps one at most. A type that is flattened
+		// twice is such a case, and its entry ends the walk of one that embeds itself.
+		name = cmp.Or(name, field.Name)
+		entry := name
+		if flattened {
+			entry = "," + bare(field.Type).PkgPath() + "." + name
+		}
+		var err error
+		switch {
+		case !field.IsExported() && !embedded:
+			err = fmt.Errorf("JSON leaves out the field %s of %v: export it, or tag it `json:\"-\"`", field.Name, v.Type())
+		case names[entry]:
+			err = fmt.Errorf("JSON leaves out a field of %v, since two have the name %q", v.Type(), name)
+		case flattened:
+			names[entry] = true
+			err = w.fields(pointee(value), names)
+		default:
+			names[entry] = true
+			err = w.value(value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// besideMarshaler fails for a struct that may encode itself only by way of an embedded
+// field, as with time.Time. That leaves out all its other fields.
+func besideMarshaler(t reflect.Type) error {
+	if t.Kind() != reflect.Struct {
+		return nil
+	}
+	var marshaler *reflect.StructField
+	others := 0
+	for field := range t.Fields() {
+		switch {
+		case field.Anonymous && marshaler == nil && encodesItself(field.Type, true):
+			marshaler = &field
+		case !meantToBeLeftOut(field):
+			others++
+		}
+	}
+	switch {
+	case marshaler == nil || bare(marshaler.Type) == t:
+		return nil
+	case others > 0:
+		return fmt.Errorf("%v embeds %v, whose JSON leaves out the other fields: give that field a name", t, marshaler.Type)
+	}
+	return besideMarshaler(bare(marshaler.Type))
+}
+
+// unusable matches a character for which encoding/json ignores the name in a tag.
+var unusable = regexp.MustCompile("[\"'`\\\\]|[^ -~\\pL\\p{Nd}]")
+
+func taggedName(field reflect.StructField) string {
+	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+	if unusable.MatchString(name) {
+		return ""
+	}
+	return name
+}
+
+func meantToBeLeftOut(field reflect.StructField) bool {
+	return field.Tag.Get("json") == "-" || field.Name == "_" || !field.IsExported() && field.Type.Size() == 0
+}
+
+// encodesItself follows encoding/json, which uses a pointer's methods only where it can
+// take the address.
+func encodesItself(t reflect.Type, addressable bool) bool {
+	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]()) ||
+		addressable && encodesItself(reflect.PointerTo(t), false)
+}
+
+func bare(t reflect.Type) reflect.Type {
+	if t.Kind() == reflect.Pointer {
+		return t.Elem()
+	}
+	return t
+}
+
+// pointee returns an embedded struct, made up if it is behind a nil pointer.
+func pointee(v reflect.Value) reflect.Value {
+	if v.Kind() == reflect.Pointer && v.IsNil() {
+		return reflect.New(v.Type().Elem()).Elem()
+	}
+	return reflect.Indirect(v)
+}

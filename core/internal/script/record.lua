@@ -1,0 +1,70 @@
+-- Once records. X is "1 <state> <attempt> <fingerprint> <uuid>\n<body>", where
+-- uuid starts the token of the attempt's claim.
+--
+-- A running record is a mark. Its body is a "+" for each time that the attempt has
+-- resumed, then the head of the record before it. A head is a record's first line
+-- and its pluses.
+
+-- The uuid of a failed record that only keeps a fingerprint: no attempt has begun.
+local NOBODY = '00000000-0000-0000-0000-000000000000'
+
+-- Returns the record, or false, and its fields if this release can read them. Of a
+-- record of over LARGE bytes, which script.go sets, it reads just one byte more.
+local function load()
+  local record = try('GETRANGE', X, 0, LARGE)
+  if type(record) == 'table' then
+    if not string.find(record.err, 'WRONGTYPE') then error(record.err, 0) end
+    return 'not a string'
+  end
+  if record == '' and call('EXISTS', X) == 0 then return false end
+  return record, string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
+end
+
+-- Returns the record's attempt, if it is the mark of one that token began. Then come
+-- how often that has resumed, the head before it or '', and its fingerprint.
+local function markOf(token)
+  local record, state, attempt, fingerprint, id = load()
+  if state ~= 'running' or id ~= string.sub(token, 1, 36) then return end
+  local pluses, before = string.match(record, '\n(%+*)(.*)$')
+  return tonumber(attempt), #pluses, before, fingerprint
+end
+
+-- Reports whether the record is one that this attempt's suspend may have put back.
+local function precedes(attempt, fingerprint)
+  local _, state, last, stored, id = load()
+  return stored == fingerprint and (id == NOBODY or state ~= 'done' and tonumber(last) < tonumber(attempt))
+end
+
+-- Returns token's mark, to be written over record, which may be false.
+local function newMark(token, attempt, fingerprint, resumed, record)
+  return string.format('1 running %d %s %s\n%s%s', attempt, fingerprint, string.sub(token, 1, 36),
+    string.rep('+', resumed), record and string.match(record, '^.-\n%+*') or '')
+end
+
+-- Sets the record, even over maxmemory. The rest is SET's expiry.
+local function write(record, ...)
+  if try('SET', X, record, ...).err then
+    call('ZREM', H, '') -- a first write that cannot allocate: see release
+    call('SET', X, record, ...)
+  end
+end
+
+-- Puts back what was there before the mark for which markOf gave these, but keeps the
+-- fingerprint. A mark that was itself put back no longer knows what that was, and stays.
+local function takeBack(life, attempt, _, before, fingerprint)
+  if before == '' and attempt == 1 then before = string.format('1 failed 1 %s %s\n', fingerprint, NOBODY) end
+  if attempt and before ~= '' then write(before, 'PX', life) end
+end
+
+-- Undoes token's mark if it is later than the attempt that began, or 0. Such a mark was
+-- made by a claim that nobody acts on, as a late copy is. Reports whether there was one.
+local function unmarkAfter(token, began)
+  local attempt, _, before = markOf(token)
+  if not attempt or attempt <= tonumber(began) then return false end
+  if before ~= '' then
+    write(before, 'KEEPTTL')
+  elseif attempt == 1 then
+    call('DEL', X)
+  end
+  return true
+end

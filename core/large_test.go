@@ -1,0 +1,176 @@
+package core_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/script"
+	"github.com/redlatch/redlatch/internal/bridge"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// These tests are about Once records that are too large to travel with other calls.
+
+var large = strings.Repeat("0123456789abcdef", 1<<16)
+
+func TestRecordsAroundTheLargeSizeReplayWhole(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		once(w, l, "empty", "")
+		header := int(w.rdb.StrLen(bg, w.recordKey("empty")).Val())
+		for _, size := range []int{script.LargeRecord - 1, script.LargeRecord, script.LargeRecord + 1, script.LargeRecord + 2, len(large)} {
+			result := large[:size-header]
+			once(w, l, "k", result)
+			equal(w, int(w.rdb.StrLen(bg, w.recordKey("k")).Val()), size)
+			equal(w, once(w, l, "k", "again") == "replayed "+result, true)
+			w.is(refused(w, l, "k", "other input"), core.ErrMismatch)
+			w.ok(l.Forget(bg, "k"))
+		}
+	})
+}
+
+func TestRetriesOfALargeRecordShareOneRead(t *testing.T) {
+	const retries = 256
+	w := standalone(t)
+	once(w, w.locker(), "k", large)
+	var claims, reads atomic.Int64
+	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if carries(cmds, "read") {
+			redistest.Poll(func() bool { return claims.Load() >= retries })
+		}
+		err := send(cmds)
+		for _, cmd := range cmds {
+			claims.Add(int64(carried(cmd, "claim")))
+			reads.Add(int64(carried(cmd, "read")))
+		}
+		return err
+	}, core.WithTimeout(time.Minute))
+
+	results := make([][]byte, retries)
+	atOnce(retries, func(i int) {
+		results[i], _, _ = l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { return nil, nil })
+	})
+	for _, result := range results {
+		equal(w, string(result) == large, true)
+		clear(result) // each caller has its own
+	}
+	// A caller that is slow to see its claim's reply can miss a read, and begin the next.
+	if n := reads.Load(); n == 0 || n > retries/8 {
+		w.Errorf("%d retries made %d reads", retries, n)
+	}
+}
+
+// beforeRead returns a Locker that calls do before its first read of a whole record.
+func (w *world) beforeRead(do func()) *core.Locker {
+	first := sync.OnceFunc(do)
+	return w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if carries(cmds, "read") {
+			first()
+		}
+		return send(cmds)
+	}, core.WithTimeout(time.Minute))
+}
+
+func TestLargeRecordThatChangesBeforeItIsRead(t *testing.T) {
+	w := standalone(t)
+	other := w.locker()
+	forget := func() { _ = other.Forget(bg, "k") }
+
+	once(w, other, "k", large)
+	equal(w, once(w, w.beforeRead(forget), "k", "anew"), "anew")
+
+	// A running attempt's mark, read in the record's place, would be an unknown outcome.
+	forget()
+	once(w, other, "k", large)
+	running, finish := make(chan struct{}), make(chan struct{})
+	var rerun sync.WaitGroup
+	l := w.beforeRead(func() {
+		forget()
+		rerun.Go(func() {
+			_, _, _ = other.Once(bg, "k", nil, func(context.Context) ([]byte, error) { close(running); <-finish; return nil, nil })
+		})
+		<-running
+	})
+	err := refused(w, l, "k", "", core.WithWait(0))
+	close(finish)
+	rerun.Wait()
+	w.is(err, core.ErrHeld)
+}
+
+func TestLargeRecordThatCannotBeReadIsKnownToExist(t *testing.T) {
+	w := standalone(t)
+	once(w, w.locker(), "k", large)
+	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if carries(cmds, "read") {
+			return errOpen
+		}
+		return send(cmds)
+	}, core.WithTimeout(lease))
+	w.is(refused(w, l, "k", ""), core.ErrUnavailable, bridge.ErrRecorded)
+}
+
+func TestEmptyRecordIsNotAMissingOne(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		w.ok(w.rdb.Set(bg, w.recordKey("k"), "", time.Minute).Err())
+		equal(w, refused(w, l, "k", "") != nil, true)
+	})
+}
+
+// storing lets all through but large stores, which wait for the channel.
+func storing(slowLink <-chan struct{}) hook {
+	return func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if carries(cmds, "store", "restore") && bytes.Contains([]byte(cmds[0].String()), []byte(large[:100])) {
+			<-slowLink
+		}
+		return send(cmds)
+	}
+}
+
+func TestLargeRecordsOnTheirWayHoldUpNothingAndKeepTheirClaims(t *testing.T) {
+	var link atomic.Pointer[hook]
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error { return (*link.Load())(cmds, send) },
+		func(w *world, l *core.Locker) {
+			arrive := make(chan struct{})
+			link.Store(new(storing(arrive)))
+			result, keys := large[:2*script.LargeRecord], numbered(3)
+			var stores sync.WaitGroup
+			for _, key := range keys {
+				stores.Go(func() {
+					err := onceErr(l.Once(bg, key, nil, func(context.Context) ([]byte, error) { return []byte(result), nil }, core.WithTTL(time.Second)))
+					if err != nil {
+						w.Error(err)
+					}
+				})
+				synctest.Wait()
+			}
+
+			began := time.Now()
+			w.ok(w.take(l, "n").Unlock(bg))
+			equal(w, once(w, l, "small", "paid"), "paid")
+			equal(w, time.Since(began), 0)
+
+			other := w.locker()
+			time.Sleep(5 * time.Second)
+			for _, key := range keys {
+				err := refused(w, other, key, "", core.WithWait(0))
+				equal(w, errors.Is(err, core.ErrHeld), true)
+			}
+			close(arrive)
+			stores.Wait()
+			for _, key := range keys {
+				equal(w, once(w, other, key, "again") == "replayed "+result, true)
+			}
+			await(w, "nothing is renewed any more", func() bool { return l.Tracked() == 0 })
+		})
+}

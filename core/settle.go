@@ -1,0 +1,220 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/store"
+)
+
+// RecordState says how far a [Locker.Once] key has come.
+type RecordState string
+
+// The states.
+const (
+	RecordRunning RecordState = "running" // a call has the key, and runs or waits to
+	RecordUnknown RecordState = "unknown" // an attempt began and left no result
+	RecordFailed  RecordState = "failed"  // the last attempt failed, or none began; the next call runs
+	RecordDone    RecordState = "done"    // its result is replayed
+)
+
+// Record is the state of one [Locker.Once] key at one moment.
+type Record struct {
+	Key     string
+	State   RecordState
+	Attempt int // the last that began, or 0
+
+	// Age is the time since that attempt asked for the key, or since it was resolved. It
+	// compares the clock of the machine that did so with this one's.
+	Age time.Duration
+}
+
+// resolvedVersion is the version of the UUID in a record that Resolve wrote. It has the
+// layout of a token's UUIDv7.
+const resolvedVersion = 8
+
+var errNoRecord = because(ErrNotHeld, "the key has no record")
+
+// InspectOnce returns the record of a [Locker.Once] key, or [ErrNotHeld] if it has none.
+func (l *Locker) InspectOnce(ctx context.Context, key string) (Record, error) {
+	if err := l.admit(ctx, key); err != nil {
+		return Record{}, err
+	}
+	found, _, err := describeRecord(ctx, key, l.peek(key).Do(ctx))
+	return found, err
+}
+
+// Unresolved yields, in no order, each record whose outcome is unknown and whose key
+// starts with prefix, taken literally. Settle it with [Locker.Resolve] if the work was
+// done, and with [Locker.Forget] if it was not and never will be.
+//
+// It scans as [Locker.List] does, with the same errors, and reads the start of every
+// record under the prefix. It passes over those that cannot be read.
+func (l *Locker) Unresolved(ctx context.Context, prefix string) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		if err := l.unresolved(ctx, prefix, func(found Record) bool { return yield(found, nil) }); err != nil {
+			yield(Record{}, err)
+		}
+	}
+}
+
+func (l *Locker) unresolved(ctx context.Context, prefix string, yield func(Record) bool) error {
+	if err := l.admit(ctx); err != nil {
+		return err
+	}
+	seen := map[string]bool{}
+	for page, err := range l.store.ScanRecords(ctx, prefix) {
+		if err != nil {
+			return scanFailed(ctx, err)
+		}
+		unknown, err := l.unknownAmong(ctx, page)
+		if err != nil {
+			return err
+		}
+		for _, found := range unknown {
+			if !seen[found.Key] && !yield(found) {
+				return nil
+			}
+			seen[found.Key] = true
+		}
+	}
+	return nil
+}
+
+// unknownAmong reads the records of a page of a scan.
+func (l *Locker) unknownAmong(ctx context.Context, page []string) (unknown []Record, failure error) {
+	var onceKeys []string
+	for _, recordKey := range page {
+		if key := keys.OnceKey(l.prefix, recordKey); checkName(key) == nil {
+			onceKeys = append(onceKeys, key)
+		}
+	}
+	store.DoEach(ctx, len(onceKeys), func(i int) store.Command { return l.peek(onceKeys[i]) }, func(i int, reply store.Reply) {
+		found, _, err := describeRecord(ctx, onceKeys[i], reply)
+		switch {
+		case reply.Outcome == store.Unanswered:
+			failure = err
+		case found.State == RecordUnknown:
+			unknown = append(unknown, found)
+		}
+	})
+	return unknown, failure
+}
+
+// Resolve stores the true result of an attempt whose outcome is unknown, to be replayed
+// as if the attempt had stored it. The record keeps its fingerprint and its expiry.
+// Should the attempt still be alive, its own result is refused.
+//
+// Resolve changes no other record. It returns [ErrHeld] while a call has the key, and
+// [ErrNotHeld] if there is no record, if it is of another attempt, or if its outcome is
+// known. To repeat a Resolve that took effect, with the same result, is no error.
+//
+// For the key of an Idempotent route, use httplock's Resolve.
+func (l *Locker) Resolve(ctx context.Context, key string, attempt int, result []byte) error {
+	if attempt < 1 {
+		return because(ErrInvalid, "attempts count from 1")
+	}
+	if err := l.admit(ctx, key); err != nil {
+		return err
+	}
+	found, rec, err := describeRecord(ctx, key, l.peek(key).Do(ctx))
+	if err != nil {
+		return err
+	}
+	// The script compares with the UUID that was read, so a late copy of this call cannot
+	// hit a newer attempt that has the same number, after a Forget.
+	marked := rec.claim
+	repeated := found.State == RecordDone && uuid.MustParse(marked).Version() == resolvedVersion
+	switch {
+	case found.State == RecordRunning:
+		return because(ErrHeld, "a call has the key, so its outcome is not unknown")
+	case found.State != RecordUnknown && !repeated:
+		return because(ErrNotHeld, fmt.Sprintf("the key's outcome is not unknown: it is %s", found.State))
+	case found.Attempt != attempt:
+		return because(ErrNotHeld, fmt.Sprintf("the key's last attempt is %d, not %d", found.Attempt, attempt))
+	case !repeated:
+		id, err := uuid.NewV7()
+		if err != nil {
+			return err
+		}
+		id[6] = resolvedVersion<<4 | id[6]&0x0f
+		rec.claim = id.String()
+	}
+	rec.state, rec.result = stateDone, result
+	switch reply := l.store.Resolve(l.store.Keys(keys.Claim(key)), marked, attempt, rec.encode()).Do(ctx); {
+	case reply.Outcome == store.Done:
+		return nil
+	case reply.Outcome == store.Unanswered:
+		return unavailable(ctx, reply.Err)
+	case repeated:
+		return because(ErrNotHeld, "the attempt has been resolved with another result")
+	}
+	return l.Resolve(ctx, key, attempt, result) // the key has just changed: find out how
+}
+
+// Forget drops the record of a [Locker.Once] key, so that the next call runs as
+// the first. It is the way out of [ErrOutcomeUnknown], once you know that the
+// work was not done. It returns [ErrNotHeld] if there is no record, and
+// [ErrHeld] while a call has the key or if the record changes meanwhile.
+//
+// It drops whatever is there, a result too. A process that is still trying to store
+// one, which it does for two minutes, brings it back.
+//
+// The key of an Idempotent route is the [Name] of its scope's parts followed by
+// the client's key: Name("user", id, key) for the scope "user:{id}".
+func (l *Locker) Forget(ctx context.Context, key string) error {
+	if err := l.admit(ctx, key); err != nil {
+		return err
+	}
+	// The first call fetches the record's digest, and the second deletes by it.
+	name := l.store.Keys(keys.Claim(key))
+	reply := l.store.Forget(name, "").Do(ctx)
+	switch reply.Outcome {
+	case store.Done:
+		return errNoRecord
+	case store.Recorded:
+		reply = l.store.Forget(name, reply.Record).Do(ctx)
+	}
+	switch reply.Outcome {
+	case store.Done:
+		return nil
+	case store.Unanswered:
+		return unavailable(ctx, reply.Err)
+	}
+	return ErrHeld
+}
+
+func (l *Locker) peek(key string) store.Command { return l.store.Peek(l.store.Keys(keys.Claim(key))) }
+
+// describeRecord reads the reply to a peek.
+func describeRecord(ctx context.Context, key string, reply store.Reply) (Record, record, error) {
+	switch reply.Outcome {
+	case store.Unanswered:
+		return Record{}, record{}, unavailable(ctx, reply.Err)
+	case store.Refused:
+		return Record{}, record{}, errNoRecord
+	}
+	rec, _, err := decodeHead(reply.Record)
+	id, badID := uuid.Parse(rec.claim)
+	if err != nil || badID != nil {
+		return Record{}, record{}, errRecord
+	}
+	found := Record{Key: key, State: RecordFailed}
+	if rec.claim != nobody {
+		found.Attempt, found.Age = rec.attempt, ageOf(id)
+	}
+	switch {
+	case rec.state == stateDone:
+		found.State = RecordDone
+	case reply.Claimed:
+		found.State = RecordRunning
+	case rec.state == stateRunning:
+		found.State = RecordUnknown
+	}
+	return found, rec, nil
+}

@@ -1,0 +1,207 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// state describes a key's record as "state attempt".
+func (w *world) state(l *core.Locker, key string) string {
+	w.Helper()
+	found := must(l.InspectOnce(bg, key))(w)
+	equal(w, found.Key, key)
+	return fmt.Sprint(found.State, " ", found.Attempt)
+}
+
+func (w *world) unresolved(l *core.Locker, prefix string) string {
+	w.Helper()
+	var all []string
+	for found, err := range l.Unresolved(bg, prefix) {
+		w.ok(err)
+		equal(w, found.State == core.RecordUnknown && found.Age < time.Hour, true)
+		all = append(all, fmt.Sprint(found.Key, "#", found.Attempt))
+	}
+	slices.Sort(all)
+	return strings.Join(all, " ")
+}
+
+// running starts a Once whose work returns "late" when finish is called.
+func (w *world) running(l *core.Locker, key string, opts ...core.OnceOption) (finish func() error) {
+	w.Helper()
+	entered, release, done := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	go func() {
+		done <- onceErr(l.Once(bg, key, nil, func(context.Context) ([]byte, error) {
+			close(entered)
+			<-release
+			return []byte("late"), nil
+		}, opts...))
+	}()
+	redistest.Receive(w, entered)
+	return func() error {
+		close(release)
+		return redistest.Receive(w, done)
+	}
+}
+
+func failOnce(l *core.Locker, key string, err error, opts ...core.OnceOption) error {
+	return onceErr(l.Once(bg, key, nil, func(context.Context) ([]byte, error) { return nil, err }, opts...))
+}
+
+func TestUnresolvedListsOnlyUnknownOutcomes(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		for _, key := range []string{"a:1", "a:{2}", "a*", "b}once", "twice"} {
+			panicOnce(l, key)
+		}
+		w.is(failOnce(l, "twice", core.ErrOutcomeUnknown, core.WithRerun()), core.ErrOutcomeUnknown)
+		once(w, l, "a:done", strings.Repeat("large", 10_000))
+		w.is(failOnce(l, "a:failed", context.Canceled), context.Canceled)
+		finish := w.running(l, "a:running")
+		w.ok(w.rdb.Set(bg, w.recordKey("a:corrupt"), "1 running x\n", time.Hour).Err())
+		held := w.take(l, "a:lock")
+
+		equal(w, w.unresolved(l, ""), "a*#1 a:1#1 a:{2}#1 b}once#1 twice#2")
+		equal(w, w.unresolved(l, "a:"), "a:1#1 a:{2}#1")
+		equal(w, w.unresolved(l, "a*"), "a*#1")
+		equal(w, w.unresolved(w.locker(core.WithPrefix(w.prefix[:2])), ""), "")
+		for _, err := range l.Unresolved(bg, "") {
+			w.ok(err)
+			break // would panic if the scan went on
+		}
+
+		for key, want := range map[string]string{"twice": "unknown 2", "a:done": "done 1", "a:failed": "failed 1", "a:running": "running 1"} {
+			equal(w, w.state(l, key), want)
+		}
+		w.is(errOf(l.InspectOnce(bg, "a:lock")), core.ErrNotHeld)
+		w.is(errOf(l.InspectOnce(bg, "")), core.ErrInvalid)
+		equal(w, strings.Contains(fmt.Sprint(errOf(l.InspectOnce(bg, "a:corrupt"))), "corrupt"), true)
+		w.ok(errors.Join(finish(), held.Unlock(bg)))
+	})
+}
+
+func TestUnresolvedReportsAnOutage(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(lease))
+	panicOnce(w.locker(), "k")
+	proxy.Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "peek") {
+			return redistest.Reset
+		}
+		return redistest.Pass
+	})
+	var errs []error
+	for _, err := range l.Unresolved(bg, "") {
+		errs = append(errs, err)
+	}
+	equal(w, len(errs), 1)
+	w.is(errs[0], core.ErrUnavailable)
+}
+
+func TestRecordAge(t *testing.T) {
+	w := standalone(t)
+	ms := fmt.Sprintf("%012x", time.Now().Add(-3*time.Hour).UnixMilli())
+	w.ok(w.rdb.Set(bg, w.recordKey("k"), "1 running 1 "+strings.Repeat("a", 64)+" "+ms[:8]+"-"+ms[8:]+"-7000-8000-000000000001\n", time.Hour).Err())
+	equal(w, must(w.locker().InspectOnce(bg, "k"))(w).Age.Round(time.Hour), 3*time.Hour)
+}
+
+func TestResolve(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		w.is(failOnce(l, "k", core.ErrOutcomeUnknown, core.WithRetention(5*time.Hour)), core.ErrOutcomeUnknown)
+		w.is(l.Resolve(bg, "k", 2, nil), core.ErrNotHeld)
+		w.is(l.Resolve(bg, "k", 0, nil), core.ErrInvalid)
+		equal(w, w.state(l, "k"), "unknown 1")
+
+		paid := strings.Repeat("paid\x00\n", 5000)
+		for range 2 {
+			w.ok(l.Resolve(bg, "k", 1, []byte(paid)))
+		}
+		w.is(l.Resolve(bg, "k", 1, []byte("other")), core.ErrNotHeld)
+		equal(w, once(w, l, "k", "again"), "replayed "+paid)
+		w.is(refused(w, l, "k", "other input"), core.ErrMismatch)
+		equal(w, w.rdb.PTTL(bg, w.recordKey("k")).Val().Round(time.Hour), 5*time.Hour)
+		equal(w, w.unresolved(l, ""), "")
+	})
+}
+
+func TestResolveChangesNoOtherRecord(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		once(w, l, "done", "paid")
+		w.is(failOnce(l, "failed", context.Canceled), context.Canceled)
+		finish := w.running(l, "running")
+		for key, want := range map[string]error{"done": core.ErrNotHeld, "failed": core.ErrNotHeld, "running": core.ErrHeld, "none": core.ErrNotHeld} {
+			before := w.rdb.Get(bg, w.recordKey(key)).Val()
+			w.is(l.Resolve(bg, key, 1, []byte("paid")), want)
+			equal(w, w.rdb.Get(bg, w.recordKey(key)).Val(), before)
+		}
+		w.ok(finish())
+	})
+}
+
+func TestResolveOutlastsTheAttemptsOwnLateStore(t *testing.T) {
+	w := standalone(t)
+	l := w.locker()
+	finish := w.running(l, "k")
+	w.ok(w.rdb.Del(bg, w.prefix+"once\x1fk").Err()) // as when its process is paused
+	w.ok(l.Resolve(bg, "k", 1, []byte("resolved")))
+	w.is(finish(), core.ErrLost)
+	equal(w, once(w, l, "k", "again"), "replayed resolved")
+}
+
+func TestResolveWhoseReplyIsLost(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied()
+	panicOnce(l, "k")
+	dropped := proxy.Next("resolve", redistest.DropReply)
+	w.ok(l.Resolve(bg, "k", 1, []byte("paid")))
+	redistest.Receive(w, dropped)
+	equal(w, once(w, l, "k", "again"), "replayed paid")
+}
+
+func TestResolveThatLosesARace(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied(core.WithTimeout(redistest.Patience))
+	panicOnce(l, "k")
+	arrived, open := gate(w, proxy, "resolve")
+	done := make(chan error, 1)
+	go func() { done <- l.Resolve(bg, "k", 1, []byte("resolved")) }()
+	redistest.Receive(w, arrived)
+	equal(w, once(w, w.locker(), "k", "rerun", core.WithRerun()), "rerun at attempt 2")
+	open()
+	w.is(redistest.Receive(w, done), core.ErrNotHeld)
+	equal(w, once(w, l, "k", "again"), "replayed rerun at attempt 2")
+}
+
+func TestEachUnknownOutcomeIsLoggedAndObserved(t *testing.T) {
+	w := standalone(t)
+	var kinds []core.EventKind
+	l := w.locker(core.WithObserver(func(_ context.Context, e core.Event) { kinds = append(kinds, e.Kind) }))
+	panicOnce(l, "pay 1")
+	w.is(refused(w, l, "pay 1", "other input"), core.ErrMismatch)
+	equal(w, w.logs.has("outcome_unknown"), false)
+	w.is(refused(w, l, "pay 1", ""), core.ErrOutcomeUnknown)
+	equal(w, w.logs.has(`outcome_unknown" key="pay 1" attempt=1`), true)
+	w.is(failOnce(l, "pay 1", core.ErrOutcomeUnknown, core.WithRerun()), core.ErrOutcomeUnknown)
+	equal(w, w.logs.has(`outcome_unknown" key="pay 1" attempt=2`), true)
+	equal(w, fmt.Sprint(kinds), "[granted released refused refused outcome_unknown granted released outcome_unknown]")
+}
+
+func TestOnceKey(t *testing.T) {
+	w := standalone(t)
+	l := w.locker()
+	equal(w, core.OnceKey(bg), "")
+	w.ok(onceErr(l.Once(bg, "outer", nil, func(ctx context.Context) ([]byte, error) {
+		got, _, err := l.Once(ctx, "inner", nil, func(ctx context.Context) ([]byte, error) { return []byte(core.OnceKey(ctx)), nil })
+		equal(w, core.OnceKey(ctx)+" "+string(got), "outer inner")
+		return nil, err
+	})))
+}

@@ -1,0 +1,62 @@
+package core
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/redlatch/redlatch/core/internal/hidden"
+)
+
+// Wrap returns fn guarded as by [Locker.Do], under the name that its input gives.
+func Wrap[In, Out any](l *Locker, name func(In) string, fn func(context.Context, In) (Out, error), opts ...LockOption) func(context.Context, In) (Out, error) {
+	return func(ctx context.Context, in In) (out Out, err error) {
+		if l == nil || name == nil || fn == nil {
+			return out, because(ErrInvalid, "Wrap needs a Locker and two functions")
+		}
+		err = l.Do(ctx, name(in), func(ctx context.Context) (err error) {
+			out, err = fn(ctx, in)
+			return err
+		}, opts...)
+		return out, err
+	}
+}
+
+// WrapOnce returns fn made idempotent by [Locker.Once], under the key that its input
+// gives. The input's JSON is the fingerprint, so a change to how In is encoded gives
+// [ErrMismatch] to retries from before. The output's JSON is the result, so a replay
+// has only what survives encoding/json.
+//
+// Inputs with the same JSON count as the same, whatever the type of a value in an
+// interface. So the error is [ErrInvalid] if the JSON would leave out a field, such as
+// an unexported one, that is not tagged `json:"-"`.
+//
+// An output that cannot be encoded is returned with [ErrOutcomeUnknown], which later
+// calls get too.
+func WrapOnce[In, Out any](l *Locker, key func(In) string, fn func(context.Context, In) (Out, error), opts ...OnceOption) func(context.Context, In) (Out, error) {
+	return func(ctx context.Context, in In) (out Out, err error) {
+		if l == nil || key == nil || fn == nil {
+			return out, because(ErrInvalid, "WrapOnce needs a Locker and two functions")
+		}
+		fingerprint, err := hidden.Marshal(&in)
+		if err != nil {
+			return out, fmt.Errorf("%w: the input cannot be a fingerprint: %w", ErrInvalid, err)
+		}
+		result, replayed, err := l.Once(ctx, key(in), fingerprint, func(ctx context.Context) (result []byte, err error) {
+			if out, err = fn(ctx, in); err != nil {
+				return nil, err
+			}
+			if result, err = json.Marshal(&out); err != nil {
+				return nil, fmt.Errorf("%w: the work was done, but its output cannot be encoded: %w", ErrOutcomeUnknown, err)
+			}
+			return result, nil
+		}, opts...)
+		if !replayed {
+			return out, err
+		}
+		if err := json.Unmarshal(result, &out); err != nil {
+			return *new(Out), fmt.Errorf("redlatch: the work was done, but its stored output cannot be decoded: %w", err)
+		}
+		return out, nil
+	}
+}

@@ -1,0 +1,83 @@
+package httplock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/redlatch/redlatch/core"
+)
+
+// Attempt returns, in a handler under [Idempotent], how many times it has been
+// started for the request's key, this time included. A request that a [Lock] further in
+// refused does not count. Elsewhere it returns 0.
+func Attempt(ctx context.Context) int { return core.Attempt(ctx) }
+
+// Key returns, in a handler under [Idempotent], the scope and the client's key as one
+// name, which is the same however the client spelt its key. Put it under a unique index
+// in the work's own transaction. It is what [Resolve] and [core.Locker.Forget] take.
+// Elsewhere, as in a request that has failed open, it returns "".
+func Key(ctx context.Context) string { return core.OnceKey(ctx) }
+
+// Keep says, in a handler under [Idempotent], that the work is done. The answer is then
+// stored whatever its status, even after a deadline or the loss of a lock, and the key
+// does not run again. If the answer cannot be had whole, retries get 410 response_gone.
+// A panic or a crash still leaves the outcome unknown. Elsewhere Keep does nothing.
+func Keep(ctx context.Context) {
+	var innermost *scope
+	for s := scopeOf(ctx); s != nil; s = s.outer {
+		if s.attempt == nil {
+			continue
+		}
+		if innermost == nil {
+			innermost = s
+		}
+		if s.sameResponse(innermost) {
+			s.attempt.kept.Store(true)
+		}
+	}
+}
+
+// Resolve is [core.Locker.Resolve] for the key of an [Idempotent] route: retries get this
+// answer in place of outcome_unknown. As from a handler, Set-Cookie and hop-by-hop headers
+// are left out. It returns [core.ErrInvalid] for an answer that HTTP cannot carry.
+func Resolve(ctx context.Context, l *core.Locker, key string, attempt, status int, header http.Header, body []byte) error {
+	if l == nil {
+		return fmt.Errorf("%w: the Locker is nil", core.ErrInvalid)
+	}
+	canonical := http.Header{}
+	for _, name := range slices.Sorted(maps.Keys(header)) {
+		for _, value := range header[name] {
+			canonical.Add(name, value)
+		}
+	}
+	if err := checkAnswer(status, canonical, body); err != nil {
+		return fmt.Errorf("%w: %w", core.ErrInvalid, err)
+	}
+	stored := answer{status: status, fields: changes(nil, canonical), body: body}
+	return l.Resolve(ctx, key, attempt, stored.encode())
+}
+
+func checkAnswer(status int, header http.Header, body []byte) error {
+	switch length := header["Content-Length"]; {
+	case status < http.StatusOK || status > 599:
+		return fmt.Errorf("the status %d cannot be replayed: it must be from 200 to 599", status)
+	case len(body) > 0 && (status == http.StatusNoContent || status == http.StatusNotModified):
+		return fmt.Errorf("the status %d cannot have a body", status)
+	case length != nil && !slices.Equal(length, []string{strconv.Itoa(len(body))}):
+		return errors.New("the Content-Length is not that of the body")
+	}
+	for name, values := range header {
+		if !visible(name) || strings.ContainsAny(name, `"(),/:;<=>?@[\]{}`) || strings.ContainsFunc(strings.Join(values, ""), isControl) {
+			return fmt.Errorf("the header %q has a byte that HTTP does not allow", name)
+		}
+	}
+	return nil
+}
+
+func isControl(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f }
