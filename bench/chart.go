@@ -24,6 +24,9 @@ func draw(panels []panel) []byte {
 			longest = max(longest, p.rows.median(row, 0))
 		}
 		for _, c := range contestants {
+			if len(p.rows[c.name]) == 0 {
+				continue
+			}
 			y += line
 			value, colour := p.rows.median(c.name, 0), "#9aa0a6"
 			if c.name == ours {

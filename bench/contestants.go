@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"log/slog"
 	"math"
 	"net"
 	"sync/atomic"
@@ -27,6 +28,7 @@ const (
 	redSync    = "redsync"
 	autoPipe   = "redsync, AutoPipeline"
 	fullDuplex = "redsync, AutoPipeline full duplex"
+	unordered  = "redsync, AutoPipeline unordered"
 	bsm        = "bsm/redislock"
 	rueidisLib = "rueidislock"
 
@@ -42,36 +44,40 @@ type client struct {
 
 // endpoint is where clients connect. If sent is set, it counts their commands.
 type endpoint struct {
-	addr string
-	sent *atomic.Int64
+	addr    string
+	cluster bool // addr is one node of a Cluster
+	sent    *atomic.Int64
 }
 
-var contestants = []struct {
+type contestant struct {
 	name string
 	open func(endpoint) (client, error)
-}{
+}
+
+var contestants = []contestant{
 	{ours, openOurs},
 	{plain, openPlain},
 	{redSync, func(e endpoint) (client, error) {
 		rdb := e.goRedis()
 		return redsyncOn(rdb, rdb), nil
 	}},
-	{autoPipe, func(e endpoint) (client, error) {
-		rdb := e.goRedis()
-		pipelined, err := rdb.AutoPipeline()
-		return redsyncOn(pipelined, rdb), err
-	}},
-	{fullDuplex, func(e endpoint) (client, error) {
-		rdb := e.goRedis()
-		pipelined, err := rdb.AutoPipelineWithOptions(&redis.AutoPipelineOptions{FullDuplex: true})
-		return redsyncOn(pipelined, rdb), err
-	}},
+	{autoPipe, openPipelined(nil)},
+	{fullDuplex, openPipelined(&redis.AutoPipelineOptions{FullDuplex: true})},
+	{unordered, openPipelined(&redis.AutoPipelineOptions{Unordered: true, MaxConcurrentBatches: 4})},
 	{bsm, openBSM},
 	{rueidisLib, openRueidis},
 }
 
+func openPipelined(options *redis.AutoPipelineOptions) func(endpoint) (client, error) {
+	return func(e endpoint) (client, error) {
+		rdb := e.goRedis()
+		pipelined, err := rdb.AutoPipelineWithOptions(options)
+		return redsyncOn(pipelined, rdb), err
+	}
+}
+
 func openOurs(e endpoint) (client, error) {
-	rdb := redis.NewClient(e.options())
+	rdb := e.withPool(0)
 	locker, err := core.New(rdb)
 	return client{func(ctx context.Context, name string) (func() error, error) {
 		k, err := locker.Lock(ctx, name)
@@ -79,10 +85,23 @@ func openOurs(e endpoint) (client, error) {
 	}, func() { _, _ = locker.Close(), rdb.Close() }}, err
 }
 
+// unlogged is for a Locker whose failures are expected, and counted.
+var unlogged = core.WithLogger(slog.New(slog.DiscardHandler))
+
+// newLocker returns a Locker on a default client.
+func newLocker(addr string, opts ...core.Option) (l *core.Locker, closeIt func()) {
+	rdb := endpoint{addr: addr}.withPool(0)
+	l, err := core.New(rdb, opts...)
+	if err != nil {
+		panic(err) // the arguments are fixed
+	}
+	return l, func() { _, _ = l.Close(), rdb.Close() }
+}
+
 var compareAndDelete = redis.NewScript(`if redis.call("GET", KEYS[1]) == ARGV[1] then return redis.call("DEL", KEYS[1]) end return 0`)
 
 // tryPlain is the recipe by hand. It returns a nil unlock if the name is taken.
-func tryPlain(ctx context.Context, rdb *redis.Client, name string) (unlock func() error, err error) {
+func tryPlain(ctx context.Context, rdb redis.UniversalClient, name string) (unlock func() error, err error) {
 	key, token := "lock:"+name, uuid.NewString()
 	if ok, err := rdb.SetNX(ctx, key, token, lease).Result(); !ok {
 		return nil, err
@@ -102,7 +121,7 @@ func openPlain(e endpoint) (client, error) {
 	}, func() { _ = rdb.Close() }}, nil
 }
 
-func redsyncOn(via redis.UniversalClient, rdb *redis.Client) client {
+func redsyncOn(via, rdb redis.UniversalClient) client {
 	rs := redsync.New(goredis.NewPool(via))
 	opts := []redsync.Option{redsync.WithExpiry(lease), redsync.WithTries(math.MaxInt), redsync.WithRetryDelay(poll)}
 	return client{func(ctx context.Context, name string) (func() error, error) {
@@ -124,7 +143,7 @@ func openBSM(e endpoint) (client, error) {
 }
 
 func openRueidis(e endpoint) (client, error) {
-	option := rueidis.ClientOption{InitAddress: []string{e.addr}, ForceSingleClient: true}
+	option := rueidis.ClientOption{InitAddress: []string{e.addr}, ForceSingleClient: !e.cluster}
 	if e.sent != nil {
 		option.DialCtxFn = func(ctx context.Context, addr string, _ *net.Dialer, _ *tls.Config) (net.Conn, error) {
 			return e.dial(ctx, "tcp", addr)
@@ -142,22 +161,18 @@ func openRueidis(e endpoint) (client, error) {
 	}, locker.Close}, nil
 }
 
-// options are go-redis's defaults.
-func (e endpoint) options() *redis.Options {
-	options := &redis.Options{Addr: e.addr}
+// withPool returns go-redis's client with its defaults, which a size of 0 is one of.
+func (e endpoint) withPool(size int) redis.UniversalClient {
+	options := &redis.UniversalOptions{Addrs: []string{e.addr}, IsClusterMode: e.cluster, PoolSize: size}
 	if e.sent != nil {
 		options.Dialer = e.dial
 	}
-	return options
+	return redis.NewUniversalClient(options)
 }
 
 // goRedis is a peer's client: it has a connection for each goroutine, since the
 // default pool would hold a peer back as soon as the network is slow.
-func (e endpoint) goRedis() *redis.Client {
-	options := e.options()
-	options.PoolSize = 256
-	return redis.NewClient(options)
-}
+func (e endpoint) goRedis() redis.UniversalClient { return e.withPool(256) }
 
 func (e endpoint) dial(ctx context.Context, network, addr string) (net.Conn, error) {
 	conn, err := (&net.Dialer{}).DialContext(ctx, network, addr)

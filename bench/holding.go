@@ -7,10 +7,12 @@ import (
 	"runtime"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 func (r *run) held() error {
@@ -29,29 +31,39 @@ func (r *run) held() error {
 }
 
 func (r *run) holdOnce(n int) ([]float64, error) {
-	l, closeIt := r.locker()
+	l, closeIt := newLocker(r.redis.Addr)
 	defer closeIt()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	locks, heapBefore, cpuBefore := make([]*core.Lock, n), heap(), r.cpu()
-	if err := inParallel(n, func(i int) (err error) {
-		if locks[i], err = l.Lock(ctx, "order:"+strconv.Itoa(i)); err == nil {
-			err = locks[i].Context().Err() // a holder's context counts towards its heap
+	locks, heapBefore, cpuBefore := make(holds, n), heap(), r.cpu()
+	locks.take(ctx, l)
+	time.Sleep(r.scaled(3 * lease))
+	cpu, grown := r.cpu()-cpuBefore, heap()-heapBefore
+	return []float64{cpu * 1e6 / float64(n), grown / float64(n), locks.release()}, nil
+}
+
+// holds are locks on distinct names. One that was not granted is nil.
+type holds []*core.Lock
+
+func (h holds) take(ctx context.Context, l *core.Locker) {
+	_ = inParallel(len(h), func(i int) (err error) {
+		if h[i], err = l.Lock(ctx, "order:"+strconv.Itoa(i)); err == nil {
+			_ = h[i].Context().Err() // a holder's context counts towards its heap
 		}
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	time.Sleep(3 * lease / time.Duration(r.shrink))
-	cpu, grown, lost := r.cpu()-cpuBefore, heap()-heapBefore, make([]error, n)
-	_ = inParallel(n, func(i int) error { lost[i] = locks[i].Unlock(ctx); return nil })
-	failed := 0.0
-	for _, err := range lost {
-		if err != nil {
-			failed++
+		return nil
+	})
+}
+
+// release returns how many were not granted, were lost or could not be released.
+func (h holds) release() float64 {
+	var failed atomic.Int64
+	_ = inParallel(len(h), func(i int) error {
+		if h[i] == nil || h[i].Unlock(context.Background()) != nil {
+			failed.Add(1)
 		}
-	}
-	return []float64{cpu * 1e6 / float64(n), grown / float64(n), failed}, nil
+		return nil
+	})
+	return float64(failed.Load())
 }
 
 func inParallel(n int, do func(int) error) error {
@@ -79,18 +91,18 @@ func heap() float64 {
 func (r *run) cpu() float64 {
 	var usage syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
-	return float64(usage.Utime.Nano()+usage.Stime.Nano())/1e9 + r.info("used_cpu_user") + r.info("used_cpu_sys")
+	return float64(usage.Utime.Nano()+usage.Stime.Nano())/1e9 + info(r.redis, "used_cpu_user") + info(r.redis, "used_cpu_sys")
 }
 
-func (r *run) info(field string) float64 {
-	value, _ := strconv.ParseFloat(r.redis.Info(field), 64)
+func info(server *redistest.Server, field string) float64 {
+	value, _ := strconv.ParseFloat(server.Info(field), 64)
 	return value
 }
 
 func (r *run) readers() error {
 	beside := func(readers int) func() ([]float64, error) {
 		return func() ([]float64, error) {
-			l, closeIt := r.locker()
+			l, closeIt := newLocker(r.redis.Addr)
 			defer closeIt()
 			locks := make([]*core.Lock, readers)
 			if err := inParallel(readers, func(i int) (err error) {

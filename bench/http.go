@@ -37,7 +37,7 @@ func pay(w http.ResponseWriter, _ *http.Request) {
 }
 
 // guardByHand is the middleware that one would write with the plain recipe.
-func guardByHand(rdb *redis.Client, w http.ResponseWriter, r *http.Request, id string, next func()) {
+func guardByHand(rdb redis.UniversalClient, w http.ResponseWriter, r *http.Request, id string, next func()) {
 	unlock, _ := tryPlain(r.Context(), rdb, "order:"+id)
 	if unlock == nil {
 		w.WriteHeader(http.StatusConflict)
@@ -50,9 +50,9 @@ func guardByHand(rdb *redis.Client, w http.ResponseWriter, r *http.Request, id s
 // Each router serves /ours/{id} behind redlatch and /hand/{id} behind guardByHand.
 var routers = []struct {
 	name  string
-	build func(*core.Locker, *redis.Client) http.Handler
+	build func(*core.Locker, redis.UniversalClient) http.Handler
 }{
-	{"net/http", func(l *core.Locker, rdb *redis.Client) http.Handler {
+	{"net/http", func(l *core.Locker, rdb redis.UniversalClient) http.Handler {
 		mux := http.NewServeMux()
 		mux.Handle("POST /ours/{id}", httplock.Lock(l, "order:{id}")(http.HandlerFunc(pay)))
 		mux.HandleFunc("POST /hand/{id}", func(w http.ResponseWriter, r *http.Request) {
@@ -60,7 +60,7 @@ var routers = []struct {
 		})
 		return mux
 	}},
-	{"Gin", func(l *core.Locker, rdb *redis.Client) http.Handler {
+	{"Gin", func(l *core.Locker, rdb redis.UniversalClient) http.Handler {
 		gin.SetMode(gin.ReleaseMode)
 		r := gin.New()
 		r.POST("/ours/:id", ginlock.Lock(l, "order:{id}"), gin.WrapF(pay))
@@ -70,7 +70,7 @@ var routers = []struct {
 		}, gin.WrapF(pay))
 		return r
 	}},
-	{"Echo", func(l *core.Locker, rdb *redis.Client) http.Handler {
+	{"Echo", func(l *core.Locker, rdb redis.UniversalClient) http.Handler {
 		e, h := echo.New(), echo.WrapHandler(http.HandlerFunc(pay))
 		e.POST("/ours/:id", h, echolock.Lock(l, "order:{id}"))
 		e.POST("/hand/:id", h, func(next echo.HandlerFunc) echo.HandlerFunc {
@@ -94,7 +94,7 @@ func (r *run) http() error {
 
 // idempotentByHand claims and reads in one command, SET NX GET, so it needs as
 // few round trips as redlatch. It has no fingerprint and no renewal.
-func idempotentByHand(rdb *redis.Client) http.HandlerFunc {
+func idempotentByHand(rdb redis.UniversalClient) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		key := "idempotent:" + r.Header.Get("Idempotency-Key")
 		stored, err := rdb.SetArgs(r.Context(), key, "", redis.SetArgs{Mode: "NX", Get: true, TTL: lease}).Result()
@@ -114,27 +114,27 @@ func idempotentByHand(rdb *redis.Client) http.HandlerFunc {
 }
 
 func (r *run) idempotent() error {
-	build := func(l *core.Locker, rdb *redis.Client) http.Handler {
+	build := func(l *core.Locker, rdb redis.UniversalClient) http.Handler {
 		mux := http.NewServeMux()
 		mux.Handle("POST /ours/{id}", httplock.Idempotent(l, "shop")(http.HandlerFunc(pay)))
 		mux.Handle("POST /hand/{id}", idempotentByHand(rdb))
 		return mux
 	}
-	if err := r.race("Idempotent, first requests", 1, build, true); err != nil {
+	if err := r.race("Idempotent, first requests", 1.15, build, true); err != nil {
 		return err
 	}
-	if err := r.race("Idempotent, replays", 1, build, false); err != nil {
+	if err := r.race("Idempotent, replays", 1.15, build, false); err != nil {
 		return err
 	}
 
 	// What a record costs: the growth of Redis over many, each with a UUID-long key.
-	l, closeIt := r.locker()
+	l, closeIt := newLocker(r.redis.Addr)
 	defer closeIt()
 	handler, n := build(l, nil), 50_000/r.shrink
 	if err := r.redis.Admin.FlushAll(context.Background()).Err(); err != nil {
 		return err
 	}
-	before := r.info("used_memory")
+	before := info(r.redis, "used_memory")
 	err := inParallel(n, func(i int) error {
 		w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/ours/1", nil)
 		request.Header.Set("Idempotency-Key", fmt.Sprintf("%036d", i))
@@ -144,14 +144,14 @@ func (r *run) idempotent() error {
 		return nil
 	})
 	fmt.Printf("\nA record with a 36-byte key, one header and a %d-byte body takes %.0f bytes of Redis memory.\n",
-		len(receipt), (r.info("used_memory")-before)/float64(n))
+		len(receipt), (info(r.redis, "used_memory")-before)/float64(n))
 	return err
 }
 
 // race compares /ours with /hand. With fresh, each request has a new id and key;
 // otherwise each connection repeats its own.
-func (r *run) race(title string, bound float64, build func(*core.Locker, *redis.Client) http.Handler, fresh bool) error {
-	l, closeIt := r.locker()
+func (r *run) race(title string, bound float64, build func(*core.Locker, redis.UniversalClient) http.Handler, fresh bool) error {
+	l, closeIt := newLocker(r.redis.Addr)
 	defer closeIt()
 	rdb := endpoint{addr: r.redis.Addr}.goRedis()
 	defer rdb.Close()
@@ -160,7 +160,7 @@ func (r *run) race(title string, bound float64, build func(*core.Locker, *redis.
 	load := func(path string) func() ([]float64, error) {
 		return func() ([]float64, error) { return r.load(server.Listener.Addr().String(), path, fresh) }
 	}
-	m, err := r.compare(title, []string{"thousand requests/s"}, r.rounds, []entry{{ours, load("/ours/")}, {byHand, load("/hand/")}})
+	m, err := r.compare(title, []string{"thousand requests/s"}, r.rounds, r.entered([]entry{{ours, load("/ours/")}, {byHand, load("/hand/")}}))
 	if err == nil {
 		r.atLeast(bound, title+" ÷ by hand", m.ratio(ours, byHand))
 	}
@@ -187,8 +187,7 @@ func (r *run) load(addr, path string, fresh bool) ([]float64, error) {
 		if fresh {
 			id = strconv.FormatInt(ids.Add(1), 10)
 		}
-		_, _ = conn.WriteString("POST " + path + id + " HTTP/1.1\r\nHost: shop\r\nIdempotency-Key: " + id +
-			"\r\nContent-Type: application/json\r\nContent-Length: " + strconv.Itoa(len(payment)) + "\r\n\r\n" + payment)
+		_, _ = conn.WriteString(requestHead(path+id, id, len(payment)) + payment)
 		if err := conn.Flush(); err != nil {
 			return err
 		}

@@ -11,19 +11,47 @@ import (
 	"regexp"
 	"runtime"
 	"runtime/pprof"
+	"strings"
 	"time"
+
+	"github.com/redis/go-redis/v9/logging"
 
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 // run is one run's settings and findings.
 type run struct {
-	redis   *redistest.Server
-	rounds  int
-	span    time.Duration // of one measurement
-	shrink  int           // divides the large counts in a smoke run
-	targets []target
-	panels  []panel
+	redis       *redistest.Server
+	rounds      int
+	span        time.Duration // of one measurement
+	shrink      int           // divides the large counts in a smoke run
+	contestants *regexp.Regexp
+	targets     []target
+	panels      []panel
+}
+
+var scenarios = []struct {
+	name string
+	run  func(*run) error
+}{
+	{"lone", (*run).lone},
+	{"many", (*run).many},
+	{"hot", (*run).hot},
+	{"delay", (*run).delayed},
+	{"cluster", (*run).cluster},
+	{"oneaddress", (*run).oneAddress},
+	{"crowd", (*run).crowd},
+	{"held", (*run).held},
+	{"readers", (*run).readers},
+	{"http", (*run).http},
+	{"idempotent", (*run).idempotent},
+	{"strain/silent", (*run).silent},
+	{"strain/outage", (*run).outage},
+	{"strain/retries", (*run).retries},
+	{"strain/uplink", (*run).uplink},
+	{"strain/release", (*run).handOff},
+	{"strain/cancel", (*run).cancelled},
+	{"strain/bodies", (*run).bodies},
 }
 
 func main() {
@@ -32,33 +60,30 @@ func main() {
 	}
 }
 
-func execute() (err error) {
-	r := &run{shrink: 1}
+func execute() error {
+	logging.Disable() // go-redis would report each fault that a scenario makes
+	if role := os.Getenv(roleEnv); role != "" {
+		return play(role)
+	}
+	var names []string
+	for _, scenario := range scenarios {
+		names = append(names, scenario.name)
+	}
+	r, only := &run{shrink: 1, contestants: regexp.MustCompile("")}, regexp.MustCompile("")
 	flag.IntVar(&r.rounds, "rounds", 21, "interleaved rounds for each median")
 	flag.DurationVar(&r.span, "time", 200*time.Millisecond, "length of one measurement")
-	only := flag.String("only", "", "run the scenarios that match: lone, many, hot, delay, crowd, held, readers, http, idempotent")
+	flag.TextVar(only, "only", only, "run the scenarios that match this `regexp`: "+strings.Join(names, ", "))
+	flag.TextVar(r.contestants, "contestants", r.contestants, "run the contestants that match this `regexp`, such as ^redlatch$")
 	smoke := flag.Bool("smoke", false, "run everything briefly; the figures mean nothing")
 	chart := flag.String("chart", "", "draw the chart into this SVG `file`")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
-	delayTo := flag.String("delay-to", "", "internal: be the proxy to this `address`")
 	flag.Parse()
-	if *delayTo != "" {
-		return serveDelay(*delayTo)
-	}
-	chosen, err := regexp.Compile(*only)
-	if err != nil {
-		return err
-	}
 	if *smoke {
 		r.rounds, r.span, r.shrink = 1, 30*time.Millisecond, 50
 	}
 	if r.rounds < 1 || r.span <= 0 {
 		return errors.New("-rounds and -time must be positive")
 	}
-	if r.redis, err = redistest.Launch(); err != nil {
-		return err
-	}
-	defer r.redis.Close()
 	if *profile != "" {
 		file, err := os.Create(*profile)
 		if err != nil {
@@ -70,24 +95,26 @@ func execute() (err error) {
 		}
 		defer pprof.StopCPUProfile()
 	}
+	if err := r.all(only); err != nil || *chart == "" {
+		return err
+	}
+	return os.WriteFile(*chart, draw(r.panels), 0o644)
+}
 
+func (r *run) all(only *regexp.Regexp) (err error) {
+	if r.redis, err = redistest.Launch(); err != nil {
+		return err
+	}
+	defer r.redis.Close()
 	fmt.Printf("%s, Redis %s, %d cores; medians of %d rounds.\n", runtime.Version(), r.redis.Info("redis_version"), runtime.NumCPU(), r.rounds)
-	for _, scenario := range []struct {
-		name string
-		run  func() error
-	}{
-		{"lone", r.lone}, {"many", r.many}, {"hot", r.hot}, {"delay", r.delayed}, {"crowd", r.crowd},
-		{"held", r.held}, {"readers", r.readers}, {"http", r.http}, {"idempotent", r.idempotent},
-	} {
-		if chosen.MatchString(scenario.name) {
-			if err := scenario.run(); err != nil {
-				return fmt.Errorf("%s: %w", scenario.name, err)
-			}
+	for _, scenario := range scenarios {
+		if !only.MatchString(scenario.name) {
+			continue
+		}
+		if err := scenario.run(r); err != nil {
+			return fmt.Errorf("%s: %w", scenario.name, err)
 		}
 	}
 	r.printTargets()
-	if *chart != "" {
-		return os.WriteFile(*chart, draw(r.panels), 0o644)
-	}
 	return nil
 }

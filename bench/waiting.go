@@ -10,8 +10,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/redlatch/redlatch/core"
 )
 
@@ -37,7 +35,7 @@ func (r *run) contend(title, addr string) (findings, error) {
 	var entries []entry
 	for _, contestant := range contestants {
 		entries = append(entries, entry{contestant.name, func() ([]float64, error) {
-			e := endpoint{addr, new(atomic.Int64)}
+			e := endpoint{addr: addr, sent: new(atomic.Int64)}
 			clients, closeAll, err := openAll(contestant.open, e, processes)
 			if err != nil {
 				return nil, err
@@ -46,7 +44,7 @@ func (r *run) contend(title, addr string) (findings, error) {
 			return contendOnce(clients, e.sent, 10*r.span)
 		}})
 	}
-	return r.compare(title, []string{"wait p99, ms", "longest wait, ms", "Jain fairness", "commands/grant", "grants/s"}, min(r.rounds, 5), entries)
+	return r.compare(title, []string{"wait p99, ms", "longest wait, ms", "Jain fairness", "commands/grant", "grants/s"}, min(r.rounds, 5), r.entered(entries))
 }
 
 // contendOnce counts every wait that began within the span. One that is still
@@ -110,13 +108,13 @@ func (r *run) crowd() error {
 func (r *run) crowdOnce(waiters int) ([]float64, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
-	e := endpoint{r.redis.Addr, new(atomic.Int64)}
+	e := endpoint{addr: r.redis.Addr, sent: new(atomic.Int64)}
 	clients, closeAll, err := openAll(openOurs, e, processes)
 	if err != nil {
 		return nil, err
 	}
 	defer closeAll()
-	watcher, closeWatcher := r.locker()
+	watcher, closeWatcher := newLocker(r.redis.Addr)
 	defer closeWatcher()
 	release, err := clients[0].lock(ctx, "crowd")
 	if err != nil {
@@ -143,14 +141,4 @@ func (r *run) crowdOnce(waiters int) ([]float64, error) {
 	err = release()
 	all.Wait()
 	return []float64{time.Since(start).Seconds() * 1e6 / float64(waiters), idle}, errors.Join(append(errs, err)...)
-}
-
-// locker returns a Locker with default options on a default client.
-func (r *run) locker() (l *core.Locker, closeIt func()) {
-	rdb := redis.NewClient(&redis.Options{Addr: r.redis.Addr})
-	l, err := core.New(rdb)
-	if err != nil {
-		panic(err) // the arguments are fixed
-	}
-	return l, func() { _, _ = l.Close(), rdb.Close() }
 }
