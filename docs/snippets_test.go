@@ -17,10 +17,12 @@ const prelude = `package snippets
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
 	"net/http"
+	"strconv"
 	"testing"
 	"time"
 
@@ -52,13 +54,15 @@ var (
 	message      []byte
 	charge       func(context.Context, string) error
 	sendInvoices func(context.Context) error
+	lead         func(context.Context) error
+	httpServer   *http.Server
 )
 `
 
 func pages(t *testing.T) map[string]string {
 	paths, _ := filepath.Glob("*.md")
 	texts := map[string]string{}
-	for _, path := range append(paths, "../README.md") {
+	for _, path := range append(paths, "../README.md", "../examples/wallet/README.md") {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
