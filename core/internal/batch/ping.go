@@ -51,8 +51,7 @@ func (n *node) nextPing(now time.Time, timeout time.Duration) (_ ping, due bool)
 	return p, true
 }
 
-// ping asks the node for any reply. It goes as a pipeline, so that it need not wait
-// for a connection of the application's.
+// ping asks the node for any reply.
 func (b *Batcher) ping(n *node, p ping) {
 	client, limit := b.config.Client, p.wait
 	if n.client != nil {
@@ -66,15 +65,11 @@ func (b *Batcher) ping(n *node, p ping) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	cmd := command{redis.NewCmd(ctx, "ping")}
+	var pong any
 	var err error
-	panicked := Shield(func() {
-		pipe := client.Pipeline()
-		_ = pipe.Process(ctx, cmd) // only queues it
-		_, err = pipe.Exec(ctx)
-	})
-	failure := cmp.Or(panicked, cmd.Err(), err, ErrNoReply)
-	if cmd.Val() != nil || isReply(failure) {
+	panicked := Shield(func() { pong, err = sendAlone(ctx, client, "ping") })
+	failure := cmp.Or(panicked, err, ErrNoReply)
+	if pong != nil || isReply(failure) {
 		failure = nil
 	}
 

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"iter"
+	"slices"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -11,9 +12,13 @@ import (
 	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
+// maxNames bounds what a scan yields at once. Its caller looks those up together, within
+// one timeout and ahead of any acquisition, and SCAN's COUNT is only a hint.
+const maxNames = 128
+
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
-// ScanLocks yields, a page at a time, the string keys on every master that start with the
+// ScanLocks yields, a few at a time, the string keys on every master that start with the
 // Store's prefix and then this one. They come without the Store's, and may come
 // twice. An error ends it.
 func (s *Store) ScanLocks(ctx context.Context, prefix string) iter.Seq2[[]string, error] {
@@ -55,8 +60,14 @@ func (s *Store) scanMaster(ctx context.Context, master redis.UniversalClient, ma
 			}
 			return s.readPage(answer)
 		})
-		if !yield(p.names, err) || err != nil {
+		if err != nil {
+			yield(nil, err)
 			return false
+		}
+		for names := range slices.Chunk(p.names, maxNames) {
+			if !yield(names, nil) {
+				return false
+			}
 		}
 		if p.next == "0" {
 			return true
