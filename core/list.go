@@ -12,7 +12,9 @@ import (
 
 // List yields, in no order, each held lock whose name starts with prefix, taken
 // literally. It scans every master, so it is for people and not for hot paths. A
-// lock taken or released during the scan may be missed. An error ends the list.
+// lock that is taken or released during the scan may be missed, as may one whose slot
+// moves. After a restart or a failover the scan begins anew; where INFO is forbidden, it
+// can overlook those and miss more. An error ends the list.
 //
 // The error is [ErrInvalid] if the client hides its masters, as a Cluster client
 // does inside a wrapper or as its AutoPipeline.

@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net"
 	"sync/atomic"
@@ -14,22 +15,39 @@ import (
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
+// manyPages is a number of locks that takes each master of a Cluster several calls of SCAN.
+const manyPages = 4500
+
+// fill makes n locks that are held for the whole test.
+func (w *world) fill(n int) {
+	w.Helper()
+	pipe := w.rdb.Pipeline()
+	for _, name := range numbered(n) {
+		pipe.Set(bg, w.prefix+name, "token", time.Hour)
+	}
+	must(pipe.Exec(bg))(w)
+}
+
+// listsAllDespite calls upset in the middle of a master's scan, with one of its keys.
+func (w *world) listsAllDespite(l *core.Locker, upset func(key string)) {
+	w.Helper()
+	n := 0
+	for info, err := range l.List(bg, "") {
+		w.ok(err)
+		if n++; n == manyPages/5 {
+			upset(w.prefix + info.Name)
+		}
+	}
+	equal(w, n, manyPages)
+}
+
 // One timeout covers the names that are looked up together, so their number must not
 // grow with the page that SCAN returns. miniredis returns all keys in one.
 func TestListLooksUpFewNamesAtATime(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l, pipe := w.locker(core.WithTimeout(time.Minute)), w.rdb.Pipeline()
-		for _, name := range numbered(300) {
-			pipe.Set(bg, w.prefix+name, "token", time.Hour)
-		}
-		must(pipe.Exec(bg))(w)
-
-		names := map[string]bool{}
-		for info, err := range l.List(bg, "") {
-			w.ok(err)
-			names[info.Name] = true
-		}
-		equal(w, len(names), 300)
+		w.fill(300)
+		equal(w, len(must(listed(l))(w)), 300)
 
 		for _, name := range numbered(300) {
 			pipe.Del(bg, w.prefix+name)
@@ -73,6 +91,74 @@ func TestScansRideOutARefusalThatPasses(t *testing.T) {
 			equal(w, scan(w, l), "k#1")
 		})
 	}
+}
+
+// A new client has yet to learn the masters.
+func TestScanOnANewClusterClientRidesOutARefusal(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, deployment(t, redistest.Cluster).Target)
+	w.fill(3)
+	var refusals atomic.Int64
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(ctx context.Context) ([]redis.ClusterSlot, error) {
+		if refusals.Add(1) <= 6 {
+			return nil, w.rdb.Eval(ctx, "return redis.error_reply('BUSY Redis is busy')", nil).Err()
+		}
+		return w.rdb.ClusterSlots(ctx).Result()
+	}})
+	defer func() { _ = rdb.Close() }()
+	equal(w, len(must(listed(w.lockerOn(rdb, core.WithTimeout(time.Minute))))(w)), 3)
+}
+
+// Each process of Redis has its keys in another order, so a cursor means nothing to the next.
+func TestListMissesNothingAcrossARestart(t *testing.T) {
+	restart := func(w *world, server *redistest.Server) {
+		w.ok(server.Admin.Save(bg).Err())
+		w.ok(server.Restart())
+	}
+	t.Run("between two calls", func(t *testing.T) {
+		w, server := private(t)
+		w.fill(manyPages)
+		w.listsAllDespite(w.locker(core.WithTimeout(time.Minute)), func(string) { restart(w, server) })
+	})
+	t.Run("during a call, without INFO", func(t *testing.T) {
+		t.Parallel()
+		server := redistest.Start(t, "rename-command INFO hidden")
+		w := newWorld(t, redistest.Target{Addrs: []string{server.Addr}})
+		l, proxy := w.proxied(core.WithTimeout(time.Minute))
+		w.fill(manyPages)
+		w.listsAllDespite(l, func(string) {
+			restart(w, server)
+			proxy.Next("scan", redistest.Reset)
+		})
+	})
+}
+
+func TestListMissesNothingAcrossAFailover(t *testing.T) {
+	for _, kind := range []string{redistest.Sentinel, redistest.Cluster} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			d := redistest.Deploy(t, kind)
+			w := newWorld(t, d.Target)
+			w.fill(manyPages)
+			for _, master := range d.Masters() {
+				w.ok(must(d.ReplicaOf(master))(w).CatchUp(master))
+			}
+			w.listsAllDespite(w.locker(core.WithTimeout(time.Minute)), func(key string) { w.ok(d.FailOver(d.MasterOf(key))) })
+		})
+	}
+}
+
+func TestListThatIsAlwaysBrokenOffEndsWithAnError(t *testing.T) {
+	w, _ := private(t)
+	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	w.fill(manyPages)
+	proxy.Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "scan") && !redistest.Carries(request, "0") {
+			return redistest.Reset
+		}
+		return redistest.Pass
+	})
+	w.is(errOf(listed(l)), core.ErrUnavailable)
 }
 
 // occupy has the server answer BUSY until SCRIPT KILL.

@@ -14,35 +14,45 @@ import (
 // aloneAttempts is as many as go-redis makes by default.
 const aloneAttempts = 4
 
-// ReadAlone sends a command that changes nothing, and that a proxy may refuse by
-// hanging up, as twemproxy does. Whatever shared that connection, go-redis would fail
-// or send again. A hook can make it return neither a value nor an error.
-//
-// Like an Op, it rides out a refusal that may pass, for as long as ctx's deadline allows.
-// A connection that fails gets only a few attempts, since that may be the proxy's answer.
-func ReadAlone(ctx context.Context, client redis.UniversalClient, args ...any) (any, error) {
+// Retry makes a call that changes nothing, and is no Op, until it succeeds. Like an Op, it
+// rides out a refusal that may pass, for as long as ctx's deadline allows. A connection that
+// fails gets only a few attempts, since a proxy may refuse by hanging up.
+func Retry[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	deadline, _ := ctx.Deadline()
-	for tries := 0; ; tries++ {
-		value, err := sendAlone(ctx, client, args...)
-		mayPass, few := isOneOf(err, passing), tries+1 < aloneAttempts
-		inTime := time.Until(deadline) > 2*pause(tries) // so the caller gets Redis's error, and not its own timeout
-		if again := mayPass && (few || inTime) || few && connectionFailed(err); !again {
+	for tries, broken := 0, 0; ; tries++ {
+		value, err := call()
+		again := false
+		if isOneOf(err, passing) {
+			// It stops in time for the caller to get Redis's error, and not its own timeout.
+			again = tries+1 < aloneAttempts || time.Until(deadline) > 2*pause(tries)
+		} else if connectionFailed(err) {
+			broken++
+			again = broken < aloneAttempts
+		}
+		if !again {
 			return value, err
 		}
 		select {
 		case <-time.After(pause(tries)):
 		case <-ctx.Done():
-			return nil, err
+			return value, err
 		}
 	}
 }
 
-// sendAlone makes one attempt at a command, on a connection of its own.
+// ReadAlone is [SendAlone] under [Retry].
+func ReadAlone(ctx context.Context, client redis.UniversalClient, args ...any) (any, error) {
+	return Retry(ctx, func() (any, error) { return SendAlone(ctx, client, args...) })
+}
+
+// SendAlone makes one attempt at a command, on a connection of its own. twemproxy refuses
+// some by hanging up, and whatever shared that connection, go-redis would fail or send
+// again. A hook can make it return neither a value nor an error.
 //
-// Only a pipeline that go-redis may not retry has that on every client: an AutoPipeliner
-// puts Process among the application's commands, and at full duplex any other pipeline
-// too. Do would wait for the application's pool.
-func sendAlone(ctx context.Context, client redis.UniversalClient, args ...any) (any, error) {
+// Only a pipeline that go-redis may not retry has a connection to itself on every
+// client: an AutoPipeliner puts Process among the application's commands, and at full
+// duplex any other pipeline too. Do would wait for the application's pool.
+func SendAlone(ctx context.Context, client redis.UniversalClient, args ...any) (any, error) {
 	cmd, pipe := command{redis.NewCmd(ctx, args...)}, client.Pipeline()
 	_ = pipe.Process(ctx, cmd) // only queues it
 	_, err := pipe.Exec(ctx)

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -64,6 +65,23 @@ func TestReadAloneNamesARefusalThatDoesNotPassInTime(t *testing.T) {
 		}
 		if attempts, err := r.readAlone(bg, loading, 1000); attempts != aloneAttempts || !errors.Is(err, loading) {
 			r.Errorf("without a deadline: %d attempts and %v", attempts, err)
+		}
+	})
+}
+
+func TestRefusalsUseUpNoneOfAConnectionsAttempts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(bg, timeout)
+		defer cancel()
+		attempts := 0
+		_, err := Retry(ctx, func() (any, error) {
+			if attempts++; attempts <= 6 {
+				return nil, refusal("LOADING")
+			}
+			return nil, io.EOF
+		})
+		if attempts != 6+aloneAttempts || !errors.Is(err, io.EOF) {
+			t.Errorf("%d attempts and %v", attempts, err)
 		}
 	})
 }

@@ -67,7 +67,7 @@ func (b *Batcher) ping(n *node, p ping) {
 	defer cancel()
 	var pong any
 	var err error
-	panicked := Shield(func() { pong, err = sendAlone(ctx, client, "ping") })
+	panicked := Shield(func() { pong, err = SendAlone(ctx, client, "ping") })
 	failure := cmp.Or(panicked, err, ErrNoReply)
 	if pong != nil || isReply(failure) {
 		failure = nil

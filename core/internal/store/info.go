@@ -76,6 +76,24 @@ func (s *Store) plainInfo(ctx context.Context, m Master) (string, error) {
 	return text, nil
 }
 
+// histories returns for each server a text that changes when it restarts, is replaced or
+// changes its role. It is empty if the server does not tell, for whatever reason.
+func (s *Store) histories(ctx context.Context, servers []redis.UniversalClient) ([]string, error) {
+	histories := make([]string, len(servers))
+	for i, server := range servers {
+		fields, err := bounded(ctx, s, func(ctx context.Context) (map[string]string, error) {
+			answer, _ := batch.ReadAlone(ctx, server, "info", "replication")
+			text, _ := answer.(string)
+			return parseInfo(text), nil
+		})
+		if err != nil {
+			return nil, err
+		}
+		histories[i] = fields["role"] + fields["master_replid"]
+	}
+	return histories, nil
+}
+
 func parseInfo(text string) map[string]string {
 	fields := map[string]string{}
 	for line := range strings.Lines(text) {

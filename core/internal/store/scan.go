@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"iter"
 	"slices"
 	"strings"
@@ -12,9 +14,18 @@ import (
 	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
-// maxNames bounds what a scan yields at once. Its caller looks those up together, within
-// one timeout and ahead of any acquisition, and SCAN's COUNT is only a hint.
-const maxNames = 128
+const (
+	// maxNames bounds what a scan yields at once. Its caller looks those up together, within
+	// one timeout and ahead of any acquisition, and SCAN's COUNT is only a hint.
+	maxNames = 128
+
+	maxPasses = 4 // of one scan
+)
+
+var (
+	errBrokenOff = errors.New("the scan was broken off")
+	errEnough    = errors.New("the caller wants no more")
+)
 
 var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
 
@@ -32,45 +43,73 @@ func (s *Store) ScanRecords(ctx context.Context, prefix string) iter.Seq2[[]stri
 }
 
 // scan yields the keys in which this glob matches what follows the Store's prefix.
+//
+// A cursor means nothing to another process, which has its keys in another order and would
+// skip some without a word. So the scan begins anew if a master may have been replaced.
 func (s *Store) scan(ctx context.Context, glob string) iter.Seq2[[]string, error] {
+	match := globEscaper.Replace(s.config.Prefix) + glob
 	return func(yield func([]string, error) bool) {
-		masters, err := bounded(ctx, s, s.masters)
-		if err != nil {
-			yield(nil, err)
-			return
-		}
-		for _, master := range masters {
-			if !s.scanMaster(ctx, master, globEscaper.Replace(s.config.Prefix)+glob, yield) {
-				return
+		var err error
+		for range maxPasses {
+			err = s.scanMasters(ctx, match, func(names []string) bool { return yield(names, nil) })
+			if !errors.Is(err, errBrokenOff) {
+				break
 			}
+		}
+		if err != nil && !errors.Is(err, errEnough) {
+			yield(nil, err)
 		}
 	}
 }
 
-// scanMaster reports whether it got to the end.
-func (s *Store) scanMaster(ctx context.Context, master redis.UniversalClient, match string, yield func([]string, error) bool) bool {
-	for cursor := "0"; ; {
+// scanMasters makes one pass over all masters.
+func (s *Store) scanMasters(ctx context.Context, match string, yield func([]string) bool) error {
+	masters, err := bounded(ctx, s, s.masters)
+	if err != nil {
+		return err
+	}
+	before, err := s.histories(ctx, masters)
+	if err != nil {
+		return err
+	}
+	for _, master := range masters {
+		if err := s.scanMaster(ctx, master, match, yield); err != nil {
+			return err
+		}
+	}
+	after, err := s.histories(ctx, masters)
+	if err == nil && !slices.Equal(before, after) {
+		return fmt.Errorf("%w by a restart or a failover", errBrokenOff)
+	}
+	return err
+}
+
+func (s *Store) scanMaster(ctx context.Context, master redis.UniversalClient, match string, yield func([]string) bool) error {
+	// Only the first page is tried again. Where INFO is forbidden, the failure of a later one
+	// is the only sign of another process.
+	for cursor, send := "0", batch.ReadAlone; ; send = batch.SendAlone {
 		// go-redis's typed SCAN would show a reply that a hook has dropped as an empty
 		// last page.
-		args := []any{"scan", cursor, "match", match, "count", 500, "type", "string"}
 		p, err := bounded(ctx, s, func(ctx context.Context) (page, error) {
-			answer, err := batch.ReadAlone(ctx, master, args...)
+			answer, err := send(ctx, master, "scan", cursor, "match", match, "count", 500, "type", "string")
 			if err != nil {
 				return page{}, err
 			}
 			return s.readPage(answer)
 		})
-		if err != nil {
-			yield(nil, err)
-			return false
+		switch {
+		case err != nil && cursor != "0" && ctx.Err() == nil:
+			return fmt.Errorf("%w: %w", errBrokenOff, err)
+		case err != nil:
+			return err
 		}
 		for names := range slices.Chunk(p.names, maxNames) {
-			if !yield(names, nil) {
-				return false
+			if !yield(names) {
+				return errEnough
 			}
 		}
 		if p.next == "0" {
-			return true
+			return nil
 		}
 		cursor = p.next
 	}
@@ -101,7 +140,7 @@ func (s *Store) masters(ctx context.Context) ([]redis.UniversalClient, error) {
 	case single:
 		return []redis.UniversalClient{s.client}, nil
 	case cluster:
-		nodes, err := batch.Masters(ctx, s.client.(*redis.ClusterClient))
+		nodes, err := batch.Retry(ctx, func() ([]*redis.Client, error) { return batch.Masters(ctx, s.client.(*redis.ClusterClient)) })
 		masters := make([]redis.UniversalClient, len(nodes))
 		for i, node := range nodes {
 			masters[i] = node
