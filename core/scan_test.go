@@ -3,9 +3,12 @@ package core_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -120,10 +123,18 @@ func TestListMissesNothingAcrossARestart(t *testing.T) {
 		w.fill(manyPages)
 		w.listsAllDespite(w.locker(core.WithTimeout(time.Minute)), func(string) { restart(w, server) })
 	})
+	t.Run("of a replica", func(t *testing.T) {
+		w, master := private(t)
+		w.fill(manyPages)
+		replica := redistest.Start(t, "replicaof 127.0.0.1 "+master.Port())
+		w.ok(replica.CatchUp(master))
+		w.listsAllDespite(w.lockerOn(replica.Admin, core.WithTimeout(time.Minute)), func(string) {
+			restart(w, replica)
+			w.ok(replica.CatchUp(master))
+		})
+	})
 	t.Run("during a call, without INFO", func(t *testing.T) {
-		t.Parallel()
-		server := redistest.Start(t, "rename-command INFO hidden")
-		w := newWorld(t, redistest.Target{Addrs: []string{server.Addr}})
+		w, server := withoutInfo(t)
 		l, proxy := w.proxied(core.WithTimeout(time.Minute))
 		w.fill(manyPages)
 		w.listsAllDespite(l, func(string) {
@@ -148,17 +159,63 @@ func TestListMissesNothingAcrossAFailover(t *testing.T) {
 	}
 }
 
-func TestListThatIsAlwaysBrokenOffEndsWithAnError(t *testing.T) {
-	w, _ := private(t)
+// A deposed master may have dropped its keys, to load those of its heir.
+func TestListTakesNoReplicaForAClusterMaster(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, deployment(t, redistest.Cluster).Target)
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(ctx context.Context) ([]redis.ClusterSlot, error) {
+		slots, err := w.rdb.ClusterSlots(ctx).Result()
+		for _, slot := range slots {
+			slices.Reverse(slot.Nodes)
+		}
+		return slots, err
+	}})
+	defer func() { _ = rdb.Close() }()
+	await(w, "a replica is refused", func() bool { return errors.Is(errOf(listed(w.lockerOn(rdb))), core.ErrUnavailable) })
+}
+
+// listOverBadLink resets the connection at every other call of SCAN.
+func (w *world) listOverBadLink() ([]string, error) {
 	l, proxy := w.proxied(core.WithTimeout(time.Minute))
 	w.fill(manyPages)
+	var scans atomic.Int64
 	proxy.Set(func(request []byte) redistest.Fault {
-		if redistest.Carries(request, "scan") && !redistest.Carries(request, "0") {
+		if redistest.Carries(request, "scan") && scans.Add(1)%2 == 0 {
 			return redistest.Reset
 		}
 		return redistest.Pass
 	})
-	w.is(errOf(listed(l)), core.ErrUnavailable)
+	return listed(l)
+}
+
+func TestListGoesOnAfterAResetOnlyIfItKnowsTheServer(t *testing.T) {
+	t.Run("with INFO", func(t *testing.T) {
+		w, _ := private(t)
+		equal(w, len(must(w.listOverBadLink())(w)), manyPages)
+	})
+	t.Run("without", func(t *testing.T) {
+		w, _ := withoutInfo(t)
+		w.is(errOf(w.listOverBadLink()), core.ErrUnavailable)
+	})
+}
+
+// go-redis has dialled several times by then. More would only run into the timeout.
+func TestListSaysAtOnceThatThePortIsClosed(t *testing.T) {
+	w, server := private(t)
+	var trips atomic.Int64
+	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		trips.Add(1)
+		return send(cmds)
+	}, core.WithTimeout(time.Minute))
+	server.Kill()
+	w.is(errOf(listed(l)), core.ErrUnavailable, syscall.ECONNREFUSED)
+	equal(w, trips.Load(), 1)
+}
+
+func withoutInfo(t *testing.T) (*world, *redistest.Server) {
+	t.Parallel()
+	server := redistest.Start(t, "rename-command INFO hidden")
+	return newWorld(t, redistest.Target{Addrs: []string{server.Addr}}), server
 }
 
 // occupy has the server answer BUSY until SCRIPT KILL.

@@ -59,8 +59,13 @@ func SendAlone(ctx context.Context, client redis.UniversalClient, args ...any) (
 	return cmd.Val(), cmp.Or(cmd.Err(), err)
 }
 
-// connectionFailed is false for a refusal, be it Redis's or a hook's.
+// IsOutage reports whether err says that Redis cannot be reached or takes no commands
+// for now, and so says nothing of the command that met it.
+func IsOutage(err error) bool { return neverSent(err) || isOneOf(err, passing) }
+
+// connectionFailed is false for a refusal, be it Redis's or a hook's. So it is where there
+// was no connection to be had, for which go-redis has tried and waited already.
 func connectionFailed(err error) bool {
 	_, ofNetwork := errors.AsType[net.Error](err)
-	return ofNetwork || neverSent(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	return ofNetwork && !neverSent(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }

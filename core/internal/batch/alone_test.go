@@ -39,7 +39,8 @@ func (r *rig) readAlone(ctx context.Context, failure error, failures int) (attem
 func TestReadAloneTriesAgainOnlyWhereThatMayHelp(t *testing.T) {
 	for failure, want := range map[error]int{
 		refusal("LOADING Redis is loading"): 11, refusal("MASTERDOWN Link"): 11, refusal("ERR max number of clients reached"): 11,
-		io.EOF: aloneAttempts, redis.ErrPoolTimeout: aloneAttempts, &net.OpError{Op: "dial", Err: errReset}: aloneAttempts,
+		io.EOF: aloneAttempts, &net.OpError{Op: "read", Err: errReset}: aloneAttempts,
+		redis.ErrPoolTimeout: 1, &net.OpError{Op: "dial", Err: errReset}: 1,
 		refusal("NOPERM no scan"): 1, refusal("ERR unknown command"): 1, errors.New("the breaker is open"): 1, redis.ErrClosed: 1,
 	} {
 		inRig(t, 0, func(r *rig) {

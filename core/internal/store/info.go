@@ -76,22 +76,24 @@ func (s *Store) plainInfo(ctx context.Context, m Master) (string, error) {
 	return text, nil
 }
 
-// histories returns for each server a text that changes when it restarts, is replaced or
-// changes its role. It is empty if the server does not tell, for whatever reason.
-func (s *Store) histories(ctx context.Context, servers []redis.UniversalClient) ([]string, error) {
-	histories := make([]string, len(servers))
-	for i, server := range servers {
-		fields, err := bounded(ctx, s, func(ctx context.Context) (map[string]string, error) {
-			answer, _ := batch.ReadAlone(ctx, server, "info", "replication")
-			text, _ := answer.(string)
-			return parseInfo(text), nil
-		})
-		if err != nil {
-			return nil, err
+// An identity changes when a server restarts, is replaced, or takes another's data. It is
+// zero if the server does not tell.
+type identity struct {
+	process, data string
+	replica       bool
+}
+
+// identify fails only where any other command would.
+func (s *Store) identify(ctx context.Context, server redis.UniversalClient) (identity, error) {
+	return bounded(ctx, s, func(ctx context.Context) (identity, error) {
+		answer, err := batch.ReadAlone(ctx, server, "info")
+		if batch.IsOutage(err) {
+			return identity{}, err
 		}
-		histories[i] = fields["role"] + fields["master_replid"]
-	}
-	return histories, nil
+		text, _ := answer.(string)
+		fields := parseInfo(text)
+		return identity{fields["run_id"], fields["master_replid"], fields["role"] == "slave"}, nil
+	})
 }
 
 func parseInfo(text string) map[string]string {

@@ -24,6 +24,7 @@ const (
 
 var (
 	errBrokenOff = errors.New("the scan was broken off")
+	errReplaced  = fmt.Errorf("%w by a restart or a failover", errBrokenOff)
 	errEnough    = errors.New("the caller wants no more")
 )
 
@@ -68,39 +69,25 @@ func (s *Store) scanMasters(ctx context.Context, match string, yield func([]stri
 	if err != nil {
 		return err
 	}
-	before, err := s.histories(ctx, masters)
-	if err != nil {
-		return err
-	}
 	for _, master := range masters {
 		if err := s.scanMaster(ctx, master, match, yield); err != nil {
 			return err
 		}
 	}
-	after, err := s.histories(ctx, masters)
-	if err == nil && !slices.Equal(before, after) {
-		return fmt.Errorf("%w by a restart or a failover", errBrokenOff)
-	}
-	return err
+	return nil
 }
 
 func (s *Store) scanMaster(ctx context.Context, master redis.UniversalClient, match string, yield func([]string) bool) error {
-	// Only the first page is tried again. Where INFO is forbidden, the failure of a later one
-	// is the only sign of another process.
-	for cursor, send := "0", batch.ReadAlone; ; send = batch.SendAlone {
-		// go-redis's typed SCAN would show a reply that a hook has dropped as an empty
-		// last page.
-		p, err := bounded(ctx, s, func(ctx context.Context) (page, error) {
-			answer, err := send(ctx, master, "scan", cursor, "match", match, "count", 500, "type", "string")
-			if err != nil {
-				return page{}, err
-			}
-			return s.readPage(answer)
-		})
-		switch {
-		case err != nil && cursor != "0" && ctx.Err() == nil:
-			return fmt.Errorf("%w: %w", errBrokenOff, err)
-		case err != nil:
+	first, err := s.identify(ctx, master)
+	if err != nil {
+		return err
+	}
+	if first.replica && s.kind == cluster {
+		return errReplaced
+	}
+	for cursor := "0"; ; {
+		p, err := s.fetchPage(ctx, master, match, cursor, first)
+		if err != nil {
 			return err
 		}
 		for names := range slices.Chunk(p.names, maxNames) {
@@ -113,6 +100,35 @@ func (s *Store) scanMaster(ctx context.Context, master redis.UniversalClient, ma
 		}
 		cursor = p.next
 	}
+}
+
+// fetchPage returns the last page only if master is still the one that gave the first.
+func (s *Store) fetchPage(ctx context.Context, master redis.UniversalClient, match, cursor string, first identity) (page, error) {
+	// If it has not told who it is, a failure is the only sign of another process.
+	send, blind := batch.ReadAlone, first.process == "" && cursor != "0"
+	if blind {
+		send = batch.SendAlone
+	}
+	p, err := bounded(ctx, s, func(ctx context.Context) (page, error) {
+		// go-redis's typed SCAN would show a reply that a hook has dropped as an empty
+		// last page.
+		answer, err := send(ctx, master, "scan", cursor, "match", match, "count", 500, "type", "string")
+		if err != nil {
+			return page{}, err
+		}
+		return s.readPage(answer)
+	})
+	if err != nil && blind && ctx.Err() == nil {
+		return page{}, fmt.Errorf("%w: %w", errBrokenOff, err)
+	}
+	if err != nil || p.next != "0" || first.process == "" {
+		return p, err
+	}
+	last, err := s.identify(ctx, master)
+	if err == nil && last != first {
+		err = errReplaced
+	}
+	return p, err
 }
 
 type page struct {
