@@ -3,10 +3,10 @@ package core_test
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -145,33 +145,89 @@ func TestListMissesNothingAcrossARestart(t *testing.T) {
 }
 
 func TestListMissesNothingAcrossAFailover(t *testing.T) {
+	replicated := func(t *testing.T, kind string) (*world, *redistest.Deployment) {
+		t.Parallel()
+		d := redistest.Deploy(t, kind)
+		w := newWorld(t, d.Target)
+		w.fill(manyPages)
+		for _, master := range d.Masters() {
+			w.ok(must(d.ReplicaOf(master))(w).CatchUp(master))
+		}
+		return w, d
+	}
 	for _, kind := range []string{redistest.Sentinel, redistest.Cluster} {
 		t.Run(kind, func(t *testing.T) {
-			t.Parallel()
-			d := redistest.Deploy(t, kind)
-			w := newWorld(t, d.Target)
-			w.fill(manyPages)
-			for _, master := range d.Masters() {
-				w.ok(must(d.ReplicaOf(master))(w).CatchUp(master))
-			}
+			w, d := replicated(t, kind)
 			w.listsAllDespite(w.locker(core.WithTimeout(time.Minute)), func(key string) { w.ok(d.FailOver(d.MasterOf(key))) })
 		})
 	}
+	t.Run("cluster whose old master stays down", func(t *testing.T) {
+		w, d := replicated(t, redistest.Cluster)
+		w.listsAllDespite(w.locker(core.WithTimeout(time.Minute)), func(key string) {
+			master := d.MasterOf(key)
+			master.Kill()
+			for _, node := range d.Nodes {
+				await(w, "the node knows the heir", func() bool {
+					slots := node.Admin.ClusterSlots(bg).Val()
+					return node == master || len(slots) > 0 && strings.Contains(node.Admin.ClusterInfo(bg).Val(), "cluster_state:ok") &&
+						!slices.ContainsFunc(slots, func(s redis.ClusterSlot) bool { return s.Nodes[0].Addr == master.Addr })
+				})
+			}
+		})
+	})
 }
 
-// A deposed master may have dropped its keys, to load those of its heir.
-func TestListTakesNoReplicaForAClusterMaster(t *testing.T) {
-	t.Parallel()
-	w := newWorld(t, deployment(t, redistest.Cluster).Target)
-	rdb := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(ctx context.Context) ([]redis.ClusterSlot, error) {
-		slots, err := w.rdb.ClusterSlots(ctx).Result()
-		for _, slot := range slots {
-			slices.Reverse(slot.Nodes)
+// The old master answers as if nothing had happened, but no longer has the keys.
+func TestListNoticesThatTheMastersHaveChanged(t *testing.T) {
+	w, old := private(t)
+	heir, replaced := redistest.Start(t), atomic.Bool{}
+	w.fill(manyPages)
+	(&world{T: t, rdb: heir.Admin, prefix: w.prefix}).fill(manyPages)
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+		addr := old.Addr
+		if replaced.Load() {
+			addr = heir.Addr
 		}
-		return slots, err
+		return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: addr}}}}, nil
 	}})
 	defer func() { _ = rdb.Close() }()
-	await(w, "a replica is refused", func() bool { return errors.Is(errOf(listed(w.lockerOn(rdb))), core.ErrUnavailable) })
+	w.listsAllDespite(w.lockerOn(rdb, core.WithTimeout(time.Minute)), func(key string) {
+		replaced.Store(true)
+		await(w, "the client knows the heir", func() bool {
+			rdb.ReloadState(bg)
+			return strings.HasSuffix(must(rdb.MasterForKey(bg, key))(w).Options().Addr, ":"+heir.Port())
+		})
+		for _, name := range numbered(manyPages)[:manyPages/2] {
+			w.ok(old.Admin.Del(bg, w.prefix+name).Err())
+		}
+	})
+}
+
+// A deposed master is such a replica, until it has loaded the keys of its heir.
+func TestListRefusesAReplicaThatIsOutOfSync(t *testing.T) {
+	w, master := private(t)
+	replica := redistest.Start(t, "replicaof 127.0.0.1 "+master.Port())
+	w.ok(replica.CatchUp(master))
+	w.ok(replica.CutReplication())
+	w.fill(3)
+	w.is(errOf(listed(w.lockerOn(replica.Admin))), core.ErrUnavailable)
+}
+
+// They do for a Sentinel client with ReplicaOnly. The first page and the last come from one server.
+func TestListMissesNothingWhenItsPagesComeFromTwoServers(t *testing.T) {
+	w, one := private(t)
+	other, scans := redistest.Start(t), atomic.Int64{}
+	w.fill(manyPages)
+	(&world{T: t, rdb: other.Admin, prefix: w.prefix}).fill(manyPages)
+	l := w.hooked(func(cmds []redis.Cmder, _ func([]redis.Cmder) error) error {
+		pipe := one.Admin.Pipeline()
+		if cmds[0].Name() == "scan" && scans.Add(1) == 3 {
+			pipe = other.Admin.Pipeline()
+		}
+		_ = pipe.BatchProcess(bg, cmds...) // only queues them
+		return errOf(pipe.Exec(bg))
+	}, core.WithTimeout(time.Minute))
+	equal(w, len(must(listed(l))(w)), manyPages)
 }
 
 // listOverBadLink resets the connection at every other call of SCAN.
@@ -186,6 +242,18 @@ func (w *world) listOverBadLink() ([]string, error) {
 		return redistest.Pass
 	})
 	return listed(l)
+}
+
+func TestListTakesNoLostInfoForAForbiddenOne(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied()
+	proxy.Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "info") {
+			return redistest.Reset
+		}
+		return redistest.Pass
+	})
+	w.is(errOf(listed(l)), core.ErrUnavailable)
 }
 
 func TestListGoesOnAfterAResetOnlyIfItKnowsTheServer(t *testing.T) {

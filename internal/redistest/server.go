@@ -176,7 +176,7 @@ func (s *Server) CatchUp(master *Server) error {
 	}
 	if !Poll(func() bool {
 		applied, err := strconv.ParseInt(s.Info("slave_repl_offset"), 10, 64)
-		return err == nil && applied >= written
+		return err == nil && applied >= written && s.Info("master_link_status") == "up" // offsets are 0 before a first sync
 	}) {
 		return errors.New("the replica did not catch up")
 	}

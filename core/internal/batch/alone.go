@@ -40,28 +40,37 @@ func Retry[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	}
 }
 
-// ReadAlone is [SendAlone] under [Retry].
+// ReadAlone is [SendAlone] for one command, under [Retry].
 func ReadAlone(ctx context.Context, client redis.UniversalClient, args ...any) (any, error) {
-	return Retry(ctx, func() (any, error) { return SendAlone(ctx, client, args...) })
+	values, err := Retry(ctx, func() ([]any, error) { return SendAlone(ctx, client, args) })
+	return values[0], err
 }
 
-// SendAlone makes one attempt at a command, on a connection of its own. twemproxy refuses
-// some by hanging up, and whatever shared that connection, go-redis would fail or send
-// again. A hook can make it return neither a value nor an error.
+// SendAlone makes one attempt at some commands, on one connection of their own. twemproxy
+// refuses some by hanging up, and whatever shared that connection, go-redis would fail or
+// send again. It returns a value for each, which a hook can leave nil without an error.
 //
 // Only a pipeline that go-redis may not retry has a connection to itself on every
 // client: an AutoPipeliner puts Process among the application's commands, and at full
 // duplex any other pipeline too. Do would wait for the application's pool.
-func SendAlone(ctx context.Context, client redis.UniversalClient, args ...any) (any, error) {
-	cmd, pipe := command{redis.NewCmd(ctx, args...)}, client.Pipeline()
-	_ = pipe.Process(ctx, cmd) // only queues it
-	_, err := pipe.Exec(ctx)
-	return cmd.Val(), cmp.Or(cmd.Err(), err)
+func SendAlone(ctx context.Context, client redis.UniversalClient, commands ...[]any) (values []any, err error) {
+	pipe, cmds := client.Pipeline(), make([]command, len(commands))
+	for i, args := range commands {
+		cmds[i] = command{redis.NewCmd(ctx, args...)}
+		_ = pipe.Process(ctx, cmds[i]) // only queues it
+	}
+	_, tripErr := pipe.Exec(ctx)
+	for _, cmd := range cmds {
+		values, err = append(values, cmd.Val()), cmp.Or(err, cmd.Err())
+	}
+	return values, cmp.Or(err, tripErr)
 }
 
 // IsOutage reports whether err says that Redis cannot be reached or takes no commands
 // for now, and so says nothing of the command that met it.
-func IsOutage(err error) bool { return neverSent(err) || isOneOf(err, passing) }
+func IsOutage(err error) bool {
+	return neverSent(err) || connectionFailed(err) || isOneOf(err, passing)
+}
 
 // connectionFailed is false for a refusal, be it Redis's or a hook's. So it is where there
 // was no connection to be had, for which go-redis has tried and waited already.

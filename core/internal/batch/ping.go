@@ -65,11 +65,11 @@ func (b *Batcher) ping(n *node, p ping) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	var pong any
+	var pong []any
 	var err error
-	panicked := Shield(func() { pong, err = SendAlone(ctx, client, "ping") })
+	panicked := Shield(func() { pong, err = SendAlone(ctx, client, []any{"ping"}) })
 	failure := cmp.Or(panicked, err, ErrNoReply)
-	if pong != nil || isReply(failure) {
+	if panicked == nil && pong[0] != nil || isReply(failure) {
 		failure = nil
 	}
 

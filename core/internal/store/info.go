@@ -76,26 +76,6 @@ func (s *Store) plainInfo(ctx context.Context, m Master) (string, error) {
 	return text, nil
 }
 
-// An identity changes when a server restarts, is replaced, or takes another's data. It is
-// zero if the server does not tell.
-type identity struct {
-	process, data string
-	replica       bool
-}
-
-// identify fails only where any other command would.
-func (s *Store) identify(ctx context.Context, server redis.UniversalClient) (identity, error) {
-	return bounded(ctx, s, func(ctx context.Context) (identity, error) {
-		answer, err := batch.ReadAlone(ctx, server, "info")
-		if batch.IsOutage(err) {
-			return identity{}, err
-		}
-		text, _ := answer.(string)
-		fields := parseInfo(text)
-		return identity{fields["run_id"], fields["master_replid"], fields["role"] == "slave"}, nil
-	})
-}
-
 func parseInfo(text string) map[string]string {
 	fields := map[string]string{}
 	for line := range strings.Lines(text) {

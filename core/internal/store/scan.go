@@ -1,12 +1,14 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
+	"maps"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -15,11 +17,8 @@ import (
 )
 
 const (
-	// maxNames bounds what a scan yields at once. Its caller looks those up together, within
-	// one timeout and ahead of any acquisition, and SCAN's COUNT is only a hint.
-	maxNames = 128
-
-	maxPasses = 4 // of one scan
+	maxPasses = 4                      // of one scan
+	passPause = 100 * time.Millisecond // doubles. It lets the news of a failover get round.
 )
 
 var (
@@ -43,18 +42,19 @@ func (s *Store) ScanRecords(ctx context.Context, prefix string) iter.Seq2[[]stri
 	return s.scan(ctx, keys.RecordPattern(globEscaper.Replace(prefix)))
 }
 
-// scan yields the keys in which this glob matches what follows the Store's prefix.
-//
-// A cursor means nothing to another process, which has its keys in another order and would
-// skip some without a word. So the scan begins anew if a master may have been replaced.
+// scan yields the keys in which this glob matches what follows the Store's prefix. It begins
+// anew if a master may have been replaced.
 func (s *Store) scan(ctx context.Context, glob string) iter.Seq2[[]string, error] {
 	match := globEscaper.Replace(s.config.Prefix) + glob
 	return func(yield func([]string, error) bool) {
-		var err error
-		for range maxPasses {
-			err = s.scanMasters(ctx, match, func(names []string) bool { return yield(names, nil) })
-			if !errors.Is(err, errBrokenOff) {
-				break
+		use := func(names []string) bool { return yield(names, nil) }
+		err := s.scanMasters(ctx, match, use)
+		for pass := 1; pass < maxPasses && errors.Is(err, errBrokenOff); pass++ {
+			select {
+			case <-time.After(passPause << (pass - 1)):
+				err = s.scanMasters(ctx, match, use)
+			case <-ctx.Done():
+				err = ctx.Err()
 			}
 		}
 		if err != nil && !errors.Is(err, errEnough) {
@@ -65,106 +65,53 @@ func (s *Store) scan(ctx context.Context, glob string) iter.Seq2[[]string, error
 
 // scanMasters makes one pass over all masters.
 func (s *Store) scanMasters(ctx context.Context, match string, yield func([]string) bool) error {
-	masters, err := bounded(ctx, s, s.masters)
+	switch s.kind {
+	case single:
+		return s.scanServer(ctx, s.client, match, yield)
+	case cluster:
+		return s.scanCluster(ctx, match, yield)
+	default:
+		return ErrCannotScan
+	}
+}
+
+func (s *Store) scanCluster(ctx context.Context, match string, yield func([]string) bool) error {
+	masters, err := bounded(ctx, s, s.currentMasters)
 	if err != nil {
 		return err
 	}
 	for _, master := range masters {
-		if err := s.scanMaster(ctx, master, match, yield); err != nil {
-			return err
+		if err = s.scanServer(ctx, master, match, yield); err != nil {
+			break
 		}
 	}
-	return nil
-}
-
-func (s *Store) scanMaster(ctx context.Context, master redis.UniversalClient, match string, yield func([]string) bool) error {
-	first, err := s.identify(ctx, master)
-	if err != nil {
+	if errors.Is(err, errEnough) {
 		return err
 	}
-	if first.replica && s.kind == cluster {
+	// A master that has failed may have an heir, and one that has answered may have been deposed.
+	now, unknown := bounded(ctx, s, s.currentMasters)
+	if unknown == nil && !maps.Equal(masters, now) {
 		return errReplaced
 	}
-	for cursor := "0"; ; {
-		p, err := s.fetchPage(ctx, master, match, cursor, first)
-		if err != nil {
-			return err
-		}
-		for names := range slices.Chunk(p.names, maxNames) {
-			if !yield(names) {
-				return errEnough
-			}
-		}
-		if p.next == "0" {
-			return nil
-		}
-		cursor = p.next
-	}
+	return cmp.Or(err, unknown)
 }
 
-// fetchPage returns the last page only if master is still the one that gave the first.
-func (s *Store) fetchPage(ctx context.Context, master redis.UniversalClient, match, cursor string, first identity) (page, error) {
-	// If it has not told who it is, a failure is the only sign of another process.
-	send, blind := batch.ReadAlone, first.process == "" && cursor != "0"
-	if blind {
-		send = batch.SendAlone
+// currentMasters reloads the topology, and returns by address each master that has slots.
+// On Redis 7.0, go-redis also counts one that has died and been replaced.
+func (s *Store) currentMasters(ctx context.Context) (map[string]*redis.Client, error) {
+	client := s.client.(*redis.ClusterClient)
+	nodes, err := batch.Retry(ctx, func() ([]*redis.Client, error) { return batch.Masters(ctx, client) })
+	if err != nil {
+		return nil, err
 	}
-	p, err := bounded(ctx, s, func(ctx context.Context) (page, error) {
-		// go-redis's typed SCAN would show a reply that a hook has dropped as an empty
-		// last page.
-		answer, err := send(ctx, master, "scan", cursor, "match", match, "count", 500, "type", "string")
-		if err != nil {
-			return page{}, err
+	owners, err := slotOwners(ctx, client)
+	masters := map[string]*redis.Client{}
+	for _, node := range nodes {
+		if _, owns := owners[node.Options().Addr]; owns {
+			masters[node.Options().Addr] = node
 		}
-		return s.readPage(answer)
-	})
-	if err != nil && blind && ctx.Err() == nil {
-		return page{}, fmt.Errorf("%w: %w", errBrokenOff, err)
 	}
-	if err != nil || p.next != "0" || first.process == "" {
-		return p, err
-	}
-	last, err := s.identify(ctx, master)
-	if err == nil && last != first {
-		err = errReplaced
-	}
-	return p, err
-}
-
-type page struct {
-	next  string // the cursor
-	names []string
-}
-
-func (s *Store) readPage(answer any) (page, error) {
-	reply, _ := answer.([]any)
-	if len(reply) != 2 {
-		return page{}, batch.ErrNoReply
-	}
-	var p page
-	p.next, _ = reply[0].(string)
-	found, _ := reply[1].([]any)
-	for _, item := range found {
-		key, _ := item.(string)
-		p.names = append(p.names, strings.TrimPrefix(key, s.config.Prefix))
-	}
-	return p, nil
-}
-
-func (s *Store) masters(ctx context.Context) ([]redis.UniversalClient, error) {
-	switch s.kind {
-	case single:
-		return []redis.UniversalClient{s.client}, nil
-	case cluster:
-		nodes, err := batch.Retry(ctx, func() ([]*redis.Client, error) { return batch.Masters(ctx, s.client.(*redis.ClusterClient)) })
-		masters := make([]redis.UniversalClient, len(nodes))
-		for i, node := range nodes {
-			masters[i] = node
-		}
-		return masters, err
-	default:
-		return nil, ErrCannotScan
-	}
+	return masters, err
 }
 
 // bounded makes a go-redis call return when ctx or the Store's timeout ends.
