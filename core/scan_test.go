@@ -168,7 +168,7 @@ func TestListMissesNothingAcrossAFailover(t *testing.T) {
 			master.Kill()
 			for _, node := range d.Nodes {
 				await(w, "the node knows the heir", func() bool {
-					slots := node.Admin.ClusterSlots(bg).Val()
+					slots := node.Admin.ClusterSlots(bg).Val() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 					return node == master || len(slots) > 0 && strings.Contains(node.Admin.ClusterInfo(bg).Val(), "cluster_state:ok") &&
 						!slices.ContainsFunc(slots, func(s redis.ClusterSlot) bool { return s.Nodes[0].Addr == master.Addr })
 				})
