@@ -203,6 +203,34 @@ func TestListNoticesThatTheMastersHaveChanged(t *testing.T) {
 	})
 }
 
+// As through a gateway, where only the dialer tells the nodes apart.
+func TestListScansMastersThatShareAnAddress(t *testing.T) {
+	t.Parallel()
+	d := deployment(t, redistest.Cluster)
+	w := newWorld(t, d.Target)
+	w.fill(30)
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: d.Addrs, NewClient: func(opts *redis.Options) *redis.Client {
+		node := opts.Addr
+		opts.Addr = d.Addrs[0]
+		opts.Dialer = func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, node)
+		}
+		return redis.NewClient(opts)
+	}})
+	defer func() { _ = rdb.Close() }()
+	equal(w, len(must(listed(w.lockerOn(rdb, core.WithTimeout(time.Minute))))(w)), 30)
+}
+
+func TestListFailsWhileAMasterWithSlotsIsDown(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.ClusterMasters, "cluster-require-full-coverage no")
+	w := newWorld(t, d.Target)
+	l := w.locker(core.WithTimeout(time.Minute))
+	must(listed(l))(w)
+	d.Nodes[0].Kill()
+	w.is(errOf(listed(l)), core.ErrUnavailable)
+}
+
 // A deposed master is such a replica, until it has loaded the keys of its heir.
 func TestListRefusesAReplicaThatIsOutOfSync(t *testing.T) {
 	w, master := private(t)

@@ -52,13 +52,7 @@ func (s *Store) Masters(ctx context.Context, samples int) ([]Master, error) {
 // mastersOfClient goes by the topology that the client has, as locks do. Reloading
 // it could hang on a replica that no lock needs.
 func (s *Store) mastersOfClient(ctx context.Context) ([]Master, error) {
-	slots, err := slotOwners(ctx, s.client.(*redis.ClusterClient))
-	return byAddr(slots), err
-}
-
-// slotOwners returns the address of each node that has slots, with a random one of those.
-func slotOwners(ctx context.Context, client *redis.ClusterClient) (map[string]int, error) {
-	slots := map[string]int{}
+	client, slots := s.client.(*redis.ClusterClient), map[string]int{}
 	for _, slot := range rand.Perm(keys.Slots) {
 		node, err := client.MasterForKey(ctx, keys.Tag(slot))
 		if err != nil {
@@ -66,7 +60,7 @@ func slotOwners(ctx context.Context, client *redis.ClusterClient) (map[string]in
 		}
 		slots[node.Options().Addr] = slot
 	}
-	return slots, nil
+	return byAddr(slots), nil
 }
 
 // mastersOfCluster asks Redis, for a client that keeps its topology to itself.

@@ -80,13 +80,16 @@ func (s *Store) scanCluster(ctx context.Context, match string, yield func([]stri
 	if err != nil {
 		return err
 	}
-	for _, master := range masters {
-		if err = s.scanServer(ctx, master, match, yield); err != nil {
+	for master := range masters {
+		failure := s.scanServer(ctx, master, match, yield)
+		if errors.Is(failure, errEnough) {
+			return failure
+		}
+		// On Redis 7.0, go-redis also lists a master that has died and been replaced.
+		if failure != nil && (ctx.Err() != nil || s.mayHaveSlots(ctx, master)) {
+			err = failure
 			break
 		}
-	}
-	if errors.Is(err, errEnough) {
-		return err
 	}
 	// A master that has failed may have an heir, and one that has answered may have been deposed.
 	now, unknown := bounded(ctx, s, s.currentMasters)
@@ -96,22 +99,24 @@ func (s *Store) scanCluster(ctx context.Context, match string, yield func([]stri
 	return cmp.Or(err, unknown)
 }
 
-// currentMasters reloads the topology, and returns by address each master that has slots.
-// On Redis 7.0, go-redis also counts one that has died and been replaced.
-func (s *Store) currentMasters(ctx context.Context) (map[string]*redis.Client, error) {
-	client := s.client.(*redis.ClusterClient)
-	nodes, err := batch.Retry(ctx, func() ([]*redis.Client, error) { return batch.Masters(ctx, client) })
-	if err != nil {
-		return nil, err
-	}
-	owners, err := slotOwners(ctx, client)
-	masters := map[string]*redis.Client{}
+// currentMasters reloads the topology, and returns the set of its masters.
+func (s *Store) currentMasters(ctx context.Context) (map[*redis.Client]bool, error) {
+	nodes, err := batch.Retry(ctx, func() ([]*redis.Client, error) { return batch.Masters(ctx, s.client.(*redis.ClusterClient)) })
+	masters := map[*redis.Client]bool{}
 	for _, node := range nodes {
-		if _, owns := owners[node.Options().Addr]; owns {
-			masters[node.Options().Addr] = node
-		}
+		masters[node] = true
 	}
 	return masters, err
+}
+
+// mayHaveSlots goes by the topology that the client has, so it takes no I/O.
+func (s *Store) mayHaveSlots(ctx context.Context, node *redis.Client) bool {
+	for slot := range keys.Slots {
+		if owner, err := s.client.(*redis.ClusterClient).MasterForKey(ctx, keys.Tag(slot)); err != nil || owner == node {
+			return true
+		}
+	}
+	return false
 }
 
 // bounded makes a go-redis call return when ctx or the Store's timeout ends.
