@@ -177,30 +177,37 @@ func TestListMissesNothingAcrossAFailover(t *testing.T) {
 	})
 }
 
-// The old master answers as if nothing had happened, but no longer has the keys.
 func TestListNoticesThatTheMastersHaveChanged(t *testing.T) {
-	w, old := private(t)
-	heir, replaced := redistest.Start(t), atomic.Bool{}
-	w.fill(manyPages)
-	(&world{T: t, rdb: heir.Admin, prefix: w.prefix}).fill(manyPages)
-	rdb := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
-		addr := old.Addr
-		if replaced.Load() {
-			addr = heir.Addr
-		}
-		return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: addr}}}}, nil
-	}})
-	defer func() { _ = rdb.Close() }()
-	w.listsAllDespite(w.lockerOn(rdb, core.WithTimeout(time.Minute)), func(key string) {
-		replaced.Store(true)
-		await(w, "the client knows the heir", func() bool {
-			rdb.ReloadState(bg)
-			return strings.HasSuffix(must(rdb.MasterForKey(bg, key))(w).Options().Addr, ":"+heir.Port())
+	for name, then := range map[string]func(w *world, old *redistest.Server, deposed *atomic.Bool){
+		"the old one answers without its keys": func(w *world, old *redistest.Server, _ *atomic.Bool) {
+			w.ok(old.Admin.FlushAll(bg).Err())
+		},
+		"the old one fails and is master again": func(w *world, old *redistest.Server, deposed *atomic.Bool) {
+			w.ok(old.Admin.Save(bg).Err())
+			w.ok(old.Restart())
+			deposed.Store(false)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, old := private(t)
+			heir, deposed := redistest.Start(t), atomic.Bool{}
+			w.fill(manyPages)
+			(&world{T: t, rdb: heir.Admin, prefix: w.prefix}).fill(manyPages)
+			rdb := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+				addr := old.Addr
+				if deposed.Load() {
+					addr = heir.Addr
+				}
+				return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: addr}}}}, nil
+			}})
+			defer func() { _ = rdb.Close() }()
+			w.listsAllDespite(w.lockerOn(rdb, core.WithTimeout(time.Minute)), func(string) {
+				deposed.Store(true)
+				w.ok(rdb.ForEachMaster(bg, func(context.Context, *redis.Client) error { return nil })) // reloads the topology
+				then(w, old, &deposed)
+			})
 		})
-		for _, name := range numbered(manyPages)[:manyPages/2] {
-			w.ok(old.Admin.Del(bg, w.prefix+name).Err())
-		}
-	})
+	}
 }
 
 // As through a gateway, where only the dialer tells the nodes apart.

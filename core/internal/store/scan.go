@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"strings"
 	"time"
 
@@ -85,16 +84,21 @@ func (s *Store) scanCluster(ctx context.Context, match string, yield func([]stri
 		if errors.Is(failure, errEnough) {
 			return failure
 		}
-		// On Redis 7.0, go-redis also lists a master that has died and been replaced.
-		if failure != nil && (ctx.Err() != nil || s.mayHaveSlots(ctx, master)) {
+		if failure == nil {
+			continue
+		}
+		if ctx.Err() != nil || s.mayHaveSlots(ctx, master) {
 			err = failure
 			break
 		}
+		delete(masters, master) // on Redis 7.0, go-redis also lists one that has died and been replaced
 	}
-	// A master that has failed may have an heir, and one that has answered may have been deposed.
+	// Slots may have passed to an heir meanwhile, or back to a master that was left out.
 	now, unknown := bounded(ctx, s, s.currentMasters)
-	if unknown == nil && !maps.Equal(masters, now) {
-		return errReplaced
+	for master := range now {
+		if !masters[master] && s.mayHaveSlots(ctx, master) {
+			return errReplaced
+		}
 	}
 	return cmp.Or(err, unknown)
 }
