@@ -210,6 +210,36 @@ func TestListNoticesThatTheMastersHaveChanged(t *testing.T) {
 	}
 }
 
+// A node that has just joined is a master without slots. This one then replicates, and takes over.
+func TestListReadsAnHeirAgainThatItFoundEmpty(t *testing.T) {
+	w, old := private(t)
+	spare, deposed := redistest.Start(t), atomic.Bool{}
+	w.fill(manyPages)
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+		if deposed.Load() {
+			return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: spare.Addr}}}}, nil
+		}
+		return []redis.ClusterSlot{
+			{End: 16383, Nodes: []redis.ClusterNode{{Addr: old.Addr}}},
+			{Start: 16384, End: 16384, Nodes: []redis.ClusterNode{{Addr: spare.Addr}}}, // no key has this slot
+		}, nil
+	}})
+	defer func() { _ = rdb.Close() }()
+	l := w.lockerOn(rdb, core.WithTimeout(time.Minute))
+	await(w, "the spare is read first", func() bool {
+		w.ok(spare.Admin.ConfigResetStat(bg).Err())
+		w.listsAllDespite(l, func(string) {
+			if strings.Contains(spare.Admin.Info(bg, "commandstats").Val(), "cmdstat_scan") {
+				(&world{T: t, rdb: spare.Admin, prefix: w.prefix}).fill(manyPages)
+				deposed.Store(true)
+				w.ok(rdb.ForEachMaster(bg, func(context.Context, *redis.Client) error { return nil })) // reloads the topology
+				old.Kill()
+			}
+		})
+		return deposed.Load()
+	})
+}
+
 // As through a gateway, where only the dialer tells the nodes apart.
 func TestListScansMastersThatShareAnAddress(t *testing.T) {
 	t.Parallel()

@@ -80,6 +80,9 @@ func (s *Store) scanCluster(ctx context.Context, match string, yield func([]stri
 		return err
 	}
 	for master := range masters {
+		if !s.mayHaveSlots(ctx, master) {
+			delete(masters, master) // to read it now says nothing of the slots that it may get
+		}
 		failure := s.scanServer(ctx, master, match, yield)
 		if errors.Is(failure, errEnough) {
 			return failure
