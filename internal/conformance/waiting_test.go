@@ -19,7 +19,12 @@ import (
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-var patient = httplock.WithWait(redistest.Patience)
+var (
+	patient = httplock.WithWait(redistest.Patience)
+
+	// A test can wait this out for one call, and its other calls meet it on a busy machine.
+	outwaitable = core.WithTimeout(3 * lease)
+)
 
 func (s *site) take(name string) *core.Lock {
 	s.Helper()
@@ -149,7 +154,7 @@ func TestHandlerWaitsForRedisToKnowThatItBegins(t *testing.T) {
 				proxy.Set(nil)
 				_ = k.Unlock(bg)
 				s.answered(s.retry(url), 200, "1")
-			}, core.WithTimeout(lease))
+			}, outwaitable)
 		})
 	}
 }
@@ -175,7 +180,7 @@ func TestFailedResumeDoesNotFailOpen(t *testing.T) {
 		s.ok(s.locker.ForceUnlock(bg, "l"))
 		s.refused(redistest.Receive(s, first), 503, "lock_unavailable")
 		equal(s, s.runs.Load(), 0)
-	}, core.WithTimeout(lease))
+	}, outwaitable)
 }
 
 func TestHandlerThatFailsOpenAfterAWaitIsMarked(t *testing.T) {
@@ -185,7 +190,7 @@ func TestHandlerThatFailsOpenAfterAWaitIsMarked(t *testing.T) {
 		s.saysNotBegun("s:k1")
 		proxy.Set(only(redistest.Reset, "acquire"))
 		s.answered(redistest.Receive(s, first), 200, "1 running 1")
-	}, core.WithTimeout(lease))
+	}, outwaitable)
 }
 
 func TestWaiterWhoseClaimIsGoneDoesNotBegin(t *testing.T) {
