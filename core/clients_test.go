@@ -108,13 +108,13 @@ func TestClientThatMovesKeysIsRefusedHoweverItIsWrapped(t *testing.T) {
 		*redis.Ring
 	}
 	for _, rdb := range []redis.UniversalClient{
-		wrapped{ring}, &wrapped{wrapped{ring}}, ownType{1, ring}, nest(ring), helped{ring, helpers{ring}}, wrapped{&redis.MultiDBClient{}},
+		wrapped{ring}, &wrapped{wrapped{ring}}, ownType{1, ring}, nest(ring), helped{ring, helpers{ring}},
 	} {
 		if _, err := core.New(rdb); !errors.Is(err, core.ErrInvalid) || !strings.Contains(err.Error(), "two callers could hold one lock") {
 			t.Errorf("%T gave %v", rdb, err)
 		}
 	}
-	for _, rdb := range []redis.UniversalClient{(*redis.Client)(nil), (*wrapped)(nil), (*redis.AutoPipeliner)(nil)} {
+	for _, rdb := range []redis.UniversalClient{(*redis.Client)(nil), (*wrapped)(nil)} {
 		if _, err := core.New(rdb); !errors.Is(err, core.ErrInvalid) {
 			t.Errorf("a nil %T gave %v", rdb, err)
 		}
@@ -204,10 +204,9 @@ func TestRunningAttemptKeepsItsMarkWhileItsSlotIsSplit(t *testing.T) {
 
 func disguises(w *world) map[string]redis.UniversalClient {
 	return map[string]redis.UniversalClient{
-		"wrapped":      wrapped{w.rdb},
-		"nested":       nest(w.rdb),
-		"helped":       helped{w.rdb, helpers{w.rdb}},
-		"AutoPipeline": must(w.rdb.AutoPipeline())(w),
+		"wrapped": wrapped{w.rdb},
+		"nested":  nest(w.rdb),
+		"helped":  helped{w.rdb, helpers{w.rdb}},
 	}
 }
 

@@ -47,7 +47,8 @@ func (k *Lock) fence(ctx context.Context, i int) (int64, error) {
 		return 0, because(ErrInvalid, "only an exclusive lock has a fence")
 	}
 	if k.fences.Load() == nil {
-		k.fences.CompareAndSwap(nil, new(make([]atomic.Int64, len(h.names))))
+		fences := make([]atomic.Int64, len(h.names))
+		k.fences.CompareAndSwap(nil, &fences)
 	}
 	fence := &(*k.fences.Load())[i]
 	var failure error

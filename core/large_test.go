@@ -142,7 +142,8 @@ func TestLargeRecordsOnTheirWayHoldUpNothingAndKeepTheirClaims(t *testing.T) {
 	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error { return (*link.Load())(cmds, send) },
 		func(w *world, l *core.Locker) {
 			arrive := make(chan struct{})
-			link.Store(new(storing(arrive)))
+			slow := storing(arrive)
+			link.Store(&slow)
 			result, keys := large[:2*script.LargeRecord], numbered(3)
 			var stores sync.WaitGroup
 			for _, key := range keys {

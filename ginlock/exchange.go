@@ -2,6 +2,7 @@ package ginlock
 
 import (
 	"net/http"
+	"reflect"
 	"strings"
 
 	"github.com/gin-gonic/gin"
@@ -17,7 +18,7 @@ type exchange struct {
 	inner     writer // what they write to, from Next on
 
 	// What tells whether c is still ours; see reuse.go.
-	keys     map[any]any   // c.Keys; only its identity matters
+	keys     reflect.Value // c.Keys, whose type depends on Gin's version; only its identity matters
 	request  *http.Request // the last that we found in c, or put there
 	guarding bool          // the guard itself is running: it has neither lent c nor returned
 	inDoubt  bool          // c was reset, either by the application or for another request

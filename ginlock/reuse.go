@@ -33,15 +33,24 @@ func (x *exchange) ownsContext() bool {
 
 // mark takes c as it is now for ours.
 func (x *exchange) mark() {
-	if x.c.Keys == nil { // Set makes the map, under Gin's lock
-		x.c.Set(x, nil)
-		x.c.Delete(x)
+	if x.c.Keys == nil {
+		makeKeys(x.c)
 	}
-	x.keys, x.request = x.c.Keys, x.c.Request
+	x.keys, x.request = reflect.ValueOf(x.c.Keys), x.c.Request
+}
+
+// makeKeys has Gin make the map in c.Keys, under its lock. A Gin without Delete is left with
+// the key: removing it without that lock could crash a reader on another goroutine.
+func makeKeys(c *gin.Context) {
+	const key = "redlatch/ginlock"
+	c.Set(key, nil)
+	if newer, ok := any(c).(interface{ Delete(key any) }); ok {
+		newer.Delete(key)
+	}
 }
 
 func (x *exchange) wasReset() bool {
-	return x.c.Request != x.request && reflect.ValueOf(x.c.Keys).Pointer() != reflect.ValueOf(x.keys).Pointer()
+	return x.c.Request != x.request && reflect.ValueOf(x.c.Keys).Pointer() != x.keys.Pointer()
 }
 
 // lend calls the application's code with c.

@@ -102,8 +102,8 @@ func replacement(reader reflect.Value, gave, depth int) bool {
 		held := reader.FieldByName("buf")
 		return held.IsValid() && held.Len() == 0 && held.Cap() >= gave
 	}
-	for field, value := range reader.Fields() {
-		if field.Type.Implements(reflect.TypeFor[io.Reader]()) && replacement(value, gave, depth-1) {
+	for i := range reader.NumField() {
+		if field := reader.Field(i); field.Type().Implements(reflect.TypeFor[io.Reader]()) && replacement(field, gave, depth-1) {
 			return true
 		}
 	}
@@ -123,7 +123,8 @@ func (q *request) recoverContent(left []byte) content {
 }
 
 func (q *request) unreadableBody(err error) *Problem {
-	if over, ok := errors.AsType[*http.MaxBytesError](err); ok {
+	var over *http.MaxBytesError
+	if errors.As(err, &over) {
 		return tooLarge(over.Limit)
 	}
 	if q.x.TooLarge(err) {

@@ -119,8 +119,8 @@ func carriedBy(ctx reflect.Value, depth int) *foreignFramework {
 			return f
 		}
 	}
-	for field, parent := range ctx.Fields() {
-		if field.Type == contextType || reflect.PointerTo(field.Type).Implements(contextType) {
+	for i := range ctx.NumField() {
+		if parent := ctx.Field(i); parent.Type() == contextType || reflect.PointerTo(parent.Type()).Implements(contextType) {
 			return carriedBy(parent, depth-1)
 		}
 	}
@@ -133,8 +133,8 @@ func frameworkOf(value reflect.Value) *foreignFramework {
 		return nil
 	}
 	paths := value.Type().PkgPath()
-	for field := range value.Type().Fields() {
-		t := field.Type
+	for i := range value.NumField() {
+		t := value.Field(i).Type()
 		if t.Kind() == reflect.Pointer {
 			t = t.Elem()
 		}

@@ -45,7 +45,7 @@ func (q *request) names() ([]string, *Problem) {
 		if q.starved() {
 			return nil, q.serverBusy()
 		}
-		if _, ours := errors.AsType[setupError](err); ours {
+		if err != nil && errors.As(err, new(setupError)) {
 			return nil, q.misconfigured(err)
 		} else if err != nil {
 			return nil, badLockKey("The " + err.Error() + ".")

@@ -83,8 +83,7 @@ func TestSkippedBodyIsWholeWhateverItsLength(t *testing.T) {
 		peek := httplock.WithSkip(func(r *http.Request) bool {
 			defer r.Body.Close()
 			_, err := io.ReadAll(r.Body)
-			_, tooLong := errors.AsType[*http.MaxBytesError](err)
-			return tooLong
+			return errors.As(err, new(*http.MaxBytesError))
 		})
 		url := s.serve("/p", echoBody, idempotent("s", peek, httplock.WithMaxBody(4))) + "/p"
 		s.answered(s.post(url, "0123456789"), 200, "0123456789")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"sync"
 	"testing"
@@ -254,7 +255,7 @@ func TestGinKeysAreTheApplicationsToReplace(t *testing.T) {
 		r.Context().Value(userKey{}).(*gin.Context).Keys = nil
 		return false
 	})), func(c *gin.Context) {
-		c.Keys, c.Request = map[any]any{}, c.Request.Clone(bg)
+		c.Keys, c.Request = maps.Clone(c.Keys), c.Request.Clone(bg)
 		c.Status(201)
 		if text := c.Query("text"); text != "" {
 			c.Header("Content-Length", "4")
@@ -273,7 +274,8 @@ func TestGinKeysMayBeReadOnAnotherGoroutine(t *testing.T) {
 	r, user := gin.New(), make(chan any)
 	r.POST("/p", func(c *gin.Context) {
 		c.Set("user", "ann")
-		go func(keys map[any]any) { user <- keys["user"] }(c.Keys)
+		keys := c.Keys
+		go func() { user <- keys["user"] }()
 	}, ginlock.Lock(s.locker, "l"))
 	s.answered(s.post(s.listen(r)+"/p", ""), 200, "")
 	equal(t, <-user, "ann")

@@ -75,6 +75,5 @@ func IsOutage(err error) bool {
 // connectionFailed is false for a refusal, be it Redis's or a hook's. So it is where there
 // was no connection to be had, for which go-redis has tried and waited already.
 func connectionFailed(err error) bool {
-	_, ofNetwork := errors.AsType[net.Error](err)
-	return ofNetwork && !neverSent(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
+	return errors.As(err, new(net.Error)) && !neverSent(err) || errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF)
 }

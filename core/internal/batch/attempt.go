@@ -143,8 +143,8 @@ func (a *attempt) fail(err error) {
 	if !lacksScript(err) { // which is put right at once, on the same node
 		a.askAt = ""
 	}
-	refusal, fromRedis := errors.AsType[redis.Error](err)
-	if !fromRedis || errors.Is(err, redis.Nil) { // no script of ours returns nil, so a hook did
+	var refusal redis.Error
+	if !errors.As(err, &refusal) || errors.Is(err, redis.Nil) { // no script of ours returns nil, so a hook did
 		a.reply.Doubt = !neverSent(err)
 		if errors.Is(err, redis.ErrClosed) {
 			a.verdict = refused
@@ -162,6 +162,6 @@ func (a *attempt) fail(err error) {
 }
 
 func neverSent(err error) bool {
-	netErr, ok := errors.AsType[*net.OpError](err)
-	return ok && netErr.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout)
+	var netErr *net.OpError
+	return errors.As(err, &netErr) && netErr.Op == "dial" || errors.Is(err, redis.ErrPoolTimeout)
 }

@@ -115,7 +115,4 @@ func failureOf(attempts []attempt) error {
 	return attempts[0].reply.Err
 }
 
-func isReply(err error) bool {
-	_, fromRedis := errors.AsType[redis.Error](err)
-	return fromRedis
-}
+func isReply(err error) bool { return errors.As(err, new(redis.Error)) }

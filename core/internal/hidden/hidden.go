@@ -99,7 +99,8 @@ func (w walk) mapping(v reflect.Value) error {
 
 // fields visits a struct whose members go into an object that has these names so far.
 func (w walk) fields(v reflect.Value, names map[string]bool) error {
-	for field, value := range v.Fields() {
+	for i := range v.NumField() {
+		field, value := v.Type().Field(i), v.Field(i)
 		if meantToBeLeftOut(field) {
 			continue
 		}
@@ -141,8 +142,8 @@ func besideMarshaler(t reflect.Type) error {
 	}
 	var marshaler *reflect.StructField
 	others := 0
-	for field := range t.Fields() {
-		switch {
+	for i := range t.NumField() {
+		switch field := t.Field(i); {
 		case field.Anonymous && marshaler == nil && encodesItself(field.Type, true):
 			marshaler = &field
 		case !meantToBeLeftOut(field):

@@ -48,11 +48,12 @@ func kindOf(client redis.UniversalClient) (clientKind, error) {
 		return unknown, errNil
 	}
 	for depth := 0; v.IsValid() && depth < maxWrappers; depth, v = depth+1, wrappedBy(v) {
+		if isMultiDB(v.Type()) {
+			return unknown, errMultiDB
+		}
 		switch v.Type() {
 		case reflect.TypeFor[*redis.Ring]():
 			return unknown, errRing
-		case reflect.TypeFor[*redis.MultiDBClient]():
-			return unknown, errMultiDB
 		case reflect.TypeFor[*redis.Client]():
 			return single, nil
 		case reflect.TypeFor[*redis.ClusterClient]():
@@ -63,6 +64,11 @@ func kindOf(client redis.UniversalClient) (clientKind, error) {
 		}
 	}
 	return unknown, nil
+}
+
+// isMultiDB goes by name, since go-redis has that type only from 9.24 on.
+func isMultiDB(t reflect.Type) bool {
+	return t.Kind() == reflect.Pointer && t.Elem().Name() == "MultiDBClient" && t.Elem().PkgPath() == reflect.TypeFor[redis.Client]().PkgPath()
 }
 
 // How likely a field is to be the one that sends its struct's commands.

@@ -121,7 +121,7 @@ func (sub *subscription) receiveOrPing(ctx context.Context) error {
 		return err
 	}
 	err := sub.receive(ctx, sub.patience)
-	if _, refused := errors.AsType[redis.Error](err); refused { // an ACL may forbid PING
+	if errors.As(err, new(redis.Error)) { // an ACL may forbid PING
 		return nil
 	}
 	return err
