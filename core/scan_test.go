@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -211,26 +212,48 @@ func TestListNoticesThatTheMastersHaveChanged(t *testing.T) {
 }
 
 // A node that has just joined is a master without slots. This one then replicates, and takes over.
+// The spare is a master without slots when it is read. While a slot has no master, go-redis
+// names any node for it, so the topology cannot show that.
 func TestListReadsAnHeirAgainThatItFoundEmpty(t *testing.T) {
+	t.Run("all slots are assigned, and INFO is forbidden", func(t *testing.T) { readsAnHeirAgain(t, false) })
+	t.Run("most slots are not assigned", func(t *testing.T) { readsAnHeirAgain(t, true) })
+}
+
+func readsAnHeirAgain(t *testing.T, gaps bool) {
 	w, old := private(t)
 	spare, deposed := redistest.Start(t), atomic.Bool{}
+	w.ok(old.Admin.ConfigSet(bg, "repl-diskless-sync-delay", "0").Err())
 	w.fill(manyPages)
-	rdb := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
+	options := &redis.ClusterOptions{}
+	before := []redis.ClusterSlot{{Start: 16384, End: 16384, Nodes: []redis.ClusterNode{{Addr: spare.Addr}}}} // no key has this slot
+	if gaps {
+		for _, name := range numbered(manyPages) {
+			slot, _ := keys.SlotOf(w.prefix + name)
+			before = append(before, redis.ClusterSlot{Start: slot, End: slot, Nodes: []redis.ClusterNode{{Addr: old.Addr}}})
+		}
+	} else {
+		before = append(before, redis.ClusterSlot{End: 16383, Nodes: []redis.ClusterNode{{Addr: old.Addr}}})
+		options.Username, options.Password = "app", "secret"
+		for _, server := range []*redistest.Server{old, spare} {
+			w.ok(server.Admin.Do(bg, "acl", "setuser", "app", "on", ">secret", "~*", "+@all", "-info").Err())
+		}
+	}
+	options.ClusterSlots = func(context.Context) ([]redis.ClusterSlot, error) {
 		if deposed.Load() {
 			return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: spare.Addr}}}}, nil
 		}
-		return []redis.ClusterSlot{
-			{End: 16383, Nodes: []redis.ClusterNode{{Addr: old.Addr}}},
-			{Start: 16384, End: 16384, Nodes: []redis.ClusterNode{{Addr: spare.Addr}}}, // no key has this slot
-		}, nil
-	}})
+		return before, nil
+	}
+	rdb := redis.NewClusterClient(options)
 	defer func() { _ = rdb.Close() }()
 	l := w.lockerOn(rdb, core.WithTimeout(time.Minute))
 	await(w, "the spare is read first", func() bool {
 		w.ok(spare.Admin.ConfigResetStat(bg).Err())
 		w.listsAllDespite(l, func(string) {
 			if strings.Contains(spare.Admin.Info(bg, "commandstats").Val(), "cmdstat_scan") {
-				(&world{T: t, rdb: spare.Admin, prefix: w.prefix}).fill(manyPages)
+				w.ok(spare.Admin.Do(bg, "replicaof", "127.0.0.1", old.Port()).Err())
+				w.ok(spare.CatchUp(old))
+				w.ok(spare.Admin.Do(bg, "replicaof", "no", "one").Err())
 				deposed.Store(true)
 				w.ok(rdb.ForEachMaster(bg, func(context.Context, *redis.Client) error { return nil })) // reloads the topology
 				old.Kill()
@@ -240,7 +263,6 @@ func TestListReadsAnHeirAgainThatItFoundEmpty(t *testing.T) {
 	})
 }
 
-// As through a gateway, where only the dialer tells the nodes apart.
 func TestListScansMastersThatShareAnAddress(t *testing.T) {
 	t.Parallel()
 	d := deployment(t, redistest.Cluster)

@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +65,8 @@ func (s *Store) scan(ctx context.Context, glob string) iter.Seq2[[]string, error
 func (s *Store) scanMasters(ctx context.Context, match string, yield func([]string) bool) error {
 	switch s.kind {
 	case single:
-		return s.scanServer(ctx, s.client, match, yield)
+		_, err := s.scanServer(ctx, s.client, match, yield)
+		return err
 	case cluster:
 		return s.scanCluster(ctx, match, yield)
 	default:
@@ -74,36 +74,56 @@ func (s *Store) scanMasters(ctx context.Context, match string, yield func([]stri
 	}
 }
 
+// A reading is what is known of a master that was read to its end.
+type reading struct {
+	identity identity
+	hadSlots bool
+}
+
 func (s *Store) scanCluster(ctx context.Context, match string, yield func([]string) bool) error {
 	masters, err := bounded(ctx, s, s.currentMasters)
 	if err != nil {
 		return err
 	}
+	read := map[*redis.Client]reading{}
 	for master := range masters {
-		if !s.mayHaveSlots(ctx, master) {
-			delete(masters, master) // to read it now says nothing of the slots that it may get
+		hadSlots := s.mayHaveSlots(ctx, master)
+		switch id, err := s.scanServer(ctx, master, match, yield); {
+		case err == nil:
+			read[master] = reading{id, hadSlots}
+		case errors.Is(err, errEnough) || ctx.Err() != nil:
+			return err
+		case s.mayHaveSlots(ctx, master): // on Redis 7.0, go-redis also lists one that has died and been replaced
+			return s.unlessReplaced(ctx, master, err)
 		}
-		failure := s.scanServer(ctx, master, match, yield)
-		if errors.Is(failure, errEnough) {
-			return failure
-		}
-		if failure == nil {
-			continue
-		}
-		if ctx.Err() != nil || s.mayHaveSlots(ctx, master) {
-			err = failure
-			break
-		}
-		delete(masters, master) // on Redis 7.0, go-redis also lists one that has died and been replaced
 	}
 	// Slots may have passed to an heir meanwhile, or back to a master that was left out.
-	now, unknown := bounded(ctx, s, s.currentMasters)
-	for master := range now {
-		if !masters[master] && s.mayHaveSlots(ctx, master) {
+	masters, err = bounded(ctx, s, s.currentMasters)
+	for master := range masters {
+		if !s.stillStands(ctx, master, read[master]) && s.mayHaveSlots(ctx, master) {
 			return errReplaced
 		}
 	}
-	return cmp.Or(err, unknown)
+	return err
+}
+
+// unlessReplaced returns a master's failure, or errReplaced if its slots are another's by now.
+func (s *Store) unlessReplaced(ctx context.Context, master *redis.Client, failure error) error {
+	if now, err := bounded(ctx, s, s.currentMasters); err == nil && (!now[master] || !s.mayHaveSlots(ctx, master)) {
+		return errReplaced
+	}
+	return failure
+}
+
+// stillStands reports whether a reading covers what the master has now. One that has taken
+// over since has another identity. Where it does not tell, the sign is that it had no slots.
+func (s *Store) stillStands(ctx context.Context, master *redis.Client, r reading) bool {
+	if r.identity.process != "" {
+		if now, _ := s.identify(ctx, master); now.process != "" {
+			return now == r.identity
+		}
+	}
+	return r.hadSlots
 }
 
 // currentMasters reloads the topology, and returns the set of its masters.

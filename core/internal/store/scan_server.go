@@ -29,38 +29,40 @@ type page struct {
 
 // scanServer yields the keys of one server, as long as all pages come from one process.
 // Another has its keys in another order, and would take the cursor and skip some.
-func (s *Store) scanServer(ctx context.Context, server redis.UniversalClient, match string, yield func([]string) bool) error {
-	first, err := bounded(ctx, s, func(ctx context.Context) (identity, error) { return identify(ctx, server) })
+func (s *Store) scanServer(ctx context.Context, server redis.UniversalClient, match string, yield func([]string) bool) (identity, error) {
+	first, err := s.identify(ctx, server)
 	if err != nil {
-		return err
+		return first, err
 	}
 	if first.outOfSync {
-		return fmt.Errorf("%w at a replica that has no link to its master", errBrokenOff)
+		return first, fmt.Errorf("%w at a replica that has no link to its master", errBrokenOff)
 	}
 	for cursor := "0"; ; {
 		p, err := bounded(ctx, s, func(ctx context.Context) (page, error) { return s.fetchPage(ctx, server, first, match, cursor) })
 		if err != nil {
-			return err
+			return first, err
 		}
 		for names := range slices.Chunk(p.names, maxNames) {
 			if !yield(names) {
-				return errEnough
+				return first, errEnough
 			}
 		}
 		if p.next == "0" {
-			return nil
+			return first, nil
 		}
 		cursor = p.next
 	}
 }
 
 // identify fails only where any other command would.
-func identify(ctx context.Context, server redis.UniversalClient) (identity, error) {
-	answer, err := batch.ReadAlone(ctx, server, "info")
-	if batch.IsOutage(err) {
-		return identity{}, err
-	}
-	return readIdentity(answer), nil
+func (s *Store) identify(ctx context.Context, server redis.UniversalClient) (identity, error) {
+	return bounded(ctx, s, func(ctx context.Context) (identity, error) {
+		answer, err := batch.ReadAlone(ctx, server, "info")
+		if batch.IsOutage(err) {
+			return identity{}, err
+		}
+		return readIdentity(answer), nil
+	})
 }
 
 func readIdentity(answer any) identity {
