@@ -4,6 +4,8 @@
 //
 // Patterns, options and answers are those of [httplock]. Handlers find the lock
 // in c.Request().Context(), which also ends if the lock is lost.
+//
+// For Echo v5, import echolock/v5.
 package echolock
 
 import (
@@ -35,6 +37,21 @@ func LockAll(l *core.Locker, patterns []string, opts ...httplock.Option) echo.Mi
 // middleware further out made of it.
 func Idempotent(l *core.Locker, scope string, opts ...httplock.Option) echo.MiddlewareFunc {
 	return adapt(adapter.Idempotent(l, scope, opts...))
+}
+
+// Once runs the handler once for each webhook event; see [httplock.Once]. It treats the
+// handler's error as [Idempotent] does.
+func Once(l *core.Locker, pattern string, opts ...httplock.Option) echo.MiddlewareFunc {
+	return adapt(adapter.Once(l, pattern, opts...))
+}
+
+// WithVar is [httplock.WithVar] with Echo's context, for a user or claims that earlier
+// middleware has stored there.
+func WithVar(name string, value func(echo.Context) (string, error)) httplock.Option {
+	if value == nil {
+		return httplock.WithVar(name, nil)
+	}
+	return adapter.WithVar(name, func(x *exchange) (string, error) { return value(x.c) })
 }
 
 // WithRefusal is [httplock.WithRefusal] with Echo's arguments. The middleware

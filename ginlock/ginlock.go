@@ -36,6 +36,26 @@ func Idempotent(l *core.Locker, scope string, opts ...httplock.Option) gin.Handl
 	return adapt(adapter.Idempotent(l, scope, opts...))
 }
 
+// Once runs the later handlers once for each webhook event; see [httplock.Once].
+func Once(l *core.Locker, pattern string, opts ...httplock.Option) gin.HandlerFunc {
+	return adapt(adapter.Once(l, pattern, opts...))
+}
+
+// WithVar is [httplock.WithVar] with Gin's context, for a user or claims that earlier
+// middleware has stored there.
+func WithVar(name string, value func(*gin.Context) (string, error)) httplock.Option {
+	if value == nil {
+		return httplock.WithVar(name, nil)
+	}
+	return adapter.WithVar(name, func(x *exchange) (text string, err error) {
+		if !x.ownsContext() {
+			return "", http.ErrHandlerTimeout
+		}
+		x.lend(func() { text, err = value(x.c) })
+		return text, err
+	})
+}
+
 // WithRefusal is [httplock.WithRefusal] with Gin's arguments. The chain is
 // aborted whatever render does.
 func WithRefusal(render func(*gin.Context, *httplock.Problem)) httplock.Option {

@@ -3,6 +3,7 @@ package httplock
 import (
 	"net/http"
 	"reflect"
+	"slices"
 
 	"github.com/redlatch/redlatch/core"
 )
@@ -32,11 +33,28 @@ func (Adapter[X]) Idempotent(l *core.Locker, scope string, opts ...Option) func(
 	return serveWith[X](newGuard("Idempotent", forIdempotent, reflect.TypeFor[X](), l, []string{scope}, opts))
 }
 
+// Once is [Once] for the framework.
+func (Adapter[X]) Once(l *core.Locker, pattern string, opts ...Option) func(X, http.ResponseWriter, *http.Request) {
+	return serveWith[X](newGuard("Once", forOnce, reflect.TypeFor[X](), l, []string{pattern}, slices.Concat(onceDefaults, opts)))
+}
+
+// WithVar is [WithVar] with the Exchange as its argument. While value runs, the Exchange has
+// been given the request that a hook is to see, by SwapRequest. Another framework's
+// middleware panics at set-up if it is given this option.
+func (Adapter[X]) WithVar(name string, value func(X) (string, error)) Option {
+	return ownedOption{reflect.TypeFor[X](), option{"WithVar", forAll, name != "" && value != nil, func(c *config) {
+		c.vars[name] = func(q *request, r *http.Request) (string, error) {
+			defer q.x.SwapRequest(q.x.SwapRequest(r))
+			return value(q.x.(X))
+		}
+	}}}
+}
+
 // WithRefusal is [WithRefusal] with the Exchange as its argument. render returns the
 // status that it has set, or 0. That matters only where [Attempt] is above 0. Another
 // framework's middleware panics at set-up if it is given this option.
 func (Adapter[X]) WithRefusal(render func(X, *Problem) (status int)) Option {
-	return ownedOption{reflect.TypeFor[X](), option{"WithRefusal", forBoth, render != nil, func(c *config) {
+	return ownedOption{reflect.TypeFor[X](), option{"WithRefusal", forAll, render != nil, func(c *config) {
 		c.refusal = func(q *request, p *Problem) int { return render(q.x.(X), p) }
 	}}}
 }
@@ -88,6 +106,13 @@ type Exchange interface {
 	PreviewError(w http.ResponseWriter, stores func(status int) bool, sent func(status int)) (whole bool)
 }
 
+// A LooseBinder is an Exchange that can say how its framework fills structs.
+type LooseBinder interface {
+	// BindsLoosely reports whether the query keys or cookies SKU and sku[] can take the
+	// place of sku, even when that is there too.
+	BindsLoosely() bool
+}
+
 // A Tap is where a middleware sees the chain's response.
 type Tap interface {
 	// Wrap is called once, before the chain runs, with the writer that the response
@@ -99,7 +124,8 @@ type Tap interface {
 	Records() bool
 
 	// StatusSet is called when the chain sets a status that the framework keeps until
-	// a write, or until the chain ends.
+	// a write, or until the chain ends. If the framework does not tell, it is called
+	// before the chain runs.
 	StatusSet()
 }
 

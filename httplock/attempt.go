@@ -30,7 +30,7 @@ const (
 	refusalPending          // its answer did not arrive: it may yet, or another in its place
 )
 
-// An attempt is one run of the handler under an Idempotent's claim.
+// An attempt is one run of the handler under the claim of an Idempotent or a Once.
 type attempt struct {
 	q      *request
 	ctx    context.Context // the claim's

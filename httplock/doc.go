@@ -3,7 +3,7 @@
 //	mux.Handle("POST /orders/{id}/pay", httplock.Lock(locker, "order:{id}")(pay))
 //
 // It works with ServeMux and chi. Its patterns, options and answers also serve
-// the Gin and Echo middlewares in ginlock and echolock.
+// the middlewares of ginlock, echolock, echolock/v5 and fiberlock.
 //
 // # Patterns
 //
@@ -14,7 +14,9 @@
 //	{query:sku}         a query parameter
 //	{cookie:sid}        a cookie
 //	{json:from.id}      a string or number in a JSON body
-//	{var:user}          from [WithVar], or else Gin's or Echo's c.Get
+//	{json:items.0.sku}  the same, in an array; in [LockAll], * is each item
+//	{form:MessageSid}   a field of a URL-encoded or multipart body
+//	{var:user}          from [WithVar], or else the framework's c.Get or c.Locals
 //
 // Filters make one resource one lock: {id|int}, {id|uuid}, {email|lower}, and
 // {header:X-Api-Key|hash} for secrets. Two placeholders need a ":" between
@@ -27,5 +29,5 @@
 //
 // # Other frameworks
 //
-// [Adapter] and [Exchange] are the contract on which ginlock and echolock stand.
+// [Adapter] and [Exchange] are the contract on which those packages stand.
 package httplock

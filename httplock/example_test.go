@@ -1,8 +1,13 @@
 package httplock_test
 
 import (
+	"bytes"
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
+	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -78,6 +83,46 @@ func ExampleIdempotent() {
 	// charging
 	// receipt 1
 	// receipt 1
+}
+
+func ExampleOnce() {
+	server, err := embedded.Start()
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer server.Close()
+	locker, _ := core.New(server.Client())
+	defer locker.Close()
+
+	sign := func(body []byte) string {
+		mac := hmac.New(sha256.New, []byte("the shared secret"))
+		mac.Write(body)
+		return hex.EncodeToString(mac.Sum(nil))
+	}
+	verify := func(next http.Handler) http.Handler {
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 1<<20))
+			if err != nil || !hmac.Equal([]byte(r.Header.Get("X-Signature")), []byte(sign(body))) {
+				w.WriteHeader(http.StatusForbidden)
+				return
+			}
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			next.ServeHTTP(w, r)
+		})
+	}
+	process := http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { fmt.Println("processing", httplock.Key(r.Context())) })
+	hook := verify(httplock.Once(locker, "stripe:{json:id}")(process))
+
+	for _, event := range []string{`{"id":"evt_1","pending_webhooks":2}`, `{"id":"evt_1","pending_webhooks":1}`} {
+		w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/stripe", strings.NewReader(event))
+		request.Header.Set("X-Signature", sign([]byte(event)))
+		hook.ServeHTTP(w, request)
+		fmt.Println(w.Code)
+	}
+	// Output:
+	// processing stripe:evt_1
+	// 200
+	// 200
 }
 
 func ExampleKeep() {

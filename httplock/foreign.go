@@ -36,7 +36,7 @@ var foreignFrameworks = []foreignFramework{
 	},
 	{
 		packages: "github.com/gofiber/fiber", mounts: []string{").Route"}, unlocked: true,
-		fix: errors.New("the adaptor of Fiber runs a Fiber handler after httplock has returned, unguarded: call Do or Once of package core in the handler"),
+		fix: errors.New("the adaptor of Fiber runs a Fiber handler after httplock has returned, unguarded: use fiberlock"),
 	},
 }
 

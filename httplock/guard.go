@@ -12,16 +12,17 @@ import (
 	"github.com/redlatch/redlatch/httplock/internal/pattern"
 )
 
-// A guard is one middleware as it was set up: a Lock, a LockAll or an Idempotent.
+// A guard is one middleware as it was set up: a Lock, a LockAll, an Idempotent or a Once.
 // All but waiters and outageLog is read-only once newGuard has returned.
 type guard struct {
 	config
 	constructor string // for messages
-	kind        use    // forLock or forIdempotent
+	kind        use    // forLock, forIdempotent or forOnce
 	locker      *core.Locker
 	patterns    []pattern.Pattern
 	label       string // the patterns as written
 	needsBody   bool   // for a name or a fingerprint
+	takesAll    bool   // a pattern may give a name for each item of an array
 	waiters     waiters
 	outageLog   throttle
 }
@@ -31,7 +32,7 @@ type guard struct {
 func newGuard(constructor string, kind use, exchange reflect.Type, l *core.Locker, patterns []string, opts []Option) *guard {
 	g := &guard{
 		config: defaults(), constructor: constructor, kind: kind, locker: l,
-		label: strings.Join(patterns, ","), needsBody: kind == forIdempotent,
+		label: strings.Join(patterns, ","), needsBody: kind == forIdempotent, takesAll: constructor == "LockAll",
 	}
 	if l == nil {
 		g.misuse("the Locker is nil")
@@ -42,10 +43,13 @@ func newGuard(constructor string, kind use, exchange reflect.Type, l *core.Locke
 			g.misuse("bad pattern %q: %v", text, err)
 		}
 		g.patterns = append(g.patterns, p)
-		g.needsBody = g.needsBody || p.Uses(pattern.JSON)
+		g.needsBody = g.needsBody || p.Uses(pattern.JSON) || p.Uses(pattern.Form)
 	}
 	for _, opt := range opts {
 		g.apply(opt, exchange)
+	}
+	if g.unordered && g.fingerprint != nil {
+		g.misuse("WithUnorderedFields does not apply with WithFingerprint")
 	}
 	g.lockOptions = append(g.lockOptions, core.WithLabel(g.label))
 	for _, opt := range g.lockOptions {
@@ -82,13 +86,16 @@ func (g *guard) checkWithCore() {
 		shortest = append(shortest, p.Shortest())
 	}
 	_, err := g.locker.LockAll(ended, shortest, g.lockOptions...)
-	if g.kind == forIdempotent && !errors.Is(err, core.ErrInvalid) {
+	if g.records() && !errors.Is(err, core.ErrInvalid) {
 		_, _, err = g.locker.Once(ended, "key", nil, func(context.Context) ([]byte, error) { return nil, nil }, g.onceOptions...)
 	}
 	if errors.Is(err, core.ErrInvalid) {
 		g.misuse("%v", err)
 	}
 }
+
+// records reports whether the guard claims a key and stores the answer.
+func (g *guard) records() bool { return g.kind&forRecords != 0 }
 
 func (g *guard) misuse(format string, args ...any) {
 	panic(fmt.Sprintf("redlatch: %s(%q): ", g.constructor, g.label) + fmt.Sprintf(format, args...))
@@ -109,6 +116,8 @@ func (g *guard) serve(x Exchange, w http.ResponseWriter, r *http.Request) {
 		q.pass()
 	case g.kind == forIdempotent:
 		q.serveIdempotent()
+	case g.kind == forOnce:
+		q.serveOnce()
 	default:
 		q.serveLocked()
 	}

@@ -36,9 +36,13 @@ func storedByDefault(status int) bool {
 	return status < http.StatusInternalServerError && !slices.Contains([]int{401, 403, 408, 409, 425, 429}, status)
 }
 
+func (q *request) isSafeMethod() bool {
+	return q.r.Method == http.MethodGet || q.r.Method == http.MethodHead || q.r.Method == http.MethodOptions
+}
+
 func (q *request) serveIdempotent() {
-	method, lines := q.r.Method, q.r.Header[q.keyHeader]
-	if method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions || len(lines) == 0 && q.optionalKey {
+	lines := q.r.Header[q.keyHeader]
+	if q.isSafeMethod() || len(lines) == 0 && q.optionalKey {
 		q.pass()
 		return
 	}
@@ -78,6 +82,9 @@ func (q *request) digest() ([]byte, *Problem) {
 	if q.fingerprint == nil {
 		if q.content.origin == consumed {
 			return nil, q.misconfigured(fmt.Errorf("the request %w", errConsumed))
+		}
+		if q.unordered {
+			return fingerprint.Unordered(q.r, q.content.bytes), nil
 		}
 		return fingerprint.Of(q.r, q.content.bytes), nil
 	}
@@ -134,7 +141,7 @@ func (q *request) runOnce(key string, digest []byte) {
 func (q *request) notClaimed(err error) {
 	switch {
 	case errors.Is(err, core.ErrMismatch):
-		q.refuse(problem(http.StatusUnprocessableEntity, "idempotency_key_reused", "The key was used before for a different request."))
+		q.refuse(q.keyReused())
 	case errors.Is(err, core.ErrOutcomeUnknown):
 		q.refuse(outcomeUnknown())
 	case slices.ContainsFunc(denials, func(denial error) bool { return errors.Is(err, denial) }):
@@ -142,6 +149,17 @@ func (q *request) notClaimed(err error) {
 	default:
 		q.refuse(q.unreadable(err))
 	}
+}
+
+func (q *request) keyReused() *Problem {
+	detail := "The key was used before for a different request."
+	switch {
+	case q.kind == forOnce:
+		q.log("redlatch: the route is misconfigured", errForeignRecord)
+	case q.fingerprint == nil && !q.unordered:
+		detail += " The order of query and form fields counts."
+	}
+	return problem(http.StatusUnprocessableEntity, "idempotency_key_reused", detail)
 }
 
 // denials are the errors of Once that say nothing against the record.

@@ -24,7 +24,8 @@ func Lock(l *core.Locker, pattern string, opts ...Option) func(http.Handler) htt
 	return middleware(plain.Lock(l, pattern, opts...))
 }
 
-// LockAll is [Lock] for several names, taken as by [core.Locker.LockAll].
+// LockAll is [Lock] for several names, taken as by [core.Locker.LockAll]. In its patterns
+// a * stands for each item of a JSON array, as in "sku:{json:items.*.sku}".
 func LockAll(l *core.Locker, patterns []string, opts ...Option) func(http.Handler) http.Handler {
 	return middleware(plain.LockAll(l, patterns, opts...))
 }

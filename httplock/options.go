@@ -8,7 +8,7 @@ import (
 	"github.com/redlatch/redlatch/core"
 )
 
-// An Option configures a middleware of this package, ginlock or echolock. One
+// An Option configures a middleware of this package or of a framework's. One
 // that is invalid, or does not apply to the middleware, panics at set-up.
 type Option interface{ describe() option }
 
@@ -27,7 +27,9 @@ type use uint8
 const (
 	forLock use = 1 << iota
 	forIdempotent
-	forBoth = forLock | forIdempotent
+	forOnce
+	forRecords = forIdempotent | forOnce
+	forAll     = forLock | forRecords
 )
 
 // ownedOption is an option that works with one type of Exchange only.
@@ -45,21 +47,25 @@ type config struct {
 	maxBody     int64
 	budget      *budget
 	skip        func(*http.Request) bool
-	vars        map[string]func(*http.Request) (string, error)
+	vars        map[string]supplier
 	refusal     func(*request, *Problem) (status int) // nil for problem+json
 
-	// These are Idempotent's.
+	// These are Idempotent's, and some of them Once's.
 	onceOptions []core.OnceOption
 	keyHeader   string
 	optionalKey bool
 	maxResponse int64
 	storeIf     func(status int) bool
 	fingerprint func(*http.Request, []byte) ([]byte, error)
+	unordered   bool
 }
+
+// A supplier gives a {var:...}. r is the request as a hook is to see it.
+type supplier func(q *request, r *http.Request) (string, error)
 
 func defaults() config {
 	return config{
-		maxWaiters: 1000, maxBody: 8 << 20, budget: processBudget, vars: map[string]func(*http.Request) (string, error){},
+		maxWaiters: 1000, maxBody: 8 << 20, budget: processBudget, vars: map[string]supplier{},
 		keyHeader: "Idempotency-Key", maxResponse: 1 << 20, storeIf: storedByDefault,
 	}
 }
@@ -70,7 +76,7 @@ func lockOption(name string, uses use, opt core.LockOption) Option {
 }
 
 func onceOption(name string, opt core.OnceOption) Option {
-	return option{name, forIdempotent, true, func(c *config) { c.onceOptions = append(c.onceOptions, opt) }}
+	return option{name, forRecords, true, func(c *config) { c.onceOptions = append(c.onceOptions, opt) }}
 }
 
 // WithWait makes a request wait up to d for its turn, or for the first answer to
@@ -80,33 +86,33 @@ func onceOption(name string, opt core.OnceOption) Option {
 // so that a hang-up is noticed and the server's ReadTimeout cannot cut the body.
 // Where [WithBodyBudget] has no room for it, that body streams instead.
 func WithWait(d time.Duration) Option {
-	return option{"WithWait", forBoth, d >= 0, func(c *config) { c.wait = d }}
+	return option{"WithWait", forAll, d >= 0, func(c *config) { c.wait = d }}
 }
 
 // WithMaxWaiters bounds how many requests wait for one name in this middleware.
 // Further ones get 409 if it is held. The default is 1,000.
 func WithMaxWaiters(n int) Option {
-	return option{"WithMaxWaiters", forBoth, n >= 0, func(c *config) { c.maxWaiters = n }}
+	return option{"WithMaxWaiters", forAll, n >= 0, func(c *config) { c.maxWaiters = n }}
 }
 
 // WithTTL sets how long a crashed instance blocks others; see [core.WithTTL]. It
 // does not limit the handler.
-func WithTTL(d time.Duration) Option { return lockOption("WithTTL", forBoth, core.WithTTL(d)) }
+func WithTTL(d time.Duration) Option { return lockOption("WithTTL", forAll, core.WithTTL(d)) }
 
 // WithMaxHold ends a stuck handler's context after d; see [core.WithMaxHold]. It
-// does not apply to Idempotent.
+// applies to Lock and LockAll only.
 func WithMaxHold(d time.Duration) Option {
 	return lockOption("WithMaxHold", forLock, core.WithMaxHold(d))
 }
 
 // WithMinHold keeps the name taken for d, however soon the handler returns; see
-// [core.WithMinHold]. It does not apply to Idempotent.
+// [core.WithMinHold]. It applies to Lock and LockAll only.
 func WithMinHold(d time.Duration) Option {
 	return lockOption("WithMinHold", forLock, core.WithMinHold(d))
 }
 
-// WithShared takes a read lock; see [core.WithShared]. It does not apply to
-// Idempotent.
+// WithShared takes a read lock; see [core.WithShared]. It applies to Lock and
+// LockAll only.
 func WithShared() Option {
 	return option{"WithShared", forLock, true, func(c *config) {
 		c.lockOptions, c.mode.shared = append(c.lockOptions, core.WithShared()), true
@@ -114,7 +120,7 @@ func WithShared() Option {
 }
 
 // WithLimit admits n requests for a name at a time; see [core.WithLimit]. It
-// does not apply to Idempotent.
+// applies to Lock and LockAll only.
 func WithLimit(n int) Option {
 	return option{"WithLimit", forLock, true, func(c *config) {
 		c.lockOptions, c.mode.limit = append(c.lockOptions, core.WithLimit(n)), n
@@ -125,24 +131,27 @@ func WithLimit(n int) Option {
 // is unavailable. Requests may then overlap or run twice. One that has waited inside
 // [Idempotent] still gets 503 if Redis cannot record that it begins.
 func WithFailOpen() Option {
-	return option{"WithFailOpen", forBoth, true, func(c *config) { c.failOpen = true }}
+	return option{"WithFailOpen", forAll, true, func(c *config) { c.failOpen = true }}
 }
 
 // WithSkip lets the requests for which skip returns true through untouched.
 func WithSkip(skip func(*http.Request) bool) Option {
-	return option{"WithSkip", forBoth, skip != nil, func(c *config) { c.skip = skip }}
+	return option{"WithSkip", forAll, skip != nil, func(c *config) { c.skip = skip }}
 }
 
 // WithVar supplies the placeholder {var:name}. An error or an empty value is
-// answered with 400; the error is logged, and not shown to the client.
+// answered with 400; the error is logged, and not shown to the client. Each framework's
+// package has a WithVar of its own, for a value in the framework's context.
 func WithVar(name string, value func(*http.Request) (string, error)) Option {
-	return option{"WithVar", forBoth, name != "" && value != nil, func(c *config) { c.vars[name] = value }}
+	return option{"WithVar", forAll, name != "" && value != nil, func(c *config) {
+		c.vars[name] = func(_ *request, r *http.Request) (string, error) { return value(r) }
+	}}
 }
 
-// WithMaxBody bounds the request body that a {json:...} placeholder or Idempotent
+// WithMaxBody bounds the request body that Idempotent, {json:...} or {form:...}
 // reads into memory. A longer one is answered with 413. The default is 8 MiB.
 func WithMaxBody(bytes int64) Option {
-	return option{"WithMaxBody", forBoth, bytes > 0, func(c *config) { c.maxBody = bytes }}
+	return option{"WithMaxBody", forAll, bytes > 0, func(c *config) { c.maxBody = bytes }}
 }
 
 // WithBodyBudget bounds the memory that request bodies take together while they are
@@ -154,13 +163,13 @@ func WithMaxBody(bytes int64) Option {
 // Option share. Those without the option share 64 MiB for the whole process.
 func WithBodyBudget(bytes int64) Option {
 	shared := &budget{limit: bytes}
-	return option{"WithBodyBudget", forBoth, bytes > 0, func(c *config) { c.budget = shared }}
+	return option{"WithBodyBudget", forAll, bytes > 0, func(c *config) { c.budget = shared }}
 }
 
 // WithRefusal renders refusals in place of the default problem+json. Any
 // Retry-After or Location header is set before it is called.
 func WithRefusal(render func(http.ResponseWriter, *http.Request, *Problem)) Option {
-	return option{"WithRefusal", forBoth, render != nil, func(c *config) {
+	return option{"WithRefusal", forAll, render != nil, func(c *config) {
 		c.refusal = func(q *request, p *Problem) int {
 			return q.statusOf(func(w http.ResponseWriter) { render(w, q.r, p) })
 		}
@@ -168,7 +177,7 @@ func WithRefusal(render func(http.ResponseWriter, *http.Request, *Problem)) Opti
 }
 
 // WithKeyHeader makes Idempotent read its key from another header than
-// Idempotency-Key, such as a webhook's delivery id.
+// Idempotency-Key. For webhooks see [Once].
 func WithKeyHeader(name string) Option {
 	return option{"WithKeyHeader", forIdempotent, visible(name), func(c *config) { c.keyHeader = http.CanonicalHeaderKey(name) }}
 }
@@ -178,24 +187,25 @@ func WithOptionalKey() Option {
 	return option{"WithOptionalKey", forIdempotent, true, func(c *config) { c.optionalKey = true }}
 }
 
-// WithRetention sets how long Idempotent keeps an answer. The default is 24 hours.
+// WithRetention sets how long an answer is kept. The default is 24 hours for
+// Idempotent, and 96 for Once.
 func WithRetention(d time.Duration) Option { return onceOption("WithRetention", core.WithRetention(d)) }
 
-// WithRerun makes Idempotent run the handler again after an attempt that left no
-// answer, in place of answering 500. The handler must check, when [Attempt] is
+// WithRerun makes Idempotent or Once run the handler again after an attempt that left
+// no answer, in place of answering 500. The handler must check, when [Attempt] is
 // over 1, what was done before.
 func WithRerun() Option { return onceOption("WithRerun", core.WithRerun()) }
 
-// WithStoreIf sets which answers Idempotent stores. After any other, a retry runs
-// the handler again. The default is all but 5xx, 401, 403, 408, 409, 425 and 429.
+// WithStoreIf sets which answers are stored. After any other, a retry runs the handler
+// again. Idempotent's default is all but 5xx, 401, 403, 408, 409, 425 and 429. Once's is 2xx.
 func WithStoreIf(store func(status int) bool) Option {
-	return option{"WithStoreIf", forIdempotent, store != nil, func(c *config) { c.storeIf = store }}
+	return option{"WithStoreIf", forRecords, store != nil, func(c *config) { c.storeIf = store }}
 }
 
-// WithMaxResponse bounds the response body that Idempotent stores. The first
+// WithMaxResponse bounds the response body that is stored. The first
 // caller gets all of a longer one, and retries get 410. The default is 1 MiB.
 func WithMaxResponse(bytes int64) Option {
-	return option{"WithMaxResponse", forIdempotent, bytes > 0, func(c *config) { c.maxResponse = bytes }}
+	return option{"WithMaxResponse", forRecords, bytes > 0, func(c *config) { c.maxResponse = bytes }}
 }
 
 // WithFingerprint replaces Idempotent's comparison of method, path, query and
@@ -205,4 +215,14 @@ func WithMaxResponse(bytes int64) Option {
 // left. An error is answered with 400.
 func WithFingerprint(fingerprint func(r *http.Request, body []byte) ([]byte, error)) Option {
 	return option{"WithFingerprint", forIdempotent, fingerprint != nil, func(c *config) { c.fingerprint = fingerprint }}
+}
+
+// WithUnorderedFields makes Idempotent ignore the order of query and form fields, and
+// their spelling, such as + for %20. The order of one field's values still counts. It is for
+// clients that build each retry anew from a map.
+//
+// Turning it on or off gives 422 to retries of earlier requests that have a query or a form.
+// It cannot be combined with [WithFingerprint].
+func WithUnorderedFields() Option {
+	return option{"WithUnorderedFields", forIdempotent, true, func(c *config) { c.unordered = true }}
 }

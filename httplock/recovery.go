@@ -13,7 +13,7 @@ import (
 	"github.com/redlatch/redlatch/core"
 )
 
-// Attempt returns, in a handler under [Idempotent], how many times it has been
+// Attempt returns, in a handler under [Idempotent] or [Once], how many times it has been
 // started for the request's key, this time included. A request that a [Lock] further in
 // refused does not count. Elsewhere it returns 0.
 func Attempt(ctx context.Context) int { return core.Attempt(ctx) }
@@ -21,10 +21,11 @@ func Attempt(ctx context.Context) int { return core.Attempt(ctx) }
 // Key returns, in a handler under [Idempotent], the scope and the client's key as one
 // name, which is the same however the client spelt its key. Put it under a unique index
 // in the work's own transaction. It is what [Resolve] and [core.Locker.Forget] take.
+// Under [Once] it is the name that the pattern gave.
 // Elsewhere, as in a request that has failed open, it returns "".
 func Key(ctx context.Context) string { return core.OnceKey(ctx) }
 
-// Keep says, in a handler under [Idempotent], that the work is done. The answer is then
+// Keep says, under [Idempotent] or [Once], that the work is done. The answer is then
 // stored whatever its status, even after a deadline or the loss of a lock, and the key
 // does not run again. If the answer cannot be had whole, retries get 410 response_gone.
 // A panic or a crash still leaves the outcome unknown. Elsewhere Keep does nothing.
@@ -43,7 +44,7 @@ func Keep(ctx context.Context) {
 	}
 }
 
-// Resolve is [core.Locker.Resolve] for the key of an [Idempotent] route: retries get this
+// Resolve is [core.Locker.Resolve] for the key of an [Idempotent] or [Once] route: retries get this
 // answer in place of outcome_unknown. As from a handler, Set-Cookie and hop-by-hop headers
 // are left out. It returns [core.ErrInvalid] for an answer that HTTP cannot carry.
 func Resolve(ctx context.Context, l *core.Locker, key string, attempt, status int, header http.Header, body []byte) error {

@@ -108,7 +108,7 @@ func (q *request) run() Ending {
 
 // Wrap, Records and StatusSet make a request the [Tap] of its chain.
 func (q *request) Wrap(w http.ResponseWriter) http.ResponseWriter { return q.out.wrap(w) }
-func (q *request) Records() bool                                  { return q.kind == forIdempotent }
+func (q *request) Records() bool                                  { return q.records() }
 
 func (q *request) StatusSet() {
 	if own := q.scope.attempt; own != nil {

@@ -26,7 +26,7 @@ type scope struct {
 	// the last. They include those that the application took with core.
 	locks []*core.Lock
 
-	attempt *attempt        // nil unless the guard is an Idempotent
+	attempt *attempt        // nil unless the guard records
 	arrived context.Context // the request's own; nil unless the guard is a Lock
 }
 
@@ -104,7 +104,7 @@ func (s *scope) selfConflict() error {
 }
 
 func (s *scope) competesWith(inner *scope, name string) bool {
-	return s.guard.locker == inner.guard.locker && s.guard.kind == inner.guard.kind &&
+	return s.guard.locker == inner.guard.locker && s.guard.records() == inner.guard.records() &&
 		slices.Contains(s.names, name) && s.sameResponse(inner) && s.holds()
 }
 

@@ -3,14 +3,12 @@ package httplock
 import (
 	"errors"
 	"fmt"
-	"mime"
 	"net/http"
 	"net/url"
 	"reflect"
 	"slices"
 	"strings"
 
-	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
 	"github.com/redlatch/redlatch/httplock/internal/pattern"
 )
 
@@ -25,8 +23,8 @@ type setupError string
 
 func (e setupError) Error() string { return string(e) }
 
-// names reads as much of the body as the guard needs, and returns the name that
-// each pattern gives, or the refusal.
+// names reads as much of the body as the guard needs, and returns the names that
+// the patterns give, or the refusal.
 func (q *request) names() ([]string, *Problem) {
 	if _, routing := q.x.Route(); routing == TooEarly {
 		return nil, q.misconfigured(errors.New("the middleware runs before routing: put it on the route or in Use, not in Echo's Pre"))
@@ -39,24 +37,45 @@ func (q *request) names() ([]string, *Problem) {
 		q.body.fill(maxReadAhead) // a failure is the handler's to meet, and what finds no budget streams
 		q.rewindBody()
 	}
-	names := make([]string, len(q.patterns))
-	for i, p := range q.patterns {
-		name, err := p.Name(q.lookup)
-		if q.starved() {
-			return nil, q.serverBusy()
+	names, err := q.expand()
+	switch {
+	case q.starved():
+		return nil, q.serverBusy()
+	case err == nil:
+		return names, nil
+	case errors.As(err, new(setupError)):
+		return nil, q.misconfigured(err)
+	}
+	return nil, badLockKey("The " + err.Error() + ".")
+}
+
+// expand returns the names that the patterns give, each once.
+func (q *request) expand() (names []string, _ error) {
+	for _, p := range q.patterns {
+		more, err := p.Names(q.lookup)
+		if err != nil {
+			return nil, err
 		}
-		if err != nil && errors.As(err, new(setupError)) {
-			return nil, q.misconfigured(err)
-		} else if err != nil {
-			return nil, badLockKey("The " + err.Error() + ".")
-		}
-		names[i] = name
+		names = append(names, more...)
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	if len(names) > pattern.MaxNames {
+		return nil, pattern.ErrTooMany
 	}
 	return names, nil
 }
 
-// lookup returns a placeholder's value.
-func (q *request) lookup(p *pattern.Placeholder) (string, error) {
+// lookup returns a placeholder's values.
+func (q *request) lookup(p *pattern.Placeholder) ([]pattern.Value, error) {
+	if p.Source == pattern.JSON {
+		return q.members(p.Path)
+	}
+	value, err := q.lookupOne(p)
+	return []pattern.Value{{Value: value}}, err
+}
+
+func (q *request) lookupOne(p *pattern.Placeholder) (string, error) {
 	switch p.Source {
 	case pattern.Header:
 		if strings.EqualFold(p.Key, "Host") { // net/http moves it out of the headers
@@ -64,21 +83,11 @@ func (q *request) lookup(p *pattern.Placeholder) (string, error) {
 		}
 		return only(q.r.Header.Values(p.Key))
 	case pattern.Query:
-		return only(q.r.URL.Query()[p.Key])
+		return q.queryValue(p.Key)
 	case pattern.Cookie:
-		var values []string
-		for _, cookie := range q.r.CookiesNamed(p.Key) {
-			values = append(values, cookie.Value)
-		}
-		// Gin's handlers read %61 as "a" and "+" as a space. Every spelling of what
-		// they read must give one name.
-		value, err := only(values)
-		if decoded, err := url.PathUnescape(value); err == nil {
-			value = decoded
-		}
-		return strings.ReplaceAll(value, " ", "+"), err
-	case pattern.JSON:
-		return q.member(p.Key)
+		return q.cookie(p.Key)
+	case pattern.Form:
+		return q.formValue(p.Key)
 	case pattern.Var:
 		return q.variable(p.Key)
 	default:
@@ -97,36 +106,12 @@ func only(values []string) (string, error) {
 	return values[0], nil
 }
 
-// member returns the value of {json:key}.
-func (q *request) member(key string) (string, error) {
-	if q.content.origin != asSent {
-		return "", errConsumed
-	}
-	path := strings.Split(key, ".")
-	// A handler that binds by Content-Type may find another value than JSON has,
-	// as in the form {"id":1,"x":"&id=2&"}.
-	switch media, _, _ := mime.ParseMediaType(q.r.Header.Get("Content-Type")); {
-	case jsonscan.IsMediaType(media):
-	case q.r.Header.Get("Content-Type") == "" || media == "text/plain" || media == "application/x-www-form-urlencoded":
-		for field := range strings.SplitSeq(q.r.URL.RawQuery+"&"+string(q.content.bytes), "&") {
-			name, _, _ := strings.Cut(field, "=")
-			name, _ = url.QueryUnescape(name)
-			if strings.EqualFold(name, path[len(path)-1]) || strings.EqualFold(name, key) {
-				return "", errors.New("is also sent as a form field, and the Content-Type is not JSON")
-			}
-		}
-	default:
-		return "", errors.New("cannot be read: the Content-Type is not JSON")
-	}
-	return jsonscan.Lookup(q.content.bytes, path)
-}
-
 // variable returns the value of {var:name}.
 func (q *request) variable(name string) (string, error) {
 	if supply := q.vars[name]; supply != nil {
 		var value string
 		var err error
-		q.callHook(func(r *http.Request) { value, err = supply(r) })
+		q.callHook(func(r *http.Request) { value, err = supply(q, r) })
 		if q.starved() {
 			return "", errNoBudget
 		}
@@ -141,7 +126,7 @@ func (q *request) variable(name string) (string, error) {
 	stringer, prints := stored.(fmt.Stringer)
 	switch {
 	case stored == nil || value.Kind() == reflect.Pointer && value.IsNil():
-		return "", setupError("is supplied by nothing: add httplock.WithVar, or c.Set it in an earlier Gin or Echo middleware")
+		return "", setupError("is supplied by nothing: add httplock.WithVar, or store it with c.Set or c.Locals in an earlier middleware")
 	case prints:
 		q.lendBody() // it may reach the request through the framework's context
 		defer q.takeBodyBack()
@@ -149,7 +134,7 @@ func (q *request) variable(name string) (string, error) {
 	case value.Kind() == reflect.String || value.CanInt() || value.CanUint():
 		return fmt.Sprint(stored), nil
 	}
-	return "", setupError(fmt.Sprintf("is a %T: c.Set a string, an integer or a fmt.Stringer, or add httplock.WithVar", stored))
+	return "", setupError(fmt.Sprintf("is a %T: store a string, an integer or a fmt.Stringer, or pick one out with the WithVar of your framework's package", stored))
 }
 
 // param returns the value of {name}.
@@ -160,10 +145,12 @@ func (q *request) param(name string) (string, error) {
 	case ok:
 		return decodeParam(q.r.URL, route, name, value)
 	case route == "":
-		return "", setupError("is not known before routing: put the middleware on the route, not around the mux or in chi's root Use")
+		return "", setupError("is not known before routing: put the middleware on the route, not around the mux, in chi's root Use or in Echo's Pre" + otherRouters)
 	}
-	return "", setupError(fmt.Sprintf("is not in the route %q: correct the pattern, or put the middleware on the route that has it", route))
+	return "", setupError(fmt.Sprintf("is not in the route %q: correct the pattern, or put the middleware on the route that has it", route) + otherRouters)
 }
+
+const otherRouters = ". A router that sets no path values, such as gorilla/mux or httprouter, needs {var:...} and httplock.WithVar"
 
 // decodeParam decodes a route parameter exactly once. Where the URL has a RawPath,
 // some routers hand parameters over still encoded, and nothing says which ran. So

@@ -15,13 +15,17 @@ import (
 
 // Of returns the fingerprint of a request's method, path, query and body.
 func Of(r *http.Request, body []byte) []byte {
+	kind, form := normalize(r.Header.Get("Content-Type"), body)
+	return sumOf(r, r.URL.RawQuery, kind, form)
+}
+
+func sumOf(r *http.Request, query, kind string, form []byte) []byte {
 	segments := strings.Split(r.URL.EscapedPath(), "/")
 	for i, segment := range segments {
 		segments[i], _ = url.PathUnescape(segment) // EscapedPath is always valid
 	}
-	kind, form := normalize(r.Header.Get("Content-Type"), body)
 	hash := sha256.New()
-	hash.Write(appendList(appendList(make([]byte, 0, 128), r.Method, r.URL.RawQuery, kind), segments...))
+	hash.Write(appendList(appendList(make([]byte, 0, 128), r.Method, query, kind), segments...))
 	hash.Write(form)
 	return hash.Sum(nil)
 }

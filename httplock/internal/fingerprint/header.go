@@ -203,6 +203,16 @@ func (h *header) writeForm(to hash.Hash) {
 	}
 }
 
+// get returns the first value of the field with this canonical name, or nil.
+func (h *header) get(wanted string) []byte {
+	for _, field := range h.fields {
+		if name, value := h.split(field); string(name) == wanted {
+			return value
+		}
+	}
+	return nil
+}
+
 // byName yields the fields of one name after another.
 func (h *header) byName(yield func([]uint32) bool) {
 	for rest := h.fields; len(rest) > 0; {

@@ -28,7 +28,7 @@ func (s shape) body(size int) []byte {
 
 func always(item string) func(int) string { return func(int) string { return item } }
 
-const isJSON, isMultipart = "application/json", "multipart/mixed; boundary=b"
+const isJSON, isForm, isMultipart = "application/json", "application/x-www-form-urlencoded", "multipart/mixed; boundary=b"
 
 var shapes = []shape{
 	{"bytes", "text/plain", "", "", always("0123456789")},
@@ -54,6 +54,10 @@ var shapes = []shape{
 		}
 		return strconv.FormatInt(int64(50000-i%10000), 36) + ":\n"
 	}},
+	{"fields", isForm, "", "", func(i int) string { return fmt.Sprintf("%08x=a+%%20&", uint32(i)*2654435761) }},
+	{"tiny-fields", isForm, "", "", always("a&")},
+	{"long-fields", isForm, "", "", always(strings.Repeat("a", 128) + "=" + strings.Repeat("b", 128) + "&")},
+	{"named-parts", "multipart/form-data; boundary=b", "", "--b--", always("--b\nContent-Disposition:form-data;name=a\n\n" + strings.Repeat("v", 1000) + "\n")},
 	{"long-header", isMultipart, "--b\nA: ", "\n\n--b--", always("0123456789")},
 }
 
@@ -71,7 +75,11 @@ func TestAllocatesAtMostFourTimesTheBody(t *testing.T) {
 	for _, s := range shapes {
 		for _, size := range []int{10_000, 100_000, 1_000_000} {
 			r, body := request(s.contentType), s.body(size)
-			if got := allocatedBy(func() { Of(r, body) }); got > 4*len(body)+overhead {
+			got := allocatedBy(func() { Of(r, body) })
+			if s.contentType != isJSON && s.contentType != isMultipart { // which Unordered leaves to Of
+				got = max(got, allocatedBy(func() { Unordered(r, body) }))
+			}
+			if got > 4*len(body)+overhead {
 				t.Errorf("%s: %d bytes were allocated for a body of %d", s.name, got, len(body))
 			}
 		}
@@ -102,11 +110,27 @@ func BenchmarkOf(b *testing.B) {
 	}
 }
 
+func BenchmarkUnordered(b *testing.B) {
+	for _, s := range shapes {
+		if r := request(s.contentType); s.contentType != isJSON && s.contentType != isMultipart {
+			measure(b, s, func(body []byte) { Unordered(r, body) })
+		}
+	}
+}
+
+func BenchmarkLookupEach(b *testing.B) {
+	repeated := shape{"repeated-carts", isJSON, "{", `"":0}`, always(`"items":[` + strings.Repeat(`{"sku":1},`, 499) + `{"sku":1}],`)}
+	long := shape{"long-cart", isJSON, `{"items":[`, `0]}`, always(`{"sku":1},`)}
+	for _, s := range []shape{repeated, long} {
+		measure(b, s, func(body []byte) { _, _ = jsonscan.Lookup(body, []string{"items", "*", "sku"}, true) })
+	}
+}
+
 func BenchmarkLookup(b *testing.B) {
 	path := []string{"id"}
 	for _, s := range shapes {
 		if s.contentType == isJSON {
-			measure(b, s, func(body []byte) { _, _ = jsonscan.Lookup(body, path) })
+			measure(b, s, func(body []byte) { _, _ = jsonscan.Lookup(body, path, false) })
 		}
 	}
 }

@@ -16,34 +16,43 @@ const window = 4096
 var errMalformed = errors.New("malformed multipart body")
 
 // parts returns a hash of the headers and content of each part, in order.
+func parts(body []byte, boundary string) ([]byte, bool) {
+	all := sha256.New()
+	ok := eachPart(body, boundary, func(h *header, contentSum []byte) bool {
+		h.writeForm(all)
+		all.Write(contentSum)
+		return true
+	})
+	return all.Sum(nil), ok
+}
+
+// eachPart reports whether the body is well formed, and use has accepted every part.
 //
 // It accepts and splits a body exactly as mime/multipart's NextRawPart does. That one
 // allocates hundreds of bytes for a part, which may be five bytes long.
-func parts(body []byte, boundary string) ([]byte, bool) {
+func eachPart(body []byte, boundary string, use func(h *header, contentSum []byte) bool) bool {
 	closing := []byte("\r\n--" + boundary + "--")
 	if boundary == "" || !bytes.Contains(body, closing[2:]) {
-		return nil, false
+		return false
 	}
 	r := partReader{
 		in:      bufio.NewReaderSize(bytes.NewReader(body), window),
 		newline: closing[:2], delimiter: closing[:len(closing)-2],
 	}
 	h := header{in: r.in, bodyLength: len(body)}
-	all, content, sum := sha256.New(), sha256.New(), make([]byte, 0, sha256.Size)
+	content, sum := sha256.New(), make([]byte, 0, sha256.Size)
 	for {
 		err := r.nextPart()
 		if err == nil {
 			err = h.read()
 		}
 		if err != nil {
-			return all.Sum(sum), errors.Is(err, io.EOF)
+			return errors.Is(err, io.EOF)
 		}
 		content.Reset()
-		if !r.readContent(content) {
-			return nil, false
+		if !r.readContent(content) || !use(&h, content.Sum(sum)) {
+			return false
 		}
-		h.writeForm(all)
-		all.Write(content.Sum(sum))
 	}
 }
 

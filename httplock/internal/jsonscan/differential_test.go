@@ -19,8 +19,8 @@ func agreesWithReference(t *testing.T, doc []byte) {
 		t.Fatalf("%.300q: got %.300q %v, want %.300q %v", doc, form, ok, want, wantOK)
 	}
 	for _, path := range [][]string{{"a"}, {"a", "id"}, {"k"}, {"\uFFFD"}, {"\xff"}} {
-		value, err := Lookup(doc, path)
-		if want, wantErr := refLookup(doc, path); value != want || !errors.Is(err, wantErr) {
+		value, err := lookupOne(doc, path)
+		if want, wantErr := refLookup(bytes.TrimPrefix(doc, []byte(bom)), path); value != want || !errors.Is(err, wantErr) {
 			t.Fatalf("%.300q at %q: got %q %v, want %q %v", doc, path, value, err, want, wantErr)
 		}
 	}

@@ -1,55 +1,181 @@
 package jsonscan
 
-import "errors"
+import (
+	"bytes"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Each is the step of a path that stands for every item of an array.
+const Each = "*"
+
+// MaxMatches is the most values that one path may give.
+const MaxMatches = 1000
 
 // Lookup's errors read as the end of a sentence about the member.
 var (
-	errInvalid   = errors.New("cannot be read: the body is not valid JSON, or is nested too deeply")
+	ErrInvalid   = errors.New("cannot be read: the body is not valid JSON, or is nested too deeply")
 	errMissing   = errors.New("is missing")
 	errKind      = errors.New("is neither a string nor a number")
 	errAmbiguous = errors.New("is given more than once with different values")
+	errEmpty     = errors.New("is in an empty array")
+	errTooMany   = errors.New("is in over 1,000 items")
+	errNotAll    = errors.New("stands for every item of an array, which only LockAll can take")
 )
 
-// Lookup returns the string, or the number as written, at a path of member
-// names. Names match in any letter case, as they do for encoding/json. Where
-// repeated members let decoders disagree about the value, it is an error.
-func Lookup(doc []byte, path []string) (string, error) {
-	if !valid(doc) {
-		return "", errInvalid
-	}
-	s := scanner{doc: doc}
-	value, err := s.find(path)
-	return decodeText(value), err
+// A Match is a string, or a number as written, and where it was found.
+type Match struct {
+	Value string
+	Items []int // for each step Each, the item's index; 0 if it was a member's name
 }
 
-// find consumes one value.
-func (s *scanner) find(path []string) (text, error) {
-	switch first := s.peek(); {
-	case len(path) == 0 && first == '"':
-		return textOf(s.token()), nil
-	case len(path) == 0 && (first == '-' || '0' <= first && first <= '9'):
-		return text{rest: s.token()}, nil
-	case len(path) == 0:
-		s.skip()
-		return text{}, errKind
-	case first != '{':
-		s.skip()
-		return text{}, errMissing
+// Lookup returns what is at a path. A step is a member's name, which matches in any letter
+// case, as for encoding/json. In an array it is an index or, if all is set, [Each]. So there
+// is one Match without all, and at least one with it. Where repeated members let decoders
+// disagree about the values, it is an error.
+func Lookup(doc []byte, path []string, all bool) ([]Match, error) {
+	doc = bytes.TrimPrefix(doc, []byte("\uFEFF"))
+	if !valid(doc) {
+		return nil, ErrInvalid
 	}
-	s.token()
-	var value text
+	f := finder{scanner: scanner{doc: doc}, all: all}
+	if err := f.find(path); err != nil {
+		return nil, err
+	}
+	matches := make([]Match, len(f.found))
+	stars := len(f.places) / len(f.found)
+	for i, value := range f.found {
+		matches[i] = Match{decodeText(value), f.places[i*stars : (i+1)*stars]}
+	}
+	return matches, nil
+}
+
+// A finder collects the values at a path. What it drops makes room for what comes next, so
+// its memory is bounded however often a member is repeated.
+type finder struct {
+	scanner
+	all    bool
+	items  []int // the Items of the value that is being read
+	found  []text
+	places []int // the Items of each that was found, one after another
+}
+
+// A mark is how much a finder had found at some time.
+type mark struct{ found, places int }
+
+func (f *finder) mark() mark { return mark{len(f.found), len(f.places)} }
+
+func (f *finder) dropSince(m mark) { f.found, f.places = f.found[:m.found], f.places[:m.places] }
+
+// find consumes one value. It adds at least one match, or fails and adds none.
+func (f *finder) find(path []string) error {
+	switch first := f.peek(); {
+	case len(path) == 0 && first == '"':
+		return f.add(textOf(f.token()))
+	case len(path) == 0 && (first == '-' || '0' <= first && first <= '9'):
+		return f.add(text{rest: f.token()})
+	case len(path) == 0:
+		f.skip()
+		return errKind
+	case first == '{':
+		return f.findInObject(path)
+	case first == '[' && path[0] == Each && f.all:
+		return f.findInEach(path)
+	case first == '[' && path[0] == Each:
+		f.skip()
+		return errNotAll
+	case first == '[' && IsIndex(path[0]):
+		return f.findInItem(path)
+	}
+	f.skip()
+	return errMissing
+}
+
+func (f *finder) add(value text) error {
+	f.found, f.places = append(f.found, value), append(f.places, f.items...)
+	return nil
+}
+
+// descend finds the rest of the path in the next value, which is the item with this index.
+func (f *finder) descend(path []string, index int) error {
+	if path[0] != Each {
+		return f.find(path[1:])
+	}
+	f.items = append(f.items, index)
+	defer func() { f.items = f.items[:len(f.items)-1] }()
+	return f.find(path[1:])
+}
+
+func (f *finder) findInObject(path []string) error {
+	f.token()
+	start := f.mark()
 	err, seen, name := errMissing, false, text{rest: []byte(path[0])}
-	for s.peek() != '}' {
-		if compareFolded(textOf(s.token()), name) != 0 {
-			s.skip()
+	for f.peek() != '}' {
+		if compareFolded(textOf(f.token()), name) != 0 {
+			f.skip()
 			continue
 		}
-		next, nextErr := s.find(path[1:])
-		if seen && (!errors.Is(nextErr, err) || !equalText(next, value)) {
-			next, nextErr = text{}, errAmbiguous
+		again := f.mark()
+		nextErr := f.descend(path, 0)
+		switch {
+		case !seen:
+			err, seen = nextErr, true
+		case errors.Is(nextErr, err) && f.repeats(start, again):
+			f.dropSince(again)
+		default:
+			err = errAmbiguous
+			f.dropSince(start)
 		}
-		value, err, seen = next, nextErr, true
 	}
-	s.token()
-	return value, err
+	f.token()
+	return err
 }
+
+// repeats reports whether what was found since again is what was found from start until then.
+func (f *finder) repeats(start, again mark) bool {
+	return slices.EqualFunc(f.found[start.found:again.found], f.found[again.found:], equalText) &&
+		slices.Equal(f.places[start.places:again.places], f.places[again.places:])
+}
+
+func (f *finder) findInItem(path []string) error {
+	f.token()
+	wanted, _ := strconv.Atoi(path[0]) // one that is too great is clamped
+	err := errMissing
+	for index := 0; f.peek() != ']'; index++ {
+		if index == wanted {
+			err = f.find(path[1:])
+		} else {
+			f.skip()
+		}
+	}
+	f.token()
+	return err
+}
+
+func (f *finder) findInEach(path []string) (err error) {
+	f.token()
+	start := f.mark()
+	if f.peek() == ']' {
+		err = errEmpty
+	}
+	for index := 0; f.peek() != ']'; index++ {
+		if err != nil {
+			f.skip()
+			continue
+		}
+		err = f.descend(path, index)
+		if len(f.found)-start.found > MaxMatches {
+			err = errTooMany
+		}
+	}
+	f.token()
+	if err != nil {
+		f.dropSince(start)
+	}
+	return err
+}
+
+// IsIndex reports whether a step can index an array.
+func IsIndex(step string) bool { return step != "" && strings.Trim(step, "0123456789") == "" }

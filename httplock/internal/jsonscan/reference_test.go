@@ -199,7 +199,7 @@ func refFold(r rune) rune {
 
 func refLookup(doc []byte, path []string) (string, error) {
 	if !json.Valid(doc) {
-		return "", errInvalid
+		return "", ErrInvalid
 	}
 	s := refScanner{doc: doc}
 	value, err := s.find(path)

@@ -19,13 +19,24 @@ func decode(doc []byte) (value any, err error) {
 	return value, decoder.Decode(&value)
 }
 
+const bom = "\uFEFF"
+
+func lookupOne(doc []byte, path []string) (string, error) {
+	matches, err := Lookup(doc, path, false)
+	if err != nil {
+		return "", err
+	}
+	return matches[0].Value, nil
+}
+
 // What Lookup finds is what a handler finds with encoding/json.
 func FuzzLookup(f *testing.F) {
 	for _, seed := range seeds {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, doc []byte) {
-		got, err := Lookup(doc, []string{"a", "id"})
+		got, err := lookupOne(doc, []string{"a", "id"})
+		doc = bytes.TrimPrefix(doc, []byte(bom))
 		if err != nil {
 			return
 		}

@@ -1,4 +1,4 @@
-// Package pattern turns "order:{id|int}" and a request's values into a lock name.
+// Package pattern turns "order:{id|int}" and a request's values into lock names.
 package pattern
 
 import (
@@ -20,18 +20,20 @@ const (
 	Query  Source = "query"
 	Cookie Source = "cookie"
 	JSON   Source = "json"
+	Form   Source = "form"
 	Var    Source = "var"
 )
 
 var nouns = map[Source]string{
 	Route: "route parameter", Header: "header", Query: "query parameter",
-	Cookie: "cookie", JSON: "JSON member", Var: "value",
+	Cookie: "cookie", JSON: "JSON member", Form: "form field", Var: "value",
 }
 
 // Placeholder is one {source:key|filter}.
 type Placeholder struct {
 	Source  Source
 	Key     string
+	Path    []string // Key's steps, if the Source is JSON
 	filters []filter
 }
 
@@ -44,6 +46,9 @@ type Pattern []part
 type part struct {
 	before, after string
 	placeholder   *Placeholder
+
+	// The placeholder's first so many arrays are those of the earlier part at sibling.
+	sibling, shared int
 }
 
 // Parse reads a pattern.
@@ -64,6 +69,7 @@ func Parse(text string) (Pattern, error) {
 			last.after = text[:end]
 		}
 		if end == len(text) {
+			parts.pair()
 			return parts, nil
 		}
 		mark := text[end]
@@ -95,11 +101,14 @@ func parsePlaceholder(text string) (*Placeholder, error) {
 	if source, key, found := strings.Cut(fields[0], ":"); found {
 		p.Source, p.Key = Source(source), key
 		if source == "" || nouns[p.Source] == "" {
-			return nil, fmt.Errorf("unknown source %q; use header, query, cookie, json or var", source)
+			return nil, fmt.Errorf("unknown source %q; use header, query, cookie, json, form or var", source)
 		}
 	}
+	if p.Source == JSON {
+		p.Path = strings.Split(p.Key, ".")
+	}
 	switch {
-	case p.Key == "" || p.Source == JSON && slices.Contains(strings.Split(p.Key, "."), ""):
+	case p.Key == "" || slices.Contains(p.Path, ""):
 		return nil, errors.New("a name is empty")
 	case p.Key != strings.TrimSpace(p.Key):
 		return nil, errors.New("the name starts or ends with a space")
@@ -130,44 +139,4 @@ func (p Pattern) Shortest() string {
 		}
 	}
 	return core.Name(texts...)
-}
-
-// maxValue is the longest name, so that a huge value is refused before it is escaped.
-const maxValue = 1024
-
-// Name builds the name from the values that lookup gives. An error, lookup's
-// included, is a sentence about the placeholder.
-func (p Pattern) Name(lookup func(*Placeholder) (string, error)) (string, error) {
-	texts := make([]string, 0, 8)
-	for _, part := range p {
-		var value string
-		if ph := part.placeholder; ph != nil {
-			var err error
-			value, err = lookup(ph)
-			if err == nil {
-				value, err = ph.apply(value)
-			}
-			if err != nil {
-				return "", fmt.Errorf("%s %w", ph, err)
-			}
-		}
-		texts = append(texts, part.before+value+part.after)
-	}
-	return core.Name(texts...), nil
-}
-
-func (p *Placeholder) apply(value string) (_ string, err error) {
-	if value == "" {
-		return "", errors.New("is empty")
-	}
-	for _, filter := range p.filters {
-		value, err = filter(value)
-		if err != nil {
-			return "", err
-		}
-	}
-	if len(value) > maxValue {
-		return "", errors.New("is too long")
-	}
-	return value, nil
 }

@@ -1,0 +1,178 @@
+package httplock
+
+import (
+	"bytes"
+	"errors"
+	"iter"
+	"mime"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/redlatch/redlatch/httplock/internal/form"
+	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
+	"github.com/redlatch/redlatch/httplock/internal/pattern"
+)
+
+// This file reads the placeholders that a client can spell in more than one way. The lock
+// must name what the handler acts on, so wherever parsers may disagree it is an error.
+
+var errCompressed = errors.New("cannot be read: the body is still compressed")
+
+// agreed returns the one value of the fields, of which one must have just this name.
+func agreed(name string, fields iter.Seq[form.Field]) (string, error) {
+	var value string
+	seen, named := false, false
+	for f := range fields {
+		switch {
+		case f.Err != nil:
+			return "", f.Err
+		case seen && f.Value != value:
+			return "", errAmbiguous
+		}
+		value, seen, named = f.Value, true, named || f.Name == name
+	}
+	if !named {
+		return "", errMissing
+	}
+	return value, nil
+}
+
+// namesLike returns a test for the query keys and cookies that a handler may get for this one.
+func (q *request) namesLike(name string) func(string) bool {
+	if binder, ok := q.x.(LooseBinder); ok && binder.BindsLoosely() {
+		return form.Like(name)
+	}
+	return func(other string) bool { return other == name }
+}
+
+// queryValue returns the value of {query:name}.
+func (q *request) queryValue(name string) (string, error) {
+	return agreed(name, form.Encoded(q.r.URL.RawQuery, q.namesLike(name)))
+}
+
+// cookie returns the value of {cookie:name}.
+func (q *request) cookie(name string) (string, error) {
+	var values []string
+	for _, cookie := range q.r.CookiesNamed(name) {
+		values = append(values, cookie.Value)
+	}
+	value, err := only(values)
+	if err == nil && q.cookiesLike(name) > len(values) { // net/http has dropped one that Fiber would read
+		err = errAmbiguous
+	}
+	// Gin's handlers read %61 as "a" and "+" as a space. Every spelling of what
+	// they read must give one name.
+	if decoded, err := url.PathUnescape(value); err == nil {
+		value = decoded
+	}
+	return strings.ReplaceAll(value, " ", "+"), err
+}
+
+func (q *request) cookiesLike(name string) (count int) {
+	like := q.namesLike(name)
+	for _, line := range q.r.Header["Cookie"] {
+		for pair := range strings.SplitSeq(line, ";") {
+			if other, _, _ := strings.Cut(pair, "="); like(strings.TrimSpace(other)) {
+				count++
+			}
+		}
+	}
+	return count
+}
+
+// formValue returns the value of {form:name}.
+func (q *request) formValue(name string) (string, error) {
+	like := form.Like(name)
+	fields, err := q.formFields(like)
+	if err != nil {
+		return "", err
+	}
+	value, err := agreed(name, fields)
+	if err != nil {
+		return "", err
+	}
+	// Where both have it, net/http's FormValue prefers the body and Fiber's the query.
+	for f := range form.Encoded(q.r.URL.RawQuery, like) {
+		if f.Err != nil || f.Value != value {
+			return "", errors.New("has another value in the query")
+		}
+	}
+	return value, nil
+}
+
+// formFields yields the body's fields from where the handler will get them.
+func (q *request) formFields(wanted func(string) bool) (iter.Seq[form.Field], error) {
+	body := q.content.bytes
+	switch media, params, _ := mime.ParseMediaType(q.r.Header.Get("Content-Type")); {
+	case media != form.URLEncoded && media != form.Multipart:
+		return nil, errors.New("cannot be read: the Content-Type is not that of a form")
+	case len(q.r.PostForm) > 0: // earlier middleware has parsed it, of either kind
+		return form.Parsed(q.r.PostForm, wanted), nil
+	case q.content.origin == consumed:
+		return nil, errConsumed
+	case media == form.URLEncoded && q.saysCompressed() && !isText(body),
+		media == form.Multipart && q.saysCompressed() && !bytes.HasPrefix(bytes.TrimSpace(body), []byte("--")):
+		return nil, errCompressed
+	case media == form.Multipart:
+		return form.Parts(body, params["boundary"], wanted), nil
+	}
+	return form.Encoded(string(body), wanted), nil
+}
+
+// saysCompressed is no proof: middleware that decompresses may leave the header.
+func (q *request) saysCompressed() bool {
+	coding := q.r.Header.Get("Content-Encoding")
+	return coding != "" && !strings.EqualFold(coding, "identity")
+}
+
+func isText(body []byte) bool {
+	return utf8.Valid(body) && !bytes.ContainsFunc(bytes.TrimSpace(body), isControl)
+}
+
+// members returns the values of {json:path}.
+func (q *request) members(path []string) ([]pattern.Value, error) {
+	if q.content.origin != asSent {
+		return nil, errConsumed
+	}
+	// A handler that binds by Content-Type may find another value than JSON has,
+	// as in the form {"id":1,"x":"&id=2&"}.
+	switch media, _, _ := mime.ParseMediaType(q.r.Header.Get("Content-Type")); {
+	case jsonscan.IsMediaType(media):
+	case q.r.Header.Get("Content-Type") == "" || media == "text/plain" || media == form.URLEncoded:
+		for range form.Encoded(q.r.URL.RawQuery+"&"+string(q.content.bytes), bindsTo(path)) {
+			return nil, errors.New("is also sent as a form field, and the Content-Type is not JSON")
+		}
+	default:
+		return nil, errors.New("cannot be read: the Content-Type is not JSON")
+	}
+	values, err := jsonscan.Lookup(q.content.bytes, path, q.takesAll)
+	if errors.Is(err, jsonscan.ErrInvalid) && q.saysCompressed() && !isText(q.content.bytes) {
+		err = errCompressed
+	}
+	return values, err
+}
+
+// bindsTo returns a test for the form fields that may be bound to the struct field of a JSON
+// path: those with its last name, and those with all its names, whatever the indexes.
+func bindsTo(path []string) func(string) bool {
+	isItem := func(step string) bool { return step == jsonscan.Each || jsonscan.IsIndex(step) }
+	names := slices.DeleteFunc(slices.Clone(path), isItem)
+	return func(field string) bool {
+		if strings.EqualFold(field, path[len(path)-1]) || len(names) > 0 && strings.EqualFold(field, names[len(names)-1]) {
+			return true
+		}
+		left := names
+		for step := range strings.SplitSeq(form.Dotted(field), ".") {
+			switch {
+			case isItem(step):
+			case len(left) == 0 || !strings.EqualFold(step, left[0]):
+				return false
+			default:
+				left = left[1:]
+			}
+		}
+		return len(left) == 0
+	}
+}
