@@ -84,7 +84,7 @@ func TestShop(t *testing.T) {
 }
 
 func TestMinimalPrograms(t *testing.T) {
-	for _, program := range []string{"gin", "echo", "nethttp"} {
+	for _, program := range []string{"gin", "echo", "echo5", "fiber", "nethttp"} {
 		t.Run(program, func(t *testing.T) {
 			t.Parallel()
 			server, addr := redistest.Start(t), "127.0.0.1:"+redistest.FreePort()

@@ -43,6 +43,9 @@ func replays(status int, body string, headers ...string) func(*site, reply) {
 		s.replayed(got, status, body)
 		for _, header := range headers {
 			name, want, _ := strings.Cut(header, ": ")
+			if s.framework == "fiber" && name == "X-Sum" { // it sends no trailers
+				want = ""
+			}
 			equal(s, strings.Join(append(got.Header[name], got.Trailer[name]...), ","), want)
 		}
 	}

@@ -275,7 +275,7 @@ func TestSharedLimitedAndSeveralNames(t *testing.T) {
 		read := s.serve("/{id}", d.handle, lock("{id}", httplock.WithShared()))
 		write := s.serve("/{id}", done, lock("{id}"))
 		report := s.serve("/{id}", d.handle, lock("{id}", httplock.WithLimit(2)))
-		transfer := s.serve("/t", d.handle, layer{patterns: []string{"account:{json:from}", "account:{json:to}"}}) + "/t"
+		transfer := s.serve("/t", d.handle, lockAll([]string{"account:{json:from}", "account:{json:to}"})) + "/t"
 		running := []<-chan reply{
 			s.start(bg, read+"/doc", ""), s.start(bg, read+"/doc", ""), s.start(bg, report+"/tenant", ""), s.start(bg, report+"/tenant", ""),
 			s.start(bg, transfer, `{"from":1,"to":2}`), s.start(bg, transfer, `{"from":4,"to":4}`),

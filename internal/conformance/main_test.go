@@ -103,6 +103,7 @@ func eachFramework(t *testing.T, test func(t *testing.T, framework string)) {
 	for name := range frameworks {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
+			skipWhatFiberCannot(t, name)
 			test(t, name)
 		})
 	}
@@ -139,6 +140,9 @@ func (s *site) serve(route string, h http.HandlerFunc, layers ...layer) string {
 }
 
 func (s *site) listen(h http.Handler) string {
+	if app, ok := h.(fiberApp); ok {
+		return s.listenFiber(app.App)
+	}
 	server := httptest.NewUnstartedServer(h)
 	server.Config.ErrorLog = log.New(io.Discard, "", 0)
 	server.Start()

@@ -32,7 +32,7 @@ func TestRouteParametersAreDecodedOnce(t *testing.T) {
 			s.answered(s.post(url+"/o/a%2Fb/x", ""), 200, "o:a%2Fb")
 		}
 
-		wildcard := map[string]string{"mux": "{rest}", "gin": "{rest}", "chi": "{*}", "echo": "{*}"}[framework]
+		wildcard := map[string]string{"mux": "{rest}", "gin": "{rest}", "chi": "{*}", "echo": "{*}", "echo5": "{*}", "fiber": "{*}"}[framework]
 		url = s.serve("/f/{rest...}", s.tellName, lock(wildcard))
 		s.answered(s.post(url+"/f/a/%62", ""), 200, "a%2Fb")
 		s.refused(s.post(url+"/f/", ""), 400, "bad_lock_key")
@@ -145,14 +145,17 @@ func TestMisconfiguredRouteGets500(t *testing.T) {
 func TestMisusePanicsAtSetUp(t *testing.T) {
 	cases := map[string]layer{
 		"it is empty": lock(""), "is not closed": lock("a:{id"), "closes nothing": lock("a}"), `need a ":"`: lock("{a}-{b}"),
-		"a name is empty": lock("{json:a..b}"), `unknown source "form"`: lock("{form:a}"), `unknown filter "upper"`: lock("{a|upper}"),
+		"a name is empty": lock("{json:a..b}"), `unknown source "xml"`: lock("{xml:a}"), `unknown filter "upper"`: lock("{a|upper}"),
 		"over 1,024 bytes": lock(strings.Repeat("a", 1025)), "1 to 1,000 names": {}, "an option is nil": lock("a", nil),
 		"WithTTL is under 1 ms": lock("a", httplock.WithTTL(0)), "WithLimit is under 1": lock("a", httplock.WithLimit(0)),
-		"contradict":                  lock("a", httplock.WithShared(), httplock.WithLimit(2)),
-		"WithWait has an invalid":     lock("a", httplock.WithWait(-1)),
-		"WithRerun does not apply":    lock("a", httplock.WithRerun()),
-		"WithMaxHold does not apply":  idempotent("a", httplock.WithMaxHold(time.Second)),
-		"WithRetention is under 1 ms": idempotent("a", httplock.WithRetention(0)),
+		"contradict":                   lock("a", httplock.WithShared(), httplock.WithLimit(2)),
+		"WithWait has an invalid":      lock("a", httplock.WithWait(-1)),
+		"WithRerun does not apply":     lock("a", httplock.WithRerun()),
+		"WithKeyHeader does not apply": once("a", httplock.WithKeyHeader("X")),
+		"WithShared does not apply":    once("a", httplock.WithShared()),
+		"with WithFingerprint":         idempotent("a", httplock.WithUnorderedFields(), httplock.WithFingerprint(func(*http.Request, []byte) ([]byte, error) { return nil, nil })),
+		"WithMaxHold does not apply":   idempotent("a", httplock.WithMaxHold(time.Second)),
+		"WithRetention is under 1 ms":  idempotent("a", httplock.WithRetention(0)),
 		"another framework": lock("a",
 			ginlock.WithRefusal(func(*gin.Context, *httplock.Problem) {}),
 			echolock.WithRefusal(func(echo.Context, *httplock.Problem) error { return nil })),

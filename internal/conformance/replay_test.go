@@ -41,7 +41,7 @@ func TestEveryWayOfWritingReplaysExactly(t *testing.T) {
 		},
 	}
 	describe := func(got reply) string {
-		for _, name := range []string{"Date", "Idempotent-Replayed", "Content-Length"} {
+		for _, name := range []string{"Date", "Idempotent-Replayed", "Content-Length", "Trailer"} {
 			got.Header.Del(name)
 		}
 		return fmt.Sprint(got.StatusCode, got.Header, got.Trailer, len(got.body))
@@ -49,19 +49,21 @@ func TestEveryWayOfWritingReplaysExactly(t *testing.T) {
 	each(t, func(s *site) {
 		h := func(w http.ResponseWriter, r *http.Request) { handlers[r.URL.Path[1:]](w) }
 		bare, first := s.serve("/{how}", h), s.serve("/{how}", h, idempotent("{how}"))
-		var everyFramework []string
-		for _, router := range frameworks {
-			everyFramework = append(everyFramework, s.listen(router(s.locker, "/{how}", http.NotFoundHandler(), idempotent("{how}"))))
+		everyFramework := map[string]string{}
+		for name, router := range frameworks {
+			everyFramework[name] = s.listen(router(s.locker, "/{how}", http.NotFoundHandler(), idempotent("{how}")))
 		}
 		for how := range handlers {
 			want := s.post(bare+"/"+how, "")
 			got := s.post(first+"/"+how, "", key)
 			s.answered(got, want.StatusCode, want.body)
 			equal(s, describe(got), describe(want))
-			for _, url := range everyFramework {
+			for name, url := range everyFramework {
 				got := s.post(url+"/"+how, "", key)
 				s.replayed(got, want.StatusCode, want.body)
-				equal(s, how+describe(got), how+describe(want))
+				if (name == "fiber") == (s.framework == "fiber") { // it neither guesses a Content-Type nor sends trailers
+					equal(s, how+describe(got), how+describe(want))
+				}
 			}
 		}
 	})
@@ -157,6 +159,9 @@ func TestAnswerThatCannotBeKeptGets410(t *testing.T) {
 		equal(s, got.Header.Get("Location"), "/orders/1")
 		s.answered(s.post(url, "1234", key+"b"), 201, "1234")
 		s.replayed(s.post(url, "1234", key+"b"), 201, "1234")
+		if s.framework == "fiber" { // which has a Hijack of its own
+			return
+		}
 
 		d := s.door()
 		d.open()

@@ -148,9 +148,12 @@ func TestAnswerBegunAfterTheDeadline(t *testing.T) {
 	}
 	eachReal(t, func(s *site) {
 		for name, c := range cases {
-			if got := s.retry(s.beyondDeadline(name, c.h)); c.gone {
+			switch got := s.retry(s.beyondDeadline(name, c.h)); {
+			case name == "empty" && s.framework == "fiber": // where that is what silence looks like
+				s.refused(got, 500, "outcome_unknown")
+			case c.gone:
 				equal(s, s.refused(got, 410, "response_gone").OriginalStatus, 200)
-			} else {
+			default:
 				s.replayed(got, 200, c.body)
 			}
 		}

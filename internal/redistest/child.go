@@ -67,7 +67,12 @@ func Main(m *testing.M, roles map[string]func([]byte) error, cleanup func()) {
 
 // Leaks reports goroutines that do not end.
 func Leaks() (err error) {
-	Poll(func() bool { err = goleak.Find(); return err == nil })
+	// fasthttp keeps a clock for good, and its workers end only after seconds.
+	const fasthttp = "github.com/valyala/fasthttp."
+	notOurs := []goleak.Option{
+		goleak.IgnoreAnyFunction(fasthttp + "updateServerDate.func1"), goleak.IgnoreAnyFunction(fasthttp + "(*workerPool).Start.func2"),
+	}
+	Poll(func() bool { err = goleak.Find(notOurs...); return err == nil })
 	return err
 }
 
