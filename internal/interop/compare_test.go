@@ -111,20 +111,27 @@ func newLocker(t *testing.T, opts ...core.Option) (*core.Locker, *syncLog) {
 
 // server answers one request at a time, and tells when the chain has returned.
 type server struct {
-	*httptest.Server
+	URL      string
+	client   *http.Client
 	returned chan struct{}
 }
 
 func listen(t *testing.T, h http.Handler) *server {
-	s := &server{returned: make(chan struct{}, 1)}
-	s.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	s := &server{client: &http.Client{Transport: &http.Transport{}}, returned: make(chan struct{}, 1)}
+	s.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	t.Cleanup(s.client.CloseIdleConnections)
+	if app, ok := h.(fiberApp); ok {
+		s.URL = app.listen(t, s.returned)
+		return s
+	}
+	plain := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		defer func() { s.returned <- struct{}{} }()
 		h.ServeHTTP(w, r)
 	}))
-	s.Config.ErrorLog = log.New(io.Discard, "", 0)
-	s.Start()
-	s.Client().CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	t.Cleanup(s.Close)
+	plain.Config.ErrorLog = log.New(io.Discard, "", 0)
+	plain.Start()
+	t.Cleanup(plain.Close)
+	s.URL = plain.URL
 	return s
 }
 
@@ -164,7 +171,7 @@ func newRequest(t *testing.T, url string, body io.Reader) *http.Request {
 
 func (s *server) post(t *testing.T, body io.Reader) answer {
 	defer func() { redistest.Receive(t, s.returned) }()
-	response, err := s.Client().Do(newRequest(t, s.URL, body))
+	response, err := s.client.Do(newRequest(t, s.URL, body))
 	if err != nil {
 		return answer{}
 	}
@@ -249,6 +256,9 @@ func unframed(a answer) string {
 	a.header = a.header.Clone()
 	a.header.Del("Content-Length")
 	a.header.Del("Content-Encoding")
+	if a.header.Get("Vary") == "Accept-Encoding" { // which Fiber's adds to any answer but an error's
+		a.header.Del("Vary")
+	}
 	if a.body == "" {
 		a.header.Del("Content-Type")
 		a.header.Del("Vary")

@@ -1,53 +1,162 @@
 package interop
 
 import (
+	"bufio"
+	"io"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gofiber/fiber/v3"
-	"github.com/gofiber/fiber/v3/middleware/adaptor"
+	"github.com/gofiber/fiber/v3/middleware/compress"
+	"github.com/gofiber/fiber/v3/middleware/cors"
+	"github.com/gofiber/fiber/v3/middleware/etag"
+	"github.com/gofiber/fiber/v3/middleware/helmet"
+	"github.com/gofiber/fiber/v3/middleware/logger"
+	"github.com/gofiber/fiber/v3/middleware/recover"
+	"github.com/gofiber/fiber/v3/middleware/timeout"
+	"github.com/valyala/fasthttp"
 
-	"github.com/redlatch/redlatch/httplock"
+	"github.com/redlatch/redlatch/fiberlock"
+	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-func postToFiber(t *testing.T, app *fiber.App) answer {
-	response, err := app.Test(newRequest(t, "http://shop.example", strings.NewReader(form)), fiber.TestConfig{})
+// A fiberApp is served by fasthttp. It is an http.Handler only so that listen takes it.
+type fiberApp struct {
+	http.Handler
+	app *fiber.App
+}
+
+func (f fiberApp) listen(t *testing.T, returned chan<- struct{}) string {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	return read(response)
-}
-
-func TestFiberAdaptorNeverGivesASuccessThatTheClientDidNotSee(t *testing.T) {
-	locker, logs := newLocker(t)
-	tr, app := &trial{}, fiber.New()
-	app.Post("/orders/:id", adaptor.HTTPMiddleware(httplock.Idempotent(locker, "s")), func(fiber.Ctx) error {
-		tr.runs.Add(1)
-		return fiber.ErrPaymentRequired
-	})
-	first := postToFiber(t, app)
-	if first.status != 402 {
-		t.Errorf("got %v", first)
+	serve, server := f.app.Handler(), f.app.Server()
+	server.Handler = func(c *fasthttp.RequestCtx) {
+		serve(c)
+		returned <- struct{}{}
 	}
-	logs.require(t, "adaptor of Fiber")
-	checkRetry(t, tr, unknown, first, postToFiber(t, app))
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = listener.Close() })
+	return "http://" + listener.Addr().String()
 }
 
-func TestFiberAdaptorUnderLockIsReported(t *testing.T) {
-	locker, logs := newLocker(t)
+var fiberHandlers = []handler[fiber.Handler]{
+	{"nothing", replayed, func(fiber.Ctx) error { return nil }},
+	{"JSON 201", replayed, func(c fiber.Ctx) error {
+		c.Location("/orders/1")
+		c.Vary("Accept")
+		return c.Status(201).JSON(fiber.Map{"paid": true})
+	}},
+	{"JSON 500", runs, func(c fiber.Ctx) error { return c.Status(500).JSON(fiber.Map{"paid": false}) }},
+	{"bad JSON", runs, func(c fiber.Ctx) error { return c.Status(201).JSON(func() {}) }},
+	{"SendStatus 202", replayed, func(c fiber.Ctx) error { return c.SendStatus(202) }},
+	{"SendStatus 204", replayed, func(c fiber.Ctx) error { return c.SendStatus(204) }},
+	{"long", replayed, func(c fiber.Ctx) error { return c.Type("csv").SendString(strings.Repeat("1,2\n", 5000)) }},
+	{"Redirect", replayed, func(c fiber.Ctx) error { return c.Redirect().To("/orders/1") }},
+	{"Error 402", replayed, func(c fiber.Ctx) error {
+		c.Set("X-Reason", "funds")
+		_, _ = c.WriteString("half")
+		return fiber.NewError(402, "declined")
+	}},
+	{"Error 429", runs, func(fiber.Ctx) error { return fiber.ErrTooManyRequests }},
+	{"error", runs, func(fiber.Ctx) error { return errUpstream }},
+	{"SendStream", gone, func(c fiber.Ctx) error { return c.SendStream(strings.NewReader("rows")) }},
+	{"SendStreamWriter", gone, func(c fiber.Ctx) error {
+		return c.SendStreamWriter(func(w *bufio.Writer) { _, _ = w.WriteString("rows") })
+	}},
+	{"form", replayed, func(c fiber.Ctx) error { return c.SendString(c.FormValue("amount") + c.Params("id")) }},
+	{"raw body", replayed, func(c fiber.Ctx) error { return c.Send(c.Body()) }},
+	{"panic", unknown, func(fiber.Ctx) error { panic("boom") }},
+}
+
+func fiberRouter(tr *trial, neighbour fiber.Handler, h fiber.Handler) http.Handler {
 	app := fiber.New()
-	app.Post("/orders/:id", adaptor.HTTPMiddleware(httplock.Lock(locker, "l")), func(c fiber.Ctx) error { return c.SendString("done") })
-	postToFiber(t, app)
-	logs.require(t, "unguarded")
+	app.Use(recover.New(), neighbour, func(c fiber.Ctx) (err error) {
+		defer func() {
+			size := -1
+			if !c.Response().IsBodyStream() {
+				size = len(c.Response().Body())
+			}
+			tr.note(err, c.Response().StatusCode(), size, c.FormValue("amount"), c.Route().Path, c.Context().Err())
+		}()
+		return c.Next()
+	})
+	var chain []any
+	for _, guard := range mount(tr, fiberlock.Lock, fiberlock.Idempotent) {
+		chain = append(chain, guard)
+	}
+	chain = append(chain, func(c fiber.Ctx) error {
+		tr.runs.Add(1)
+		return h(c)
+	})
+	app.Post("/orders/:id", chain[0], chain[1:]...)
+	return fiberApp{app: app}
 }
 
-func TestNetHTTPHandlerMountedInFiber(t *testing.T) {
-	locker, _ := newLocker(t)
-	tr, app := &trial{}, fiber.New()
-	app.Post("/orders/:id", adaptor.HTTPHandler(httplock.Idempotent(locker, "s")(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		tr.runs.Add(1)
-		text(w, 201, "made")
-	}))))
-	checkRetry(t, tr, replayed, postToFiber(t, app), postToFiber(t, app))
+func fiberTimeout(h fiber.Handler, limit time.Duration) fiber.Handler {
+	return timeout.New(h, timeout.Config{Timeout: limit})
+}
+
+func TestFiber(t *testing.T) {
+	compare(t, fiberHandlers, map[string]func(*trial) fiber.Handler{
+		"compress": func(*trial) fiber.Handler { return compress.New() },
+		"cors": func(*trial) fiber.Handler {
+			return cors.New(cors.Config{AllowOrigins: []string{"https://shop.example"}})
+		},
+		"etag":    func(*trial) fiber.Handler { return etag.New() },
+		"helmet":  func(*trial) fiber.Handler { return helmet.New() },
+		"timeout": func(*trial) fiber.Handler { return fiberTimeout(fiber.Ctx.Next, time.Hour) },
+		"logger": func(tr *trial) fiber.Handler {
+			return logger.New(logger.Config{
+				Stream: io.Discard, Format: "${status} ${error} ${body}", DisableColors: true,
+				Done: func(_ fiber.Ctx, line []byte) { tr.note(string(line)) },
+			})
+		},
+	}, fiberRouter)
+}
+
+// Fiber's timeout answers 503 and leaves the handler running. A retry must not run beside it.
+func TestFiberTimeoutNeverLetsAKeyRunTwice(t *testing.T) {
+	for _, where := range []string{"around the guards", "around the handler"} {
+		t.Run(where, func(t *testing.T) {
+			locker, _ := newLocker(t)
+			// On a busy machine the time can be up before the handler has begun.
+			for limit := 200 * time.Millisecond; limit < redistest.Patience; limit *= 2 {
+				tr, finish := &trial{locker: locker, guards: guards{"Idempotent", "Lock"}, name: limit.String()}, make(chan struct{})
+				idempotent, slow := fiberlock.Idempotent(locker, tr.name), func(c fiber.Ctx) error {
+					tr.runs.Add(1)
+					<-finish
+					return c.Status(201).JSON("paid")
+				}
+				if where == "around the guards" {
+					idempotent = fiberTimeout(idempotent, limit)
+				} else {
+					slow = fiberTimeout(slow, limit)
+				}
+				app := fiber.New()
+				app.Post("/orders/:id", idempotent, fiberlock.Lock(locker, tr.name), slow)
+				first := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form))
+				held, _ := locker.Inspect(t.Context(), tr.name)
+				close(finish)
+				if tr.runs.Load() == 0 {
+					continue
+				}
+				if first.status != 503 || (len(held.Holders) == 1) != (where == "around the guards") {
+					t.Errorf("got %v, with the lock %+v", first, held)
+				}
+				patient, second := listen(t, fiberRouter(tr, fiber.Ctx.Next, fiberHandlers[0].serve)), answer{}
+				redistest.Await(t, "the first request ends", func() bool {
+					second = patient.post(t, strings.NewReader(form))
+					return second.status != 409
+				})
+				checkRetry(t, tr, unknown, first, second)
+				return
+			}
+			t.Fatal("the handler never began")
+		})
+	}
 }
