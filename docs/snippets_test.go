@@ -27,6 +27,8 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
+	"github.com/gofiber/fiber/v3"
+	"github.com/gofiber/fiber/v3/middleware/timeout"
 	"github.com/labstack/echo/v4"
 	"github.com/redis/go-redis/v9"
 
@@ -34,6 +36,7 @@ import (
 	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/core/otellock"
 	"github.com/redlatch/redlatch/echolock"
+	"github.com/redlatch/redlatch/fiberlock"
 	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
 )
@@ -46,9 +49,12 @@ var (
 	t            *testing.T
 	r            *gin.Engine
 	e            *echo.Echo
+	app          *fiber.App
 	mux          *http.ServeMux
 	ginPay       gin.HandlerFunc
 	echoPay      echo.HandlerFunc
+	fiberPay     fiber.Handler
+	verify       gin.HandlerFunc
 	pay          http.Handler
 	id           string
 	message      []byte
