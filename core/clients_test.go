@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -236,4 +238,42 @@ func TestDisguisedSingleClientCanDoEverything(t *testing.T) {
 		w.ok(k.Unlock(bg))
 		w.is(errOf(w.lockerOn(rdb, core.WithReplicas(2), core.WithTimeout(lease)).TryLock(bg, "other")), core.ErrUnavailable)
 	}
+}
+
+func TestWrongPasswordIsNamedInEveryCall(t *testing.T) {
+	w := standalone(t)
+	rdb := redis.NewClient(&redis.Options{Addr: w.target.Addrs[0], Username: "nobody", Password: "wrong"})
+	defer func() { _ = rdb.Close() }()
+	l := w.lockerOn(rdb, core.WithReplicas(1)) // which makes each round trip a pipeline
+	if err := errOf(l.TryLock(bg, "n")); !errors.Is(err, core.ErrUnavailable) || !strings.Contains(err.Error(), "WRONGPASS") {
+		t.Error(err)
+	}
+}
+
+// Before 9.24, go-redis can give one caller another's reply after such a notification.
+func TestMaintenanceNotificationsNeedAClientThatKeepsRepliesApart(t *testing.T) {
+	w := standalone(t)
+	proxy := redistest.NewProxy(t, w.target.Addrs[0])
+	proxy.BeforeReply(func(reply []byte) {
+		if reply[0] == '-' && bytes.Contains(reply, []byte("maint_notifications")) {
+			reply[0] = '+' // as from Redis Cloud
+		}
+	})
+	for _, mode := range []maintnotifications.Mode{maintnotifications.ModeAuto, maintnotifications.ModeDisabled} {
+		rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr, MaintNotificationsConfig: &maintnotifications.Config{Mode: mode}})
+		defer func() { _ = rdb.Close() }()
+		err := w.lockerOn(rdb).Do(bg, string(mode), func(context.Context) error { return nil })
+		if mode == maintnotifications.ModeDisabled || redis.Version() >= "9.24" {
+			w.ok(err)
+		} else if w.is(err, core.ErrUnavailable); !strings.Contains(err.Error(), "ModeDisabled") {
+			t.Error(err)
+		}
+		w.emptied()
+	}
+
+	plain := redis.NewClient(&redis.Options{Addr: w.target.Addrs[0]})
+	defer func() { _ = plain.Close() }()
+	clone := plain.WithTimeout(time.Minute)
+	w.ok(plain.Ping(bg).Err())
+	w.ok(w.take(w.lockerOn(clone), "n").Unlock(bg))
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"go/version"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -19,10 +18,6 @@ const (
 	maxPingWait = time.Second           // of one that is not patient, unless the node is known to be slow
 	pingPause   = 50 * time.Millisecond // between two that fail at once, as when they are refused
 )
-
-// clonesKeepHooks is false before go-redis 9.24, whose WithTimeout gives a client without the
-// hooks. A ping on that would pass an open circuit breaker, and report Redis as back.
-var clonesKeepHooks = version.Compare("go"+redis.Version(), "go9.24") >= 0
 
 // A ping is one that is to be sent.
 //
@@ -65,7 +60,7 @@ func (b *Batcher) ping(n *node, p ping) {
 	}
 	// This bounds each read, so the handshake of a new connection can take longer. Any other
 	// client has only the context, which it heeds with ContextTimeoutEnabled.
-	if bare, ok := client.(*redis.Client); ok && clonesKeepHooks {
+	if bare, ok := client.(*redis.Client); ok && !OldClient {
 		client, limit = bare.WithTimeout(p.wait), b.config.Timeout
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)

@@ -5,6 +5,9 @@ import (
 	"reflect"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/redlatch/redlatch/core/internal/batch"
 )
 
 // A clientKind says where a client sends a command. Locking needs only that a
@@ -29,6 +32,9 @@ var (
 	errRing     = errors.New("a Ring moves keys to another shard when one looks down, so two callers could hold one lock")
 	errMultiDB  = errors.New("a MultiDBClient switches between independent databases, so two callers could hold one lock")
 	errReplicas = errors.New("WithReplicas must send WAIT to a key's own master, and this client does not show its nodes" + unknownFix)
+
+	errMixedReplies = errors.New("this server sends maintenance notifications, after which go-redis before 9.24 can give a caller " +
+		"another's reply: upgrade it, or set MaintNotificationsConfig to ModeDisabled")
 
 	// ErrCannotScan is the error of Scan on a client that may have nodes out of reach.
 	ErrCannotScan = errors.New("List must scan every master, and this client does not show its nodes" + unknownFix) //nolint:staticcheck // List is a name
@@ -64,6 +70,21 @@ func kindOf(client redis.UniversalClient) (clientKind, error) {
 		}
 	}
 	return unknown, nil
+}
+
+// mayMixReplies is to be asked after a reply. By then go-redis has dropped its manager of
+// notifications, unless the server has agreed to send them. A clone from WithTimeout may keep
+// a stale one, so the mode is read too: only then, since go-redis guards that by a private mutex.
+func mayMixReplies(client redis.UniversalClient) bool {
+	if !batch.OldClient {
+		return false
+	}
+	notified, ok := client.(interface {
+		GetMaintNotificationsManager() *maintnotifications.Manager
+		Options() *redis.Options
+	})
+	return ok && notified.GetMaintNotificationsManager() != nil &&
+		notified.Options().MaintNotificationsConfig.Mode == maintnotifications.ModeEnabled
 }
 
 // isMultiDB goes by name, since go-redis has that type only from 9.24 on.

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlatch/redlatch/core/internal/batch"
 )
 
@@ -66,6 +68,8 @@ type Command struct {
 
 	after func(Reply) // see Finally
 	plain bool        // op has a shortcut
+
+	asksOn redis.UniversalClient // nil unless op is an Acquire or a Claim
 }
 
 // Until has the Command tried until deadline, in place of the timeout.
@@ -154,6 +158,9 @@ func (c Command) GoThen(then func(Reply)) {
 func (c Command) reply(raw batch.Reply) Reply {
 	if raw.Kind == batch.Unanswered {
 		return Reply{Err: raw.Err, Doubt: raw.Doubt}
+	}
+	if mayMixReplies(c.asksOn) {
+		return Reply{Err: errMixedReplies, Doubt: true}
 	}
 	reply := c.read(raw)
 	if reply.Outcome == Unanswered {
