@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"mime"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -108,7 +109,9 @@ func (q *request) formFields(wanted func(string) bool) (iter.Seq[form.Field], er
 	switch media, params, _ := mime.ParseMediaType(q.r.Header.Get("Content-Type")); {
 	case media != form.URLEncoded && media != form.Multipart:
 		return nil, errors.New("cannot be read: the Content-Type is not that of a form")
-	case len(q.r.PostForm) > 0: // earlier middleware has parsed it, of either kind
+	case media == form.URLEncoded && !slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch}, q.r.Method):
+		return nil, errors.New("cannot be read: a URL-encoded body counts only with POST, PUT or PATCH") // as for net/http
+	case q.formIsParsed(media):
 		return form.Parsed(q.r.PostForm, wanted), nil
 	case q.content.origin == consumed:
 		return nil, errConsumed
@@ -119,6 +122,14 @@ func (q *request) formFields(wanted func(string) bool) (iter.Seq[form.Field], er
 		return form.Parts(body, params["boundary"], wanted), nil
 	}
 	return form.Encoded(string(body), wanted), nil
+}
+
+// formIsParsed reports whether earlier middleware has left the handler the body's fields in
+// PostForm. That is empty if all were bad, but also if ParseForm has met a multipart body.
+func (q *request) formIsParsed(media string) bool {
+	r := q.r
+	return len(r.PostForm) > 0 || r.MultipartForm != nil && r.PostForm != nil ||
+		media == form.URLEncoded && r.PostForm != nil && q.content.origin == consumed
 }
 
 // saysCompressed is no proof: middleware that decompresses may leave the header.
@@ -139,9 +150,9 @@ func (q *request) members(path []string) ([]pattern.Value, error) {
 	// A handler that binds by Content-Type may find another value than JSON has,
 	// as in the form {"id":1,"x":"&id=2&"}.
 	switch media, _, _ := mime.ParseMediaType(q.r.Header.Get("Content-Type")); {
-	case jsonscan.IsMediaType(media):
+	case jsonscan.IsMediaType(media) && !startsAsAnotherType(media):
 	case q.r.Header.Get("Content-Type") == "" || media == "text/plain" || media == form.URLEncoded:
-		for range form.Encoded(q.r.URL.RawQuery+"&"+string(q.content.bytes), bindsTo(path)) {
+		if form.Has(q.r.URL.RawQuery+"&"+string(q.content.bytes), bindsTo(path)) {
 			return nil, errors.New("is also sent as a form field, and the Content-Type is not JSON")
 		}
 	default:
@@ -152,6 +163,12 @@ func (q *request) members(path []string) ([]pattern.Value, error) {
 		err = errCompressed
 	}
 	return values, err
+}
+
+// startsAsAnotherType is for Echo 4.12, which binds application/xml+json as XML.
+func startsAsAnotherType(media string) bool {
+	others := []string{"application/xml", "text/xml", form.URLEncoded, form.Multipart}
+	return slices.ContainsFunc(others, func(other string) bool { return strings.HasPrefix(media, other) })
 }
 
 // bindsTo returns a test for the form fields that may be bound to the struct field of a JSON

@@ -82,12 +82,20 @@ func TestOneRequestGivesTheSameNamesInEveryRouter(t *testing.T) {
 		{id, "", gzipped("id=1"), []string{isForm, isGzip}, "!still compressed"},
 		{id, "", gzipped(formData("id=1")), []string{isFormData, isGzip}, "!still compressed"},
 
+		{id, "", "id=1" + strings.Repeat("&x", 10_000), form, "!over 10,000 fields"},
+		{id, "", formData("id=1", strings.Repeat("n", 5000)+"=1"), parts, "!malformed"},
+		{lock("{form:o[id]}"), "", "o[id]=1&o[id][x]=2", form, "!more than once"}, // for Gin's PostFormMap
+
+		{lock("{query:id}"), "id=1" + strings.Repeat("&x", 10_000), "", nil, "!over 10,000 fields"},
 		{lock("{query:id}"), "id=2;x&id=1", "", nil, "!parsers disagree"},
 		{lock("{cookie:id}"), "", "", []string{"Cookie: id=é; id=1"}, "!more than once"},
 
 		{lock("{json:id}"), "", "\uFEFF" + `{"id":1}`, json, "1"},
 		{lock("{json:id}"), "", `{"id":1}`, []string{isJSON, isGzip}, "1"},
 		{lock("{json:id}"), "", gzipped(`{"id":1}`), []string{isJSON, isGzip}, "!still compressed"},
+		{lock("{json:id}"), "", `{"id":1,"x":"` + strings.Repeat("&", 10_000) + `"}`, nil, "1"},
+		{lock("{json:id}"), "", `{"id":1,"x":"<a><ID>2</ID></a>"}`, []string{"Content-Type: application/xml+json"}, "!not JSON"},
+		{lock("{json:id}"), "id=2", `{"id":1}`, []string{isForm + "+json"}, "!not JSON"},
 		{lock("{json:entry.1.id}"), "", `{"entry":[{"id":1},{"id":2}]}`, json, "2"},
 		{lock("{json:0}"), "", `["a"]`, json, "a"},
 		{lock("{json:a.0}:{json:a.*}"), "", `{"a":{"0":"x","*":"y"}}`, json, "x:y"},
@@ -142,6 +150,14 @@ func TestCartOfAThousandItems(t *testing.T) {
 	equal(t, len(strings.Fields(got.body)), 1000)
 }
 
+func TestFormThatHandlersDoNotParseNamesNothing(t *testing.T) {
+	eachReal(t, func(s *site) {
+		r := s.request(bg, s.serve("/p", done, lock("{form:id}"))+"/p", "id=1", isForm)
+		r.Method = http.MethodDelete
+		equal(s, strings.Contains(s.refused(s.do(r), 400, "bad_lock_key").Detail, "POST, PUT or PATCH"), true)
+	})
+}
+
 func TestFormFieldOfABodyThatWasReadEarlier(t *testing.T) {
 	s := realSite(t, "mux")
 	after := func(read func(*http.Request)) string {
@@ -154,6 +170,9 @@ func TestFormFieldOfABodyThatWasReadEarlier(t *testing.T) {
 	parsed := after(func(r *http.Request) { r.FormValue("signature") })
 	s.answered(s.post(parsed, "id=1", isForm), 200, "1")
 	s.answered(s.post(parsed, formData("id=1"), isFormData), 200, "1")
-	s.refused(s.post(parsed, "id=1&id=2", isForm), 400, "bad_lock_key")
+	for _, body := range []string{"id=1&id=2", "id=1%"} {
+		s.refused(s.post(parsed, body, isForm), 400, "bad_lock_key")
+	}
+	s.refused(s.post(parsed, strings.Replace(formData("id=1"), `"id"`, `"id"; filename="f"`, 1), isFormData), 400, "bad_lock_key")
 	s.refused(s.post(after(func(r *http.Request) { _, _ = io.CopyN(io.Discard, r.Body, 5) }), "id=1&id=2", isForm), 500, "misconfigured")
 }

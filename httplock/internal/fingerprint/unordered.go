@@ -118,7 +118,7 @@ func namedParts(body []byte, boundary string) ([]byte, bool) {
 	hash := sha256.New()
 	ok := eachPart(body, boundary, func(h *header, contentSum []byte) bool {
 		disposition := h.get("Content-Disposition")
-		if len(disposition) > window || len(all) == form.MaxParts {
+		if len(disposition) > form.MaxDisposition || len(all) == form.MaxParts {
 			return false
 		}
 		_, params, _ := mime.ParseMediaType(string(disposition))

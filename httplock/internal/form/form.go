@@ -11,6 +11,7 @@ import (
 	"iter"
 	"mime/multipart"
 	"net/url"
+	"slices"
 	"strings"
 )
 
@@ -20,12 +21,21 @@ const (
 	Multipart  = "multipart/form-data"
 )
 
-// MaxParts is the most parts that net/http takes in a multipart form.
-const MaxParts = 1000
+const (
+	// MaxParts is the most parts that net/http takes in a multipart form.
+	MaxParts = 1000
+
+	// MaxDisposition bounds a part's Content-Disposition, whose parser allocates many times that.
+	MaxDisposition = 4096
+
+	// maxFields is the most that net/url takes. Of a text with more it drops all.
+	maxFields = 10_000
+)
 
 var (
 	errEncoding  = errors.New(`has a bad percent escape or a bare ";", on which parsers disagree`)
 	errMultipart = errors.New("cannot be read: the multipart body is malformed, or has over 1,000 parts")
+	errFields    = errors.New("cannot be read: there are over 10,000 fields")
 	errFile      = errors.New("is a file")
 )
 
@@ -38,6 +48,21 @@ type Field struct {
 // Encoded yields the fields of a query or a URL-encoded body whose names are wanted.
 // net/http drops a field that is badly encoded, and fasthttp keeps it as it is.
 func Encoded(text string, wanted func(name string) bool) iter.Seq[Field] {
+	if strings.Count(text, "&") >= maxFields {
+		return slices.Values([]Field{{Err: errFields}})
+	}
+	return encoded(text, wanted)
+}
+
+// Has reports whether any parser could find a wanted name in a URL-encoded text.
+func Has(text string, wanted func(name string) bool) bool {
+	for range encoded(text, wanted) {
+		return true
+	}
+	return false
+}
+
+func encoded(text string, wanted func(name string) bool) iter.Seq[Field] {
 	return func(yield func(Field) bool) {
 		for pair := range strings.SplitSeq(text, "&") {
 			encodedName, encodedValue, _ := strings.Cut(pair, "=")
@@ -66,7 +91,7 @@ func Parts(body []byte, boundary string, wanted func(name string) bool) iter.Seq
 			switch {
 			case err == io.EOF: // a wrapped EOF is a cut body
 				return
-			case err != nil || count > MaxParts:
+			case err != nil || count > MaxParts || len(part.Header.Get("Content-Disposition")) > MaxDisposition:
 				yield(Field{Err: errMultipart})
 				return
 			case wanted(part.FormName()) && !yield(readPart(part)):
@@ -114,8 +139,11 @@ func Dotted(name string) string {
 }
 
 // Like returns a test for the names that a struct binder may take for this one: Fiber's
-// and gorilla/schema ignore letter case, and Fiber's reads brackets.
+// and gorilla/schema ignore letter case, and Fiber's reads brackets. Gin's maps take
+// a[b][c] for a[b].
 func Like(name string) func(string) bool {
-	dotted := Dotted(name)
-	return func(other string) bool { return strings.EqualFold(Dotted(other), dotted) }
+	dotted, inMap := Dotted(name), strings.HasSuffix(name, "]")
+	return func(other string) bool {
+		return strings.EqualFold(Dotted(other), dotted) || inMap && strings.HasPrefix(other, name)
+	}
 }

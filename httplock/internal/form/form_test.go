@@ -6,7 +6,6 @@ import (
 	"mime/multipart"
 	"net/url"
 	"slices"
-	"strings"
 	"testing"
 )
 
@@ -29,7 +28,7 @@ func FuzzEncoded(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		got, sound := valuesOf(Encoded(text, isID))
-		if want, _ := url.ParseQuery(text); sound && strings.Count(text, "&") < 9_999 && !slices.Equal(got, want["id"]) {
+		if want, _ := url.ParseQuery(text); sound && !slices.Equal(got, want["id"]) {
 			t.Fatalf("%q gave %q, not %q", text, got, want["id"])
 		}
 	})
@@ -51,7 +50,7 @@ func FuzzParts(f *testing.F) {
 }
 
 func TestLike(t *testing.T) {
-	for name, want := range map[string]bool{"a.id": true, "A[ID]": true, "a[id][]": true, "a.i[]d": true, "aid": false, "a[id][0]": false, "id": false} {
+	for name, want := range map[string]bool{"a.id": true, "A[ID]": true, "a[id][]": true, "a.i[]d": true, "aid": false, "a[id][0]": true, "a[idx]": false, "id": false} {
 		if got := Like("a[id]")(name); got != want {
 			t.Errorf("%q gave %v", name, got)
 		}
