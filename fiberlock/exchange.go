@@ -44,6 +44,7 @@ func newExchange(c fiber.Ctx) *exchange {
 	x.ours = context.WithValue(x.arrived, headerKey{c.Response()}, header)
 	x.w = writer{response: c.Response(), header: header}
 	x.w.loadHeader()
+	x.w.hideContentType()
 	x.request = copyRequest(c).WithContext(x.ours)
 	x.body.attach(c, x.request)
 	c.SetContext(x.ours)
@@ -105,26 +106,28 @@ func (x *exchange) Pass() {
 }
 
 func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
-	tapped := tap.Wrap(headerOnly{x.w.header})
+	below := &headerOnly{x.w.header}
+	tapped := tap.Wrap(below)
 	tap.StatusSet()
 	x.Pass()
 	if !tap.Records() {
 		return httplock.Answered // Fiber sends nothing until the lock has been released
 	}
 	if x.timedOut() {
+		below.header = x.w.loaded // a guard further in may be writing to the shared one
 		return httplock.Bypassed
 	}
-	x.w.loadHeader()
+	x.w.loadAnswer()
 	switch {
+	case (x.err != nil || x.w.silent()) && x.dropped(), x.err != nil && x.c.Response().IsBodyStream():
+		return httplock.Bypassed
 	case x.err != nil: // the ErrorHandler's answer replaces whatever has been written
 		return httplock.Failed
 	case x.c.RequestCtx().Hijacked() || x.c.Response().IsBodyStream():
 		tapped.WriteHeader(x.c.Response().StatusCode())
 		return httplock.Bypassed
-	case x.w.silent() && x.dropped():
-		return httplock.Bypassed
 	case !x.w.silent():
-		x.w.copyTo(tapped)
+		_ = x.w.copyTo(tapped) // only a stream can fail
 	}
 	return httplock.Answered
 }
@@ -136,7 +139,7 @@ func (x *exchange) timedOut() bool {
 	return x.c.IsAbandoned() || x.ours.Err() == nil && x.c.RequestCtx().LastTimeoutErrorResponse() != nil
 }
 
-// dropped reports whether the handler has closed the connection, as c.Drop does.
+// dropped reports whether the handler has closed the connection, as c.Drop and c.End do.
 func (x *exchange) dropped() bool {
 	conn := x.c.RequestCtx().Conn()
 	if secure, ok := conn.(*tls.Conn); ok {
@@ -150,12 +153,10 @@ func (x *exchange) dropped() bool {
 	return err == nil && errors.Is(raw.Control(func(uintptr) {}), net.ErrClosed)
 }
 
-// PreviewError has the ErrorHandler answer, and then undoes what it did.
+// PreviewError has the ErrorHandler answer, and then undoes what it did. A stream could not be
+// put back, but Next has ruled that out.
 func (x *exchange) PreviewError(w http.ResponseWriter, _ func(int) bool, _ func(int)) bool {
 	response := x.c.Response()
-	if response.IsBodyStream() { // which cannot be put back
-		return false
-	}
 	var saved fasthttp.Response
 	response.CopyTo(&saved)
 	defer saved.CopyTo(response)
@@ -164,14 +165,9 @@ func (x *exchange) PreviewError(w http.ResponseWriter, _ func(int) bool, _ func(
 	if x.c.App().ErrorHandler(x.c, x.err) != nil {
 		_ = x.c.SendStatus(http.StatusInternalServerError) // as Fiber does
 	}
-	preview := writer{response: response, header: w.Header()}
-	preview.loadHeader()
-	if response.IsBodyStream() {
-		w.WriteHeader(response.StatusCode())
-		return false
-	}
-	preview.copyTo(w)
-	return true
+	preview := writer{response: response, header: w.Header(), typeBefore: x.w.typeBefore}
+	preview.loadAnswer()
+	return preview.copyTo(w) == nil
 }
 
 func locals(ctx *fasthttp.RequestCtx) map[any]any {

@@ -7,8 +7,8 @@
 //
 // Fiber does not tell of a client's hang-up, so a request that waits stays in the queue. A
 // body that is streamed, as by SendStream, SendStreamWriter or SendFile, is sent after the
-// lock is released, and is never replayed. Fiber's timeout middleware belongs around these
-// middlewares, not around the handler:
+// lock is released, and is never replayed. Fiber's timeout middleware belongs around the
+// outermost of these middlewares, not around the handler:
 //
 //	app.Post("/orders/:id/pay", timeout.New(fiberlock.Lock(locker, "order:{id}"), config), pay)
 package fiberlock

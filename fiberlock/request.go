@@ -13,15 +13,25 @@ import (
 // copyRequest returns the request as net/http would have it, but for the body. Every string
 // is a copy: Fiber's own change when the next request reuses their buffers.
 func copyRequest(c fiber.Ctx) *http.Request {
-	from := c.Request()
+	// To read a query's arguments or the cookies has fasthttp spell them anew, so it is done on copies.
+	from := fasthttp.AcquireRequest()
+	defer fasthttp.ReleaseRequest(from)
+	c.Request().Header.CopyTo(&from.Header)
+	uri := fasthttp.AcquireURI()
+	defer fasthttp.ReleaseURI(uri)
+	c.Request().URI().CopyTo(uri)
+
 	r := &http.Request{
-		Method: strings.Clone(c.Method()), URL: copyURL(from.URI()), RequestURI: string(from.Header.RequestURI()),
-		Proto: string(from.Header.Protocol()), Header: http.Header{}, Host: string(from.Host()),
+		Method: strings.Clone(c.Method()), URL: copyURL(uri), RequestURI: string(from.Header.RequestURI()),
+		Proto: string(from.Header.Protocol()), Header: http.Header{}, Host: string(uri.Host()),
 		RemoteAddr: c.RequestCtx().RemoteAddr().String(), TLS: c.RequestCtx().TLSConnectionState(),
 	}
 	r.ProtoMajor, r.ProtoMinor, _ = http.ParseHTTPVersion(r.Proto)
 	for name, value := range from.Header.All() {
 		r.Header.Add(string(name), string(value))
+	}
+	if sent := r.Header.Get("Host"); strings.EqualFold(sent, r.Host) { // the URI's is in lower case
+		r.Host = sent
 	}
 	r.Header.Del("Host")
 	return r

@@ -3,6 +3,7 @@ package fiberlock
 import (
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/valyala/fasthttp"
@@ -15,6 +16,8 @@ type writer struct {
 	header   http.Header        // shared with the other guards of this response
 	loaded   http.Header        // header, as it was when the two were last in step
 	begun    bool
+
+	typeBefore string // see hideContentType
 }
 
 func (w *writer) Header() http.Header { return w.header }
@@ -46,13 +49,40 @@ func (w *writer) loadHeader() {
 	w.loaded = w.header.Clone()
 }
 
+// hideContentType has the guard take any Content-Type for the handler's, and store it. Fiber's
+// default is there from the start, and another framework would replay with a guess.
+func (w *writer) hideContentType() {
+	w.typeBefore = w.header.Get("Content-Type")
+	w.header.Del("Content-Type")
+	w.loaded.Del("Content-Type")
+}
+
+// loadAnswer is loadHeader, less what fasthttp will not send as it stands.
+func (w *writer) loadAnswer() {
+	w.loadHeader()
+	if w.response.IsBodyStream() {
+		return
+	}
+	length := len(w.response.Body())
+	if w.header.Get("Content-Length") != strconv.Itoa(length) {
+		w.header.Del("Content-Length")
+	}
+	if length == 0 && w.header.Get("Content-Type") == w.typeBefore {
+		w.header.Del("Content-Type")
+	}
+}
+
 // storeHeader passes on only the changes, so that it undoes nothing that a hook has set in
 // Fiber's way. It leaves out trailers, which fasthttp sends only after a stream.
 func (w *writer) storeHeader() {
-	for name, values := range w.loaded { // first, since Del can reorder other headers' values
-		if !slices.Equal(values, w.header[name]) {
-			w.response.Header.Del(name)
+	var changed []string // as they are spelt, for DisableHeaderNormalizing
+	for spelt := range w.response.Header.All() {
+		if name := http.CanonicalHeaderKey(string(spelt)); !slices.Equal(w.loaded[name], w.header[name]) {
+			changed = append(changed, string(spelt))
 		}
+	}
+	for _, name := range changed { // first, since Del can reorder other headers' values
+		w.response.Header.Del(name)
 	}
 	for name, values := range w.header {
 		if slices.Equal(values, w.loaded[name]) || strings.HasPrefix(name, http.TrailerPrefix) {
@@ -73,13 +103,14 @@ func (w *writer) silent() bool {
 	return w.response.StatusCode() == http.StatusOK && !w.response.IsBodyStream() && len(w.response.Body()) == 0
 }
 
-// copyTo writes the status and the body, which must not be a stream.
-func (w *writer) copyTo(to http.ResponseWriter) {
+// copyTo writes the status and the body. That uses a stream up.
+func (w *writer) copyTo(to http.ResponseWriter) error {
 	status := w.response.StatusCode()
 	to.WriteHeader(status)
-	if status != http.StatusNoContent && status != http.StatusNotModified { // fasthttp sends none
-		_, _ = to.Write(w.response.Body()) // it goes to no client
+	if status == http.StatusNoContent || status == http.StatusNotModified { // fasthttp sends none
+		return nil
 	}
+	return w.response.BodyWriteTo(to)
 }
 
 // headerOnly stands below the tap. What it is given is in Fiber's response already.

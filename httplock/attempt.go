@@ -236,7 +236,7 @@ func (a *attempt) noteStatus() {
 }
 
 // unanswered reports whether the handler has yet to begin its answer.
-func (a *attempt) unanswered() bool { return a.q.out.status == 0 }
+func (a *attempt) unanswered() bool { return !a.q.out.begun.Load() }
 
 // stopped reports whether the handler has been told to stop.
 func (a *attempt) stopped() bool {

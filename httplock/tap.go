@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"sync/atomic"
 
 	"github.com/felixge/httpsnoop"
 )
@@ -30,7 +31,8 @@ type tap struct {
 	bytesLeft int64     // until the body is whole, or unsized; valid once there is a status
 	held      []byte    // Invariant: empty, or the one byte that makes the body whole.
 	finished  bool
-	closed    chan bool // stands in for CloseNotify while recording
+	begun     atomic.Bool // there is a status. A guard further in may ask from a timeout's goroutine.
+	closed    chan bool   // stands in for CloseNotify while recording
 }
 
 const unsized = -1
@@ -67,6 +69,7 @@ func (t *tap) commit(status int) {
 		return
 	}
 	t.status, t.bytesLeft = status, unsized
+	t.begun.Store(true)
 	if status == http.StatusNoContent || status == http.StatusNotModified {
 		t.bytesLeft = 0
 	} else if length := t.w.Header().Get("Content-Length"); length != "" {

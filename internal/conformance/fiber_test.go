@@ -93,9 +93,11 @@ func TestFiberAnswerThatCannotBeSeenIsNeverReplayed(t *testing.T) {
 		"writer": {func(c fiber.Ctx) error {
 			return c.SendStreamWriter(func(w *bufio.Writer) { _, _ = w.WriteString("rows") })
 		}, 410, "response_gone"},
-		"hijack":  {func(c fiber.Ctx) error { c.RequestCtx().Hijack(func(net.Conn) {}); return nil }, 410, "response_gone"},
-		"drop":    {func(c fiber.Ctx) error { return c.Drop() }, 500, "outcome_unknown"},
-		"timeout": {func(c fiber.Ctx) error { c.RequestCtx().TimeoutError("late"); return nil }, 500, "outcome_unknown"},
+		"hijack":           {func(c fiber.Ctx) error { c.RequestCtx().Hijack(func(net.Conn) {}); return nil }, 410, "response_gone"},
+		"end":              {func(c fiber.Ctx) error { _ = c.Status(201).End(); return net.ErrClosed }, 500, "outcome_unknown"},
+		"stream and error": {func(c fiber.Ctx) error { _ = c.SendStream(strings.NewReader("rows")); return fiber.ErrPaymentRequired }, 500, "outcome_unknown"},
+		"drop":             {func(c fiber.Ctx) error { return c.Drop() }, 500, "outcome_unknown"},
+		"timeout":          {func(c fiber.Ctx) error { c.RequestCtx().TimeoutError("late"); return nil }, 500, "outcome_unknown"},
 	} {
 		t.Log(name)
 		s.runs.Store(0)
@@ -273,4 +275,43 @@ func TestFiberBareStatusOfAStoppedHandlerIsNotReplayed(t *testing.T) {
 	s := realSite(t, "fiber")
 	url := s.beyondDeadline("s", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(201) })
 	equal(t, s.refused(s.retry(url), 410, "response_gone").OriginalStatus, 201)
+}
+
+func TestFiberRequestIsLeftAsItWasSent(t *testing.T) {
+	s := realSite(t, "fiber")
+	url := s.fiberRoute(fiber.Config{}, fiberlock.Lock(s.locker, "{header:Host}:{query:a}:{cookie:a}"), func(c fiber.Ctx) error {
+		return c.SendString(fmt.Sprintln(string(c.Request().URI().RequestURI()), c.Get("Cookie"), s.held()))
+	})
+	r := s.request(bg, url+"?a=b%20c&ids=1,2", "", `Cookie: a="b"; state={"l":0}`)
+	r.Host = "Shop"
+	s.answered(s.do(r), 200, `/p?a=b%20c&ids=1,2 a="b"; state={"l":0} Shop:b%20c:b`+"\n")
+}
+
+func TestFiberReplaysWhatTheClientGot(t *testing.T) {
+	s := realSite(t, "fiber")
+	config := fiber.Config{DisableHeaderNormalizing: true, ErrorHandler: func(c fiber.Ctx, _ error) error {
+		return c.Status(402).SendStream(strings.NewReader("<html>"))
+	}}
+	cached := func(c fiber.Ctx) error { c.Set("cache-control", "public"); return c.Next() }
+	for name, h := range map[string]fiber.Handler{
+		"streamed error": func(fiber.Ctx) error { return fiber.ErrPaymentRequired },
+		"stale length": func(c fiber.Ctx) error {
+			c.Response().Header.SetContentLength(1000)
+			return c.Status(402).SendString("<html>")
+		},
+		"header": func(c fiber.Ctx) error {
+			c.Set("cache-control", "no-store")
+			return c.Status(402).SendString("<html>")
+		},
+	} {
+		url := s.fiberRoute(config, cached, fiberlock.Idempotent(s.locker, name), h)
+		first, second := s.post(url, "", key), s.post(url, "", key)
+		s.replayed(second, 402, "<html>")
+		equal(t, fmt.Sprint(second.Header["Cache-Control"]), fmt.Sprint(first.Header["Cache-Control"]))
+
+		// net/http would take that body for HTML.
+		elsewhere := s.post(s.listen(httplock.Idempotent(s.locker, name)(http.NotFoundHandler()))+"/p", "", key)
+		s.replayed(elsewhere, 402, "<html>")
+		equal(t, elsewhere.Header.Get("Content-Type"), first.Header.Get("Content-Type"))
+	}
 }

@@ -2,6 +2,7 @@ package interop
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -20,6 +21,7 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/redlatch/redlatch/fiberlock"
+	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -158,5 +160,26 @@ func TestFiberTimeoutNeverLetsAKeyRunTwice(t *testing.T) {
 			}
 			t.Fatal("the handler never began")
 		})
+	}
+}
+
+// The Lock is left to refuse on the timeout's goroutine while Idempotent concludes. Under -race
+// this fails if they share anything then.
+func TestFiberTimeoutBetweenTheGuards(t *testing.T) {
+	locker, _ := newLocker(t)
+	if _, err := locker.Lock(t.Context(), "held"); err != nil {
+		t.Fatal(err)
+	}
+	refused, lock := make(chan struct{}, 1), fiberlock.Lock(locker, "held", httplock.WithWait(time.Hour))
+	for i := range 20 {
+		app := fiber.New()
+		app.Post("/orders/:id", fiberlock.Idempotent(locker, fmt.Sprint(i)), fiberTimeout(func(c fiber.Ctx) error {
+			defer func() { refused <- struct{}{} }()
+			return lock(c)
+		}, 20*time.Millisecond), func(fiber.Ctx) error { t.Error("the handler ran"); return nil })
+		if got := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form)); got.status != 503 && got.status != 409 {
+			t.Errorf("got %v", got)
+		}
+		redistest.Receive(t, refused)
 	}
 }
