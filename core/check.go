@@ -18,7 +18,8 @@ const hiddenShardSamples = 16
 // Check returns an error unless a lock could be granted now on every master. It is
 // for readiness probes. On each it takes and releases a lock that no other call can
 // name, waiting for replicas under [WithReplicas]. The [Observer] is not told. Behind
-// a proxy that hides its shards it tries 16 names, which may miss one.
+// a proxy that hides its shards it tries 16 names, which may miss one. Under
+// [WithFailoverGrace] it begins the grace of each new master, and fails until that is over.
 //
 // The error is [ErrUnavailable], [ErrClosed] or that of a cancelled ctx. The call
 // is bounded by [WithTimeout].

@@ -87,12 +87,17 @@ func (k *Lock) release(ctx context.Context) (gone bool, failure error) {
 	return gone, failure
 }
 
-var errShortTTL = because(ErrInvalid, "the TTL is under 1 ms")
+func (c *config) checkExtension(ttl time.Duration) error {
+	if ttl < time.Millisecond {
+		return because(ErrInvalid, "the TTL is under 1 ms")
+	}
+	return c.checkLease(ttl)
+}
 
 // Extend makes the lease last at least ttl from now. It never shortens it.
 func (k *Lock) Extend(ctx context.Context, ttl time.Duration) error {
-	if ttl < time.Millisecond {
-		return errShortTTL
+	if err := k.hold.locker.checkExtension(ttl); err != nil {
+		return err
 	}
 	return k.hold.renewNow(ctx, ttl, func(i int) store.Command { return k.hold.renewal(i, ttl) })
 }

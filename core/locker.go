@@ -64,10 +64,12 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Locker, error) {
 		return nil, because(ErrInvalid, "WithTimeout is under 1 ms")
 	case c.replicas < 0:
 		return nil, because(ErrInvalid, "WithReplicas is negative")
+	case c.grace < time.Millisecond && c.grace != 0:
+		return nil, because(ErrInvalid, "WithFailoverGrace is under 1 ms")
 	case hasControl(c.prefix) || !keys.ValidPrefix(c.prefix):
 		return nil, because(ErrInvalid, `WithPrefix contains a control byte, or a "{" that opens no hash tag`)
 	}
-	s, err := store.New(rdb, store.Config{Prefix: c.prefix, Timeout: c.timeout, Replicas: c.replicas})
+	s, err := store.New(rdb, store.Config{Prefix: c.prefix, Timeout: c.timeout, Replicas: c.replicas, Grace: c.grace, OnGrace: c.logGrace})
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
@@ -102,6 +104,9 @@ func (l *Locker) LockAll(ctx context.Context, names []string, opts ...LockOption
 	}
 	if len(names) == 0 || len(names) > maxNames {
 		return nil, because(ErrInvalid, "LockAll takes 1 to 1,000 names")
+	}
+	if err := l.checkLease(s.grantLength()); err != nil {
+		return nil, err
 	}
 	if err := l.admit(ctx, names...); err != nil {
 		return nil, err
@@ -142,8 +147,8 @@ func (l *Locker) Unlock(ctx context.Context, name, token string) error {
 // would have. To hold on after that, keep over 2.5 s of lease in hand: with less, a
 // long-delayed message can make the first Locker take it for an unused grant.
 func (l *Locker) Extend(ctx context.Context, name, token string, ttl time.Duration) error {
-	if ttl < time.Millisecond {
-		return errShortTTL
+	if err := l.checkExtension(ttl); err != nil {
+		return err
 	}
 	if err := l.admit(ctx, name); err != nil {
 		return err

@@ -65,11 +65,11 @@ func (l *Locker) observe(ctx context.Context, event Event) {
 	}
 }
 
-func (l *Locker) log() *slog.Logger {
-	if l.logger == nil {
+func (c *config) log() *slog.Logger {
+	if c.logger == nil {
 		return slog.Default()
 	}
-	return l.logger
+	return c.logger
 }
 
 func (a *acquisition) observeQueued() {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,7 +54,7 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 	case fn == nil:
 		return nil, false, errNilFunc
 	}
-	if err := l.admit(ctx, key); err != nil {
+	if err := cmp.Or(l.checkLease(s.ttl), l.admit(ctx, key)); err != nil {
 		return nil, false, err
 	}
 	h, err := l.newHold(ctx, s, []string{keys.Claim(key)})

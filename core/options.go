@@ -16,6 +16,7 @@ type config struct {
 	prefix   string
 	timeout  time.Duration
 	replicas int
+	grace    time.Duration
 	logger   *slog.Logger
 	observer Observer
 }

@@ -3,7 +3,6 @@ package core
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/store"
@@ -45,6 +44,8 @@ type turn struct {
 	inRedis    bool // a reply has shown a grant or a place in the queue that is still there
 	inDoubt    bool // a command may have run, or may yet run, without a reply to show it
 	slowGrants int
+
+	grace store.GraceError // if, by the last reply, nothing else keeps it from the name
 }
 
 type step uint8
@@ -98,8 +99,12 @@ func (t *turn) leave() {
 func (t *turn) ask() (step, error) {
 	reply := t.acquisition.ask(t.index, t.how).DoUnless(t.patience, t.hold.locker.closed)
 	t.note(reply)
+	graceOver := t.noteGrace(&reply)
 	if err := t.interrupted(); err != nil {
 		return 0, err
+	}
+	if graceOver {
+		return ask, nil
 	}
 	switch reply.Outcome {
 	case store.Granted:
@@ -193,14 +198,14 @@ func (t *turn) sleep() (step, error) {
 		return 0, err
 	}
 	if err := t.ctx.Err(); err != nil {
-		return 0, fmt.Errorf("%w: %w", ErrHeld, err)
+		return 0, t.waitedInVain(err)
 	}
 	handed, failure := t.waiter.Collect()
 	switch {
 	case handed && t.trustHandoff():
 		return won, nil
 	case outOfPatience:
-		return 0, ErrHeld
+		return 0, t.waitedInVain(nil)
 	case failure != nil:
 		return 0, unavailable(t.ctx, failure)
 	}

@@ -129,7 +129,8 @@ func WithLimit(n int) Option {
 
 // WithFailOpen runs the handler unguarded, in place of answering 503, when Redis
 // is unavailable. Requests may then overlap or run twice. One that has waited inside
-// [Idempotent] still gets 503 if Redis cannot record that it begins.
+// [Idempotent] still gets 503 if Redis cannot record that it begins, and so does any in
+// a [core.WithFailoverGrace].
 func WithFailOpen() Option {
 	return option{"WithFailOpen", forAll, true, func(c *config) { c.failOpen = true }}
 }

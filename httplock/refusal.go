@@ -3,6 +3,8 @@ package httplock
 import (
 	"errors"
 	"net/http"
+	"strconv"
+	"time"
 
 	"github.com/felixge/httpsnoop"
 
@@ -33,7 +35,7 @@ func (q *request) refuse(p *Problem) {
 // render returns the status that the refusal was given, or 0.
 func (q *request) render(p *Problem) int {
 	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
-		q.w.Header().Set("Retry-After", "1")
+		q.w.Header().Set("Retry-After", strconv.FormatInt(int64(q.graceLeft/time.Second)+1, 10))
 	}
 	if q.refusal == nil {
 		writeProblem(q.w, p)
@@ -59,7 +61,11 @@ func (q *request) statusOf(write func(http.ResponseWriter)) int {
 // denied answers for a lock or a claim that was not granted. held is the answer
 // if someone else has it.
 func (q *request) denied(err error, held *Problem) {
+	graceLeft, inGrace := bridge.GraceLeft(err)
 	switch {
+	case inGrace: // which core has logged
+		q.graceLeft = graceLeft
+		q.refuse(lockUnavailable())
 	case errors.Is(err, errNotResumed):
 		q.refuseUnavailable(err)
 	case errors.Is(err, core.ErrHeld):
@@ -89,7 +95,11 @@ func (q *request) refuseUnavailable(cause error) {
 	if q.isOutage(cause) {
 		q.logRarely(&q.outageLog, "redlatch: answering 503", cause)
 	}
-	q.refuse(problem(http.StatusServiceUnavailable, "lock_unavailable", "The lock service is unavailable. The request was not run."))
+	q.refuse(lockUnavailable())
+}
+
+func lockUnavailable() *Problem {
+	return problem(http.StatusServiceUnavailable, "lock_unavailable", "The lock service is unavailable. The request was not run.")
 }
 
 // isOutage tells a failure of Redis from the request's own deadline, for which core also

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redlatch/redlatch/internal/bridge"
 )
@@ -18,11 +19,12 @@ type request struct {
 	w http.ResponseWriter // for our own answers
 	r *http.Request       // as middleware further out holds it
 
-	body       *body    // nil if the body is left to stream
-	content    content  // set by readContent
-	waitingFor []string // the names for which it counts among the waiters
-	out        tap      // between the handler and the client
-	scope      scope    // the handler's context
+	body       *body         // nil if the body is left to stream
+	content    content       // set by readContent
+	waitingFor []string      // the names for which it counts among the waiters
+	graceLeft  time.Duration // of a failover grace for which it is refused
+	out        tap           // between the handler and the client
+	scope      scope         // the handler's context
 
 	// attempts are those of the Idempotents further out that had not begun to
 	// answer on this same response when the request arrived here.

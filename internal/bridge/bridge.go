@@ -8,11 +8,22 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"time"
 )
 
 // ErrRecorded is in the error of a Once call that Redis failed after it had shown a
 // record. The key has run, so the call must not fail open.
 var ErrRecorded = errors.New("the key has a record, which could not be fetched")
+
+// GraceLeft reports whether a call failed only for a failover grace, and how long that lasts.
+// Redis is answering then, and holders may be at work, so the call must not fail open.
+func GraceLeft(err error) (_ time.Duration, inGrace bool) {
+	var grace interface{ GraceLeft() time.Duration }
+	if !errors.As(err, &grace) {
+		return 0, false
+	}
+	return grace.GraceLeft(), true
+}
 
 // An Attempt is one run of a Once function.
 type Attempt struct {

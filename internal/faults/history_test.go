@@ -28,6 +28,9 @@ type loss struct {
 	since    int64 // it lost nothing that was written before
 	from, to int64 // when it lost it
 	had      func(name string) bool
+
+	// With a grace it excuses no hold, and no second run before that is over.
+	grace time.Duration
 }
 
 type history struct {
@@ -130,7 +133,7 @@ func (h *history) checkHolds() (violations []string, excused int) {
 		for _, name := range k.names {
 			// A name that a shard may have had when it lost data is excused from then on.
 			share := *k
-			if i := slices.IndexFunc(h.losses, func(l loss) bool { return k.asked <= l.to && l.from <= k.last && l.had(name) }); i >= 0 {
+			if i := slices.IndexFunc(h.losses, func(l loss) bool { return l.grace == 0 && k.asked <= l.to && l.from <= k.last && l.had(name) }); i >= 0 {
 				shortened, share.last = true, h.losses[i].from
 			}
 			if share.last >= share.first {
@@ -206,7 +209,7 @@ func (h *history) checkRuns() (violations []string, excused int) {
 			// kept that, it would have refused the second.
 			first, second := runs[i-1], runs[i]
 			if slices.ContainsFunc(h.losses, func(l loss) bool {
-				return l.since <= first.To && first.From <= l.to && l.from <= second.To && l.had(claimOf(key))
+				return l.since <= first.To && first.From <= l.to && l.from+int64(l.grace) <= second.To && l.had(claimOf(key))
 			}) {
 				excused++
 			} else {
@@ -287,5 +290,21 @@ func TestALossExcusesOnlyItsOwnShardAndTime(t *testing.T) {
 		if !strings.Contains(got, c.want) {
 			t.Errorf("got %q, want %q", got, c.want)
 		}
+	}
+}
+
+func TestALossUnderAGraceExcusesOnlyALaterSecondRun(t *testing.T) {
+	h := newHistory()
+	h.addLoss(loss{since: 10, from: 20, to: 21, had: func(string) bool { return true }, grace: 15})
+	for _, e := range []event{
+		{Kind: "alive", ID: "a", Names: []string{"n"}, From: 15, To: 15}, {Kind: "alive", ID: "a", To: 45},
+		{Kind: "alive", ID: "b", Names: []string{"n"}, From: 40, To: 40},
+		{Kind: "run", Names: []string{"early"}, To: 15}, {Kind: "run", Names: []string{"early"}, To: 30},
+		{Kind: "run", Names: []string{"late"}, To: 15}, {Kind: "run", Names: []string{"late"}, To: 40},
+	} {
+		h.add(e)
+	}
+	if got, _ := h.check(); len(got) != 2 || !strings.Contains(got[0], "too many") || !strings.Contains(got[1], "early ran twice") {
+		t.Errorf("got %q", got)
 	}
 }

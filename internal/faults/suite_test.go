@@ -33,15 +33,19 @@ func TestFaults(t *testing.T) {
 	for i, c := range []struct {
 		kind     string
 		replicas int
-	}{{redistest.Standalone, 0}, {redistest.Sentinel, 1}, {redistest.Cluster, 0}, {redistest.Cluster, 1}} {
-		t.Run(fmt.Sprintf("%s,replicas=%d", c.kind, c.replicas), func(t *testing.T) {
+		grace    time.Duration
+	}{
+		{redistest.Standalone, 0, 0}, {redistest.Sentinel, 1, 0}, {redistest.Cluster, 0, 0}, {redistest.Cluster, 1, 0},
+		{redistest.Standalone, 0, grace}, {redistest.Sentinel, 0, grace}, {redistest.Cluster, 0, grace},
+	} {
+		t.Run(fmt.Sprintf("%s,replicas=%d,grace=%v", c.kind, c.replicas, c.grace), func(t *testing.T) {
 			t.Parallel()
 			var config []string
-			if c.kind == redistest.Standalone {
+			if c.kind == redistest.Standalone && c.grace == 0 {
 				config = []string{"appendonly yes", "appendfsync no"} // enough to survive a killed process
 			}
 			s := &suite{
-				T: t, Deployment: redistest.Deploy(t, c.kind, config...), register: redistest.Start(t), replicas: c.replicas,
+				T: t, Deployment: redistest.Deploy(t, c.kind, config...), register: redistest.Start(t), replicas: c.replicas, grace: c.grace,
 				random: rand.New(rand.NewPCG(*seed, uint64(i))), history: newHistory(),
 			}
 			s.run()
@@ -54,6 +58,8 @@ type suite struct {
 	*redistest.Deployment
 	register *redistest.Server
 	replicas int
+	grace    time.Duration
+	slowest  time.Duration // the longest that a waiter was kept past a grace
 	random   *rand.Rand
 	history  *history
 	workers  [3]process
@@ -96,13 +102,16 @@ func (s *suite) run() {
 
 	violations, summary := s.history.check()
 	s.Logf("seed %d: %d faults %v; %s", *seed, total, injected, summary)
+	if s.grace > 0 {
+		s.Logf("a waiter was served at most %v after a grace", s.slowest)
+	}
 	for _, violation := range violations[:min(len(violations), 5)] {
 		s.Error(violation)
 	}
 }
 
 func (s *suite) spawn(p *process) {
-	child := redistest.Spawn(s, "worker", workerInput{p.target, s.register.Addr, s.replicas, s.random.Uint64()})
+	child := redistest.Spawn(s, "worker", workerInput{p.target, s.register.Addr, s.replicas, s.grace, s.random.Uint64()})
 	p.Child = child
 	s.readers.Go(func() {
 		for line := range child.Lines {
@@ -167,15 +176,18 @@ func (s *suite) faults() map[string]func(*process) {
 		},
 	}
 	someKey := func() string { return "lock:" + names[s.random.IntN(len(names))] }
-	if s.Kind == redistest.Standalone {
+	if s.grace > 0 {
+		maps.Copy(faults, s.lossesUnderGrace(someKey))
+	} else if s.Kind == redistest.Standalone {
 		faults["restart"] = func(*process) { s.ok(s.Nodes[0].Restart()) }
 		faults["restart empty"] = func(*process) {
 			s.history.addLoss(s.lossOf(s.Nodes[0], 0, func() { s.ok(s.Nodes[0].Admin.FlushAll(bg).Err()) }))
 			s.ok(s.Nodes[0].Restart())
 		}
-		return faults
 	}
-	faults["fail over"] = func(*process) { s.failOver(s.MasterOf(someKey())) }
+	if s.Kind != redistest.Standalone {
+		faults["fail over"] = func(*process) { s.askAgain(s.failOver(s.MasterOf(someKey()))) }
+	}
 	if s.Kind == redistest.Cluster {
 		faults["migrate"] = func(*process) {
 			s.ok(s.Migrate(someKey(), lasting))
@@ -189,7 +201,7 @@ func (s *suite) lossOf(master *redistest.Server, since int64, fault func()) loss
 	had := s.namesOf(master)
 	from := now()
 	fault()
-	return loss{since, from, now(), had}
+	return loss{since, from, now(), had, s.grace}
 }
 
 // namesOf returns a test for the names that a master serves now.
@@ -216,6 +228,8 @@ func (s *suite) lockKeys(all bool) (n int) {
 				limit = witnessLease
 			}
 			switch key[len(key)-2:] {
+			case "\x1fg": // the marker is for good
+				continue
 			case "\x1fr", "\x1ff":
 				if limit = 25 * time.Hour; !all {
 					continue

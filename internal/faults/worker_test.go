@@ -41,6 +41,7 @@ type workerInput struct {
 	Target   redistest.Target
 	Register string // a Redis that suffers no faults
 	Replicas int
+	Grace    time.Duration
 	Seed     uint64
 }
 
@@ -68,7 +69,8 @@ func report(e event) {
 // checks that it leaves no goroutine.
 func work(in workerInput) error {
 	rdb := in.Target.Client()
-	l, err := core.New(rdb, core.WithReplicas(in.Replicas), core.WithTimeout(time.Second), core.WithLogger(slog.New(slog.DiscardHandler)))
+	l, err := core.New(rdb, core.WithReplicas(in.Replicas), core.WithFailoverGrace(in.Grace),
+		core.WithTimeout(time.Second), core.WithLogger(slog.New(slog.DiscardHandler)))
 	if err != nil {
 		return err
 	}

@@ -288,6 +288,38 @@ func (d *Deployment) FailOver(master *Server) error {
 	return d.Settle()
 }
 
+// HandOver makes a planned failover. It calls during as soon as the replica has taken
+// over, when under Sentinel the old master still takes writes.
+func (d *Deployment) HandOver(master *Server, during func()) error {
+	ctx := context.Background()
+	heir, err := d.ReplicaOf(master)
+	if err != nil {
+		return err
+	}
+	asked, command := heir, []any{"cluster", "failover"}
+	if d.Kind == Sentinel {
+		asked, command = d.sentinels[0], []any{"sentinel", "failover", masterName}
+	}
+	var again time.Time // either kind gives up if the replica lags
+	if !Poll(func() bool {
+		if time.Now().After(again) && asked.Admin.Do(ctx, command...).Err() == nil {
+			again = time.Now().Add(10 * time.Second)
+		}
+		return heir.Info("role") == "master"
+	}) {
+		return errors.New("the replica did not take over")
+	}
+	during()
+	if d.Kind == Sentinel {
+		// Once they have told their clients, the sentinels would leave it a master for 8 s more.
+		Poll(func() bool { return strings.HasSuffix(asked.Info("master0"), heir.Addr+",slaves=1,sentinels=3") })
+		if err := master.Admin.Do(ctx, "replicaof", "127.0.0.1", heir.Port()).Err(); err != nil {
+			return err
+		}
+	}
+	return d.Settle()
+}
+
 // Migrate moves the slot of key to another master. It calls during twice: before
 // and after the keys have moved.
 func (d *Deployment) Migrate(key string, during func()) error {

@@ -140,6 +140,12 @@ func (s *Server) Restart() error {
 	return nil
 }
 
+// RestartEmpty is Restart without the snapshot that SAVE may have left.
+func (s *Server) RestartEmpty() error {
+	s.Kill()
+	return errors.Join(os.RemoveAll(filepath.Join(s.dir, "dump.rdb")), s.Restart())
+}
+
 // Kill ends the process as a crash would.
 func (s *Server) Kill() {
 	if s.cmd != nil {

@@ -32,6 +32,10 @@ type Config struct {
 	// returns a list with a reply for each Op, or just 1 if each reply is 1.
 	Script string
 
+	// LastArg, if set, gives each call of the script one more argument, as of the time
+	// when it is sent. It must not block.
+	LastArg func() string
+
 	// OneKeyspace reports whether Ops may share a call of the script, which runs
 	// where its first key lives. If not, each has its own, in one pipeline. It is
 	// asked by a worker that has several Ops, and must not block.

@@ -83,7 +83,7 @@ func (b *Batcher) scriptArgs(attempts []attempt, form scriptForm) []any {
 	for i := range attempts {
 		keys, others = keys+len(attempts[i].op.Keys), others+len(attempts[i].op.Args)
 	}
-	args := append(make([]any, 0, 3+keys+others), "evalsha", b.digest, keys)
+	args := append(make([]any, 0, 4+keys+others), "evalsha", b.digest, keys)
 	if form == bySource {
 		args[0], args[1] = "eval", b.config.Script
 	}
@@ -92,6 +92,9 @@ func (b *Batcher) scriptArgs(attempts []attempt, form scriptForm) []any {
 	}
 	for i := range attempts {
 		args = appendArgs(args, attempts[i].op.Args)
+	}
+	if b.config.LastArg != nil {
+		args = append(args, b.config.LastArg())
 	}
 	return args
 }

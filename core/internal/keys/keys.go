@@ -41,6 +41,9 @@ func (s Set) Absent() string { return s.Queue + "-" }
 // Probe is one of the keys by which a Locker tests whether all keys are in one place.
 func Probe(prefix, random string) string { return prefix + random + Sep + "p" }
 
+// Marker is the key that says when each master's id was first seen, for a failover grace.
+func Marker(prefix string) string { return prefix + "masters" + Sep + "g" }
+
 // Claim is the name of the lock that guards a Once key.
 func Claim(key string) string { return "once" + Sep + key }
 

@@ -1,9 +1,28 @@
+-- What a master that is not trusted does in place of acquire. It does not even confirm a
+-- grant that it has: that may have lapsed, and passed to another, in writes that it lacks.
+-- Returns strings: its id, 1 if the name is held against token, and the ticket or 0.
+local function withhold(token, mode, ttl, channel)
+  local id, failure = masterID()
+  if not id then error('WithFailoverGrace needs master_replid from INFO in a script: ' .. failure, 0) end
+  requireMaster(H)
+  local value = call('GET', K)
+  local held = value ~= RESERVED and not holds(value, token) and not admits(value, mode)
+  local ticket = 0
+  if channel ~= '' then
+    beat(channel)
+    ticket = enqueue(token, mode, ttl, channel)
+  end
+  return {id, held and '1' or '0', string.format('%d', ticket)}
+end
+
 -- acquire: KEYS K Q H; ARGV token, mode, ttl, channel, minimum hold.
 -- Returns 1 if token holds the lock for ttl from now, 0 if it is refused, or
--- minus its ticket if it waits. An empty channel means "do not wait".
+-- minus its ticket if it waits. An empty channel means "do not wait". In a
+-- failover grace it answers as withhold does.
 --
 -- Sending it again is how a waiter shows life, notices a grant and confirms one.
 local function acquire(token, mode, ttl, channel, min)
+  if not trusted() then return withhold(token, mode, ttl, channel) end
   local queued = call('EXISTS', Q) == 1
   if not queued and mode == '' and min == '0' and call('SET', K, token, 'NX', 'PX', ttl) then
     return 1

@@ -24,18 +24,15 @@ local function lookup(name)
   if name == 'peek' then return peek, 4, 0 end
   if name == 'resolve' then return resolve, 4, 3 end
   if name == 'forget' then return forget, 4, 1 end
+  if name == 'sight' then return sight, 1, 2 end
   if name == 'inspect' then return inspect, 3, 0 end
 end
 
--- Saying no takes no write, so a demoted master could say it of what it has never seen.
--- A write that changes nothing has it fail instead. That goes to H where there is one,
--- since on a string it counts as an error in the server's statistics.
+-- The write goes to H where there is one, since on a string it counts as an error in the
+-- server's statistics.
 local function onMaster(key, run, ...)
   local reply = run(...)
-  if reply == 0 then
-    local written = try('ZREM', key, '')
-    if type(written) == 'table' and string.find(written.err, 'READONLY') then error(written.err, 0) end
-  end
+  if reply == 0 then requireMaster(key) end
   return reply
 end
 

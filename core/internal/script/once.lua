@@ -15,9 +15,9 @@ local function claim(token, ttl, channel, fingerprint, retention, rerun)
     if channel ~= '' and call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
     return recorded(record)
   end
-  local first = not record and channel == '' and call('SET', K, token, 'NX', 'PX', ttl)
+  local first = not record and channel == '' and trusted() and call('SET', K, token, 'NX', 'PX', ttl)
   local got = first and 1 or acquire(token, '', ttl, channel, '0')
-  if got <= 0 then return got end
+  if got ~= 1 then return got end
 
   if id == string.sub(token, 1, 36) then return tonumber(attempt) end -- a repeat of this token's claim
   if state == 'running' and rerun == '' then

@@ -19,6 +19,9 @@ const Life = 2500 * time.Millisecond
 // a whole batch of claims brings back a few megabytes at most.
 const LargeRecord = 16 << 10
 
+// MaxIDs is how many masters' ids are remembered for a failover grace. A Cluster has fewer.
+const MaxIDs = 1024
+
 // Scripts of their own, which test what stands behind an address.
 const (
 	DeleteAll = "return redis.call('DEL', unpack(KEYS))" // returns how many keys it found
@@ -28,11 +31,18 @@ const (
 //go:embed *.lua
 var files embed.FS
 
-// Source is the whole script.
-var Source = func() string {
+var (
+	// Source is the whole script.
+	Source = assemble("false")
+
+	// SourceWithGrace takes one more argument after all the operations': see grace.lua.
+	SourceWithGrace = assemble("table.remove(ARGV)")
+)
+
+func assemble(trusted string) string {
 	var source strings.Builder
-	fmt.Fprintf(&source, "local LIFE, LARGE = %d, %d\n", Life.Milliseconds(), LargeRecord)
-	for _, name := range []string{"recipe", "state", "queue", "acquire", "release", "renew", "fence", "record", "once", "settle", "inspect", "main"} {
+	fmt.Fprintf(&source, "local LIFE, LARGE, MAXIDS, TRUSTED = %d, %d, %d, %s\n", Life.Milliseconds(), LargeRecord, MaxIDs, trusted)
+	for _, name := range []string{"recipe", "state", "grace", "queue", "acquire", "release", "renew", "fence", "record", "once", "settle", "inspect", "main"} {
 		text, err := files.ReadFile(name + ".lua")
 		if err != nil {
 			panic(err)
@@ -40,4 +50,4 @@ var Source = func() string {
 		source.Write(text)
 	}
 	return source.String()
-}()
+}

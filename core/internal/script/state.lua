@@ -32,6 +32,13 @@ local function score(key, member)
   return tonumber(call('ZSCORE', key, member) or 0)
 end
 
+-- Saying no takes no write, so a demoted master could say it of what it has never seen.
+-- This write, which changes nothing, has it fail instead.
+local function requireMaster(key)
+  local written = try('ZREM', key, '')
+  if type(written) == 'table' and string.find(written.err, 'READONLY') then error(written.err, 0) end
+end
+
 -- value is what K holds, or false, here and below.
 local function isMode(value)
   return value and string.sub(value, 1, 9) == 'redlatch:'

@@ -15,7 +15,34 @@ var errNotKept = errors.New("a new name was refused, or its grant was gone befor
 // ProveGrant has each master grant bid a new name, and release it. It returns the
 // first failure. What that cannot take back ends with the bid's TTL, and holds up
 // nobody, since no name is used twice.
-func (s *Store) ProveGrant(ctx context.Context, masters []Master, bid Bid) (err error) {
+//
+// It begins the failover grace of every master that is new.
+func (s *Store) ProveGrant(ctx context.Context, masters []Master, bid Bid) error {
+	for {
+		withheld, err := s.tryGrant(ctx, masters, bid)
+		var longest GraceError
+		var slowest Master
+		for _, w := range withheld {
+			if grace, over := s.Grace(ctx, nil, w.id); !over && grace.Ends.After(longest.Ends) {
+				longest, slowest = grace, w.Master
+			}
+		}
+		switch {
+		case err != nil || len(withheld) == 0:
+			return err
+		case !longest.Ends.IsZero():
+			return slowest.blame(longest)
+		}
+	}
+}
+
+type untrusted struct {
+	Master
+	id string
+}
+
+// tryGrant returns apart the masters that withhold the grant.
+func (s *Store) tryGrant(ctx context.Context, masters []Master, bid Bid) (withheld []untrusted, err error) {
 	fail := func(i int, reply Reply) { err = cmp.Or(err, masters[i].blame(cmp.Or(reply.Err, errNotKept))) }
 	names := make([]keys.Set, len(masters))
 	for i, m := range masters {
@@ -29,7 +56,11 @@ func (s *Store) ProveGrant(ctx context.Context, masters []Master, bid Bid) (err 
 			granted = append(granted, i)
 			return
 		}
-		fail(i, reply)
+		if reply.Withheld != "" {
+			withheld = append(withheld, untrusted{masters[i], reply.Withheld})
+		} else {
+			fail(i, reply)
+		}
 		if reply.Doubt {
 			s.Leave(names[i], bid).JustInCase().Go()
 		}
@@ -44,7 +75,7 @@ func (s *Store) ProveGrant(ctx context.Context, masters []Master, bid Bid) (err 
 			fail(granted[n], reply)
 		}
 	})
-	return err
+	return withheld, err
 }
 
 func (m Master) blame(err error) error {

@@ -37,7 +37,14 @@ type Reply struct {
 	Record  string // if Recorded. That of a Claim may be only its start: see [Store.Fetch].
 	Claimed bool   // if a Peek is Recorded: somebody holds the key's claim
 
-	recordSize int // if Record is only the start
+	recordSize int           // if Record is only the start
+	age        time.Duration // if the marker was asked
+
+	// Withheld is the id of a master that would grant an Acquire or a Claim nothing, since it
+	// is not trusted: see [Store.Grace]. The token is then Queued if it asked to be. If not, it
+	// is Refused where the name is HeldByOther, and otherwise Unanswered with a GraceError.
+	Withheld    string
+	HeldByOther bool
 
 	// Unfinished says that the name's queue is still being served. So a Refused may be
 	// for the sake of waiters who turn out to be dead.
@@ -59,7 +66,7 @@ type Reply struct {
 // A Command is one operation that is ready to be sent, once. It is tried until Redis
 // answers or the Store's timeout passes.
 type Command struct {
-	batch *batch.Batcher
+	store *Store
 	op    *batch.Op
 
 	// read gives the Outcome of the script's reply, with its details. It leaves a
@@ -118,8 +125,8 @@ func (c Command) Do(ctx context.Context) Reply { return c.DoUnless(ctx, nil) }
 
 // DoUnless is Do that also gives up when stop is closed.
 func (c Command) DoUnless(ctx context.Context, stop <-chan struct{}) Reply {
-	c.batch.Start(c.op)
-	return c.reply(c.batch.Wait(ctx, stop, c.op))
+	c.store.batch.Start(c.op)
+	return c.reply(c.store.batch.Wait(ctx, stop, c.op))
 }
 
 // DoEach is [Command.Do] for the commands 0 to n-1, which are sent together. It gives
@@ -128,17 +135,17 @@ func DoEach(ctx context.Context, n int, command func(i int) Command, use func(i 
 	commands := make([]Command, 0, 1)
 	for i := range n {
 		commands = append(commands, command(i))
-		commands[i].batch.Start(commands[i].op)
+		commands[i].store.batch.Start(commands[i].op)
 	}
 	for i, c := range commands {
-		use(i, c.reply(c.batch.Wait(ctx, nil, c.op)))
+		use(i, c.reply(c.store.batch.Wait(ctx, nil, c.op)))
 	}
 }
 
 // Go sends the Command in the background.
 func (c Command) Go() {
 	if c.after == nil {
-		c.batch.Go(c.op, nil)
+		c.store.batch.Go(c.op, nil)
 		return
 	}
 	c.GoThen(func(Reply) {})
@@ -147,7 +154,7 @@ func (c Command) Go() {
 // GoThen is Go that gives the reply to then, which must not block. It may be called
 // before GoThen returns.
 func (c Command) GoThen(then func(Reply)) {
-	c.batch.Go(c.op, func(raw batch.Reply) {
+	c.store.batch.Go(c.op, func(raw batch.Reply) {
 		reply := c.reply(raw)
 		if then(reply); c.after != nil {
 			c.after(reply)
@@ -164,7 +171,10 @@ func (c Command) reply(raw batch.Reply) Reply {
 	}
 	reply := c.read(raw)
 	if reply.Outcome == Unanswered {
-		return Reply{Err: errUnexpected, Doubt: true}
+		if reply.Withheld == "" {
+			return Reply{Err: errUnexpected, Doubt: true}
+		}
+		reply.Err = c.store.wholeGrace()
 	}
 	reply.Sent, reply.Doubt, reply.Unfinished = raw.Sent, raw.Doubt, raw.Unfinished
 	reply.Crossed = raw.Doubt && c.plain

@@ -81,7 +81,7 @@ func (s *Store) Restore(name keys.Set, claim Claim, record string) Command {
 func (c Claim) markLife() string { return millis(max(c.Retention, c.Retention+c.TTL)) }
 
 // readClaim reads a record, the start and the size of a large one, an attempt's number,
-// 0, or minus a ticket.
+// or else as readAcquire does.
 func readClaim(raw batch.Reply) Reply {
 	switch {
 	case raw.Kind == batch.Text:

@@ -38,7 +38,7 @@ type Approach struct {
 func (s *Store) Acquire(name keys.Set, bid Bid, how Approach) Command {
 	ttl := millis(bid.TTL)
 	c := s.onName(batch.Acquire, name, "", readAcquire, "acquire", bid.Token, bid.Mode, ttl, s.replyTo(how), millis(bid.MinHold))
-	if how.Fresh && bid.Mode == "" && bid.MinHold == 0 {
+	if how.Fresh && bid.Mode == "" && bid.MinHold == 0 && s.config.Grace == 0 {
 		c.op.Shortcut, c.plain = []any{"set", name.Lock, bid.Token, "nx", "px", ttl}, true
 	}
 	return s.asking(c, how)
@@ -113,7 +113,7 @@ func (s *Store) onName(class batch.Class, name keys.Set, fourth string, read fun
 }
 
 func (s *Store) command(class batch.Class, keys []string, read func(batch.Reply) Reply, args ...string) Command {
-	return Command{batch: s.batch, op: s.batch.NewOp(class, keys, args), read: read}
+	return Command{store: s, op: s.batch.NewOp(class, keys, args), read: read}
 }
 
 // asking completes an Acquire or a Claim. Where the nodes are out of reach, the silence
@@ -130,8 +130,11 @@ func (c Command) durable() Command {
 	return c
 }
 
-// readAcquire reads 1, 0, or minus a ticket.
+// readAcquire reads 1, 0, minus a ticket, or what a master in its grace says.
 func readAcquire(raw batch.Reply) Reply {
+	if len(raw.List) == 3 {
+		return readWithheld(raw.List)
+	}
 	if raw.Number < 0 {
 		return Reply{Outcome: Queued, Ticket: -raw.Number}
 	}

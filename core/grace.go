@@ -1,0 +1,75 @@
+package core
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/redlatch/redlatch/core/internal/store"
+)
+
+// WithFailoverGrace keeps a second holder out even when Redis loses its data. A master that
+// has restarted or been promoted grants nothing for d, by when every holder whose key it
+// lacks has heard of the loss. Renewals, releases and replays go on, and waiters wait. A call
+// that cannot wait gets [ErrUnavailable] with the time left, or [ErrHeld] if Redis still has
+// a holder. Zero, the default, is no grace.
+//
+// Give it to every Locker that shares the names. The smallest d among them must cover the
+// longest lease, plus the time for which a deposed master can go on answering. A TTL, an
+// Extend or a minimum hold over d is [ErrInvalid].
+//
+// The grace counts from the first time that any Locker with the prefix asks that master for
+// a lock, as [Locker.Check] does. So there is also one at first use. It needs INFO in
+// scripts, and does not bring back a lost Once record or an evicted key.
+func WithFailoverGrace(d time.Duration) Option { return func(c *config) { c.grace = d } }
+
+// checkLease refuses a lease that could outlast a grace.
+func (c *config) checkLease(length time.Duration) error {
+	if c.grace > 0 && length > c.grace {
+		return because(ErrInvalid, fmt.Sprintf("a TTL or minimum hold of %v exceeds WithFailoverGrace's %v", length, c.grace))
+	}
+	return nil
+}
+
+func (c *config) logGrace(master string, left time.Duration, over bool) {
+	if over {
+		c.log().Info("redlatch: a failover grace has ended", "master_replid", master)
+		return
+	}
+	c.log().Warn("redlatch: a master is new, and grants nothing until its failover grace ends", "master_replid", master, "left", left)
+}
+
+// noteGrace takes a reply that may have come from a master in its grace. It reports whether
+// that turns out to be over, so that asking again would fare better.
+func (t *turn) noteGrace(reply *store.Reply) (over bool) {
+	if reply.Outcome != store.Unanswered { // silence changes nothing
+		t.grace = store.GraceError{}
+	}
+	if reply.Withheld == "" {
+		return false
+	}
+	l := t.hold.locker
+	grace, over := l.store.Grace(t.patience, l.closed, reply.Withheld)
+	if !reply.HeldByOther {
+		t.grace = grace
+	}
+	if reply.Outcome == store.Unanswered {
+		reply.Err = grace
+	}
+	return over
+}
+
+// waitedInVain is the error of a wait that has been ended by WithWait, or else by this error
+// of the caller's context.
+func (t *turn) waitedInVain(ended error) error {
+	inGrace := t.grace.GraceLeft() > 0
+	switch {
+	case inGrace && ended == nil:
+		return unavailable(context.Background(), t.grace)
+	case inGrace:
+		return unavailable(t.ctx, fmt.Errorf("%w: %w", t.grace, ended))
+	case ended == nil:
+		return ErrHeld
+	}
+	return fmt.Errorf("%w: %w", ErrHeld, ended)
+}

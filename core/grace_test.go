@@ -1,0 +1,266 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/bridge"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+var hourOfGrace = core.WithFailoverGrace(time.Hour)
+
+func (w *world) markerKey() string { return w.prefix + "masters\x1fg" }
+
+// longInUse has the marker say that these masters were first seen two hours ago.
+func (w *world) longInUse(masters ...*redistest.Server) {
+	w.Helper()
+	for _, master := range masters {
+		seen := float64(time.Now().Add(-2 * time.Hour).UnixMilli())
+		w.ok(w.rdb.ZAdd(bg, w.markerKey(), redis.Z{Member: master.Info("master_replid")[:16], Score: seen}).Err())
+	}
+}
+
+// inGrace requires the error of a grace, and returns the time left.
+func (w *world) inGrace(err error) time.Duration {
+	w.Helper()
+	left, ok := bridge.GraceLeft(err)
+	if !ok || !errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrHeld) || !strings.Contains(err.Error(), "for another") {
+		w.Fatalf("got %v, want a grace", err)
+	}
+	return left
+}
+
+// promote gives a server a new id and leaves it its data, as a failover that loses nothing does.
+func (w *world) promote(server *redistest.Server) {
+	w.Helper()
+	w.ok(server.Admin.Do(bg, "replicaof", "127.0.0.1", server.Port()).Err())
+	w.ok(server.Admin.Do(bg, "replicaof", "no", "one").Err())
+}
+
+func (w *world) logged(text string) int {
+	w.logs.mu.Lock()
+	defer w.logs.mu.Unlock()
+	return strings.Count(w.logs.text.String(), text)
+}
+
+func TestGraceWithholdsEveryKindOfGrant(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{redistest.Standalone, redistest.Sentinel, redistest.Cluster, redistest.OneAddress} {
+		t.Run(kind, func(t *testing.T) {
+			d := deployment(t, kind)
+			w := newWorld(t, d.Target)
+			for _, rdb := range []redis.UniversalClient{w.rdb, wrapped{w.rdb}} {
+				l := w.lockerOn(rdb, hourOfGrace)
+				for _, opts := range [][]core.LockOption{nil, {shared}, {core.WithLimit(2)}, {core.WithMinHold(time.Second)}} {
+					equal(w, w.inGrace(errOf(l.TryLock(bg, "n", opts...))) > 59*time.Minute, true)
+				}
+				w.inGrace(errOf(l.LockAll(bg, []string{"a", "b"}, core.WithWait(0))))
+				w.inGrace(errOf(l.Lock(bg, "n", core.WithWait(time.Millisecond))))
+				w.inGrace(errOf(l.Check(bg)))
+				for _, wait := range []time.Duration{0, time.Millisecond} {
+					w.inGrace(onceErr(l.Once(bg, "key", nil, func(context.Context) ([]byte, error) {
+						t.Error("it ran")
+						return nil, nil
+					}, core.WithWait(wait))))
+				}
+				w.ok(l.Shutdown(bg))
+			}
+			equal(w, w.rdb.ZCard(bg, w.markerKey()).Val(), int64(len(d.Masters()))) // Check has begun each one's
+			equal(w, w.logged("grants nothing until"), 2*len(d.Masters()))
+			equal(w, w.rdb.PTTL(bg, w.markerKey()).Val(), -1)
+
+			// A new process on masters that are long in use waits for nothing.
+			w.longInUse(d.Masters()...)
+			l := w.locker(hourOfGrace)
+			for _, name := range numbered(20) {
+				w.ok(w.take(l, name).Unlock(bg))
+			}
+			equal(w, once(w, w.locker(hourOfGrace), "key", "paid"), "paid")
+			must(w.locker(hourOfGrace).Check(bg))(w)
+			w.ok(must(w.locker(hourOfGrace).Lock(bg, "n"))(w).Unlock(bg))
+			equal(w, w.logged("grace"), 2*len(d.Masters()))
+		})
+	}
+}
+
+func TestInAGraceHoldersGoOnAndNothingIsHandedOff(t *testing.T) {
+	w, server := private(t)
+	w.longInUse(server)
+	l := w.locker(hourOfGrace)
+	k, reader := w.take(l, "n", core.WithTTL(time.Hour)), w.take(l, "read", shared, core.WithTTL(time.Hour))
+	equal(w, once(w, l, "key", "paid"), "paid")
+	ctx, cancel := context.WithCancel(bg)
+	defer cancel()
+	waiter := w.queue(ctx, l, "n")
+	w.promote(server)
+
+	w.held(l, "n")
+	w.held(l, "read")
+	w.is(errOf(l.Lock(bg, "n", core.WithWait(time.Millisecond))), core.ErrHeld)
+	w.inGrace(errOf(l.TryLock(bg, "read", shared)))
+	w.ok(errors.Join(k.Extend(bg, time.Hour), reader.Extend(bg, time.Hour), errOf(k.Fence(bg)), reader.Unlock(bg)))
+	equal(w, once(w, l, "key", "again"), "replayed paid")
+
+	w.ok(k.Unlock(bg))
+	info := must(l.Inspect(bg, "n"))(w)
+	equal(w, fmt.Sprint(len(info.Holders), info.Waiters), "0 1")
+	w.inGrace(errOf(l.TryLock(bg, "n")))
+	cancel()
+	w.is(redistest.Receive(w, waiter).err, context.Canceled)
+
+	brief, cancel := context.WithTimeout(bg, lease)
+	defer cancel()
+	err := errOf(l.Lock(brief, "n"))
+	w.is(err, core.ErrUnavailable, context.DeadlineExceeded)
+}
+
+// The old master may have let that grant lapse, and given the name to another.
+func TestGraceConfirmsNoGrantThatTheNewMasterHas(t *testing.T) {
+	w, server := private(t)
+	w.longInUse(server)
+	l := w.locker(hourOfGrace)
+	w.take(l, "n", core.WithTTL(time.Hour))
+	ctx, cancel := context.WithCancel(bg)
+	defer cancel()
+	waiter := w.queue(ctx, l, "n")
+	var queue string
+	for _, key := range w.keys() {
+		if strings.HasSuffix(key, "\x1fq") {
+			queue = key
+		}
+	}
+	entry := server.Admin.ZRange(bg, queue, -1, -1).Val()[0]
+	w.promote(server)
+	must(server.Admin.TxPipelined(bg, func(p redis.Pipeliner) error {
+		p.Set(bg, w.prefix+"n", entry[strings.LastIndexByte(entry, 0x1f)+1:], time.Hour)
+		return p.Del(bg, queue).Err()
+	}))(w)
+	await(w, "it has asked again", func() bool { return len(waiter) > 0 || server.Admin.Exists(bg, queue).Val() == 1 })
+	cancel()
+	w.is(redistest.Receive(w, waiter).err, context.Canceled)
+}
+
+func TestHolderHearsBeforeAnEmptyMasterGrants(t *testing.T) {
+	const grace = 2 * time.Second
+	w, server := private(t)
+	w.longInUse(server)
+	l, rival := w.locker(core.WithFailoverGrace(grace)), w.locker(core.WithFailoverGrace(grace))
+	k := w.take(l, "n", core.WithTTL(grace), core.WithoutRenewal())
+	w.ok(server.Restart())
+
+	first := w.queue(bg, rival, "n", core.WithTTL(grace))
+	second := w.queue(bg, w.locker(core.WithFailoverGrace(grace)), "n", core.WithTTL(grace))
+	next := w.granted(first)
+	w.is(k.Context().Err(), context.Canceled)
+	w.ok(next.Unlock(bg))
+	w.ok(w.granted(second).Unlock(bg))
+	equal(w, w.logged("grants nothing until"), 2)
+	for range 3 {
+		w.ok(w.take(rival, "n", core.WithTTL(grace)).Unlock(bg))
+		w.ok(w.take(l, "n", core.WithTTL(grace)).Unlock(bg))
+	}
+	ended := w.logged("grace has ended") // the second waiter may have been handed the lock without asking
+	equal(w, ended == 1 || ended == 2, true)
+}
+
+func TestOldSnapshotAndSecondFailoverBeginAWholeGrace(t *testing.T) {
+	w, server := private(t)
+	w.longInUse(server)
+	l := w.locker(hourOfGrace)
+	w.ok(w.take(l, "n").Unlock(bg))
+	w.ok(server.Admin.Save(bg).Err())
+	for _, change := range []func(){func() { w.ok(server.Restart()) }, func() { w.promote(server) }} {
+		change()
+		for _, l := range []*core.Locker{l, w.locker(hourOfGrace)} {
+			equal(w, w.inGrace(errOf(l.TryLock(bg, "n"))) > 59*time.Minute, true)
+		}
+		w.longInUse(server)
+		w.ok(w.take(w.locker(hourOfGrace), "n").Unlock(bg))
+	}
+}
+
+func TestGraceIsOneForAllProcesses(t *testing.T) {
+	w, server := private(t)
+	halfAgo := float64(time.Now().Add(-30 * time.Minute).UnixMilli())
+	w.ok(w.rdb.ZAdd(bg, w.markerKey(), redis.Z{Member: server.Info("master_replid")[:16], Score: halfAgo}).Err())
+	left := w.inGrace(errOf(w.locker(hourOfGrace).TryLock(bg, "n")))
+	equal(w, left > 25*time.Minute && left < 30*time.Minute+time.Second, true)
+	w.ok(w.take(w.locker(core.WithFailoverGrace(time.Minute)), "n").Unlock(bg))
+}
+
+func TestGraceEndsThoughTheMarkerCannotBeHad(t *testing.T) {
+	w, _ := private(t)
+	w.ok(w.rdb.Set(bg, w.markerKey(), "of another type", time.Hour).Err())
+	l, began := w.locker(core.WithFailoverGrace(lease)), time.Now()
+	w.serves(l)
+	equal(w, time.Since(began) >= lease, true)
+}
+
+func TestOnlyTheNewMasterOfAClusterHasAGrace(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.ClusterMasters)
+	w := newWorld(t, d.Target)
+	w.longInUse(d.Nodes...)
+	l, restarted := w.locker(hourOfGrace), d.MasterOf(w.markerKey())
+	must(l.Check(bg))(w)
+	w.ok(restarted.Restart())
+	w.ok(d.Settle())
+
+	w.inGrace(errOf(l.TryLock(bg, w.nameOn(d, restarted, true, "n"))))
+	elsewhere := w.nameOn(d, restarted, false, "n")
+	w.ok(w.take(l, elsewhere).Unlock(bg))
+	await(w, "the marker is made good", func() bool { return w.rdb.ZCard(bg, w.markerKey()).Val() == 4 })
+	w.ok(w.take(w.locker(hourOfGrace), elsewhere).Unlock(bg))
+}
+
+func TestGraceNeedsInfo(t *testing.T) {
+	w, server := private(t)
+	w.longInUse(server)
+	k := w.take(w.locker(hourOfGrace), "held", core.WithTTL(time.Hour))
+	w.ok(server.Admin.Do(bg, "acl", "setuser", "default", "-info").Err())
+	for _, l := range []*core.Locker{w.locker(hourOfGrace), embeddedWorld(t).locker(hourOfGrace)} {
+		for _, err := range []error{errOf(l.Lock(bg, "n")), errOf(l.Check(bg))} {
+			if w.is(err, core.ErrUnavailable); !strings.Contains(err.Error(), "WithFailoverGrace needs master_replid from INFO") {
+				t.Error(err)
+			}
+		}
+	}
+	w.ok(errors.Join(k.Extend(bg, time.Hour), k.Unlock(bg)))
+}
+
+func TestDemotedMasterCannotSpeakOfAGrace(t *testing.T) {
+	w, old := private(t)
+	w.take(w.locker(), "n", core.WithTTL(time.Hour))
+	w.ok(old.Admin.Do(bg, "replicaof", "127.0.0.1", old.Port()).Err())
+	err := errOf(w.locker(hourOfGrace, core.WithTimeout(lease)).TryLock(bg, "n"))
+	w.is(err, core.ErrUnavailable)
+	_, inGrace := bridge.GraceLeft(err)
+	equal(w, inGrace, false)
+}
+
+func TestLeaseOverTheGraceIsInvalid(t *testing.T) {
+	w, server := private(t)
+	w.longInUse(server)
+	l, over := w.locker(core.WithFailoverGrace(time.Minute)), time.Minute+1
+	k := w.take(l, "n", core.WithTTL(time.Minute), core.WithMaxHold(time.Hour))
+	for _, err := range []error{
+		errOf(l.Lock(bg, "a", core.WithTTL(over))), errOf(l.Lock(bg, "a", core.WithMinHold(over))),
+		k.Extend(bg, over), l.Extend(bg, "n", k.Token(), over),
+		onceErr(l.Once(bg, "a", nil, func(context.Context) ([]byte, error) { return nil, nil }, core.WithTTL(over))),
+		errOf(w.locker(core.WithFailoverGrace(time.Second)).Lock(bg, "a")), // the default TTL
+		errOf(core.New(w.rdb, core.WithFailoverGrace(-time.Second))),
+	} {
+		if w.is(err, core.ErrInvalid); !strings.Contains(err.Error(), "WithFailoverGrace") {
+			t.Error(err)
+		}
+	}
+	w.ok(k.Extend(bg, time.Minute))
+}

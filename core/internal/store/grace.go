@@ -1,0 +1,166 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/script"
+)
+
+// Under a failover grace a master grants only if the call names its replication id as
+// trusted. An id is trusted once it has existed for the whole grace. Every holder whose key
+// that master lacks was granted before, on another, and has heard by then.
+//
+//	        a master withholds          Redis's marker          a master withholds, and
+//	        a grant, and gives it       has answered, or not    the grace is over
+//	unknown ──────────────────► sighted ───────────────► dated ─────────────────► trusted
+//
+// An id existed when this process first saw it, and that alone would be safe. The marker
+// says when any process did. So all end a grace together, and a new one need not wait.
+
+// graces is what a Store knows of its masters' ids.
+type graces struct {
+	trusted atomic.Pointer[string] // the script's TRUSTED
+
+	mu        sync.Mutex  // guards sightings, and all in them that changes
+	sightings []*sighting // oldest first
+}
+
+type sighting struct {
+	id    string
+	dated chan struct{} // closed when the marker has had its say
+
+	since     time.Time // Invariant: the id existed by then.
+	announced bool      // as a grace that has begun
+	trusted   bool
+}
+
+// A GraceError says that a master grants nothing until a time.
+type GraceError struct{ Ends time.Time }
+
+func (e GraceError) Error() string {
+	return fmt.Sprintf("its master is new, and grants nothing for another %v (WithFailoverGrace)", e.GraceLeft().Round(time.Millisecond))
+}
+
+// GraceLeft is how long that is from now.
+func (e GraceError) GraceLeft() time.Duration { return max(0, time.Until(e.Ends)) }
+
+// trustedIDs is the last argument of every script call.
+func (g *graces) trustedIDs() string {
+	if ids := g.trusted.Load(); ids != nil {
+		return *ids
+	}
+	return ""
+}
+
+// Grace returns the grace of a master that has withheld a grant. If that is over, the master
+// is trusted from now on, and worth asking again. It may wait for Redis, until ctx ends or
+// stop is closed.
+func (s *Store) Grace(ctx context.Context, stop <-chan struct{}, id string) (_ GraceError, over bool) {
+	seen := s.sight(id)
+	select {
+	case <-seen.dated:
+	case <-ctx.Done():
+	case <-stop:
+	}
+	select {
+	case <-seen.dated:
+	default:
+		return s.wholeGrace(), false
+	}
+
+	g := &s.graces
+	g.mu.Lock()
+	ends := seen.since.Add(s.config.Grace)
+	over = !time.Now().Before(ends)
+	begins, finishes := !over && !seen.announced, over && seen.announced && !seen.trusted
+	seen.announced = seen.announced || begins
+	if over && !seen.trusted {
+		seen.trusted = true
+		g.publish()
+	}
+	g.mu.Unlock()
+
+	if begins || finishes {
+		s.config.OnGrace(id, GraceError{ends}.GraceLeft(), over)
+	}
+	return GraceError{ends}, over
+}
+
+// wholeGrace is the longest that a grace which is under way can last.
+func (s *Store) wholeGrace() GraceError { return GraceError{time.Now().Add(s.config.Grace)} }
+
+// publish makes the script's argument anew. g.mu must be held.
+func (g *graces) publish() {
+	ids := ""
+	for _, seen := range g.sightings {
+		if seen.trusted {
+			ids += seen.id + " "
+		}
+	}
+	g.trusted.Store(&ids)
+}
+
+// sight returns what is known of an id. If it is new, the marker is asked.
+func (s *Store) sight(id string) *sighting {
+	g := &s.graces
+	g.mu.Lock()
+	if i := slices.IndexFunc(g.sightings, func(seen *sighting) bool { return seen.id == id }); i >= 0 {
+		defer g.mu.Unlock()
+		return g.sightings[i]
+	}
+	fresh := &sighting{id: id, dated: make(chan struct{}), since: time.Now()}
+	var reminders []Command
+	for _, seen := range g.sightings { // the new master may be the marker's, and have lost it
+		reminders = append(reminders, s.mark(seen.id, time.Since(seen.since)).JustInCase())
+	}
+	g.sightings = append(g.sightings[max(0, len(g.sightings)+1-script.MaxIDs):], fresh)
+	g.mu.Unlock()
+
+	s.mark(id, 0).GoThen(func(reply Reply) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if since := time.Now().Add(-reply.age); since.Before(fresh.since) {
+			fresh.since = since
+		}
+		close(fresh.dated)
+	})
+	for _, reminder := range reminders {
+		reminder.Go()
+	}
+	return fresh
+}
+
+// mark tells the marker how long an id has been known here. It is Done, with how long it has
+// been known anywhere.
+func (s *Store) mark(id string, age time.Duration) Command {
+	return s.command(batch.Acquire, []string{keys.Marker(s.config.Prefix)}, readAge, "sight", id, strconv.FormatInt(age.Milliseconds(), 10))
+}
+
+// readAge reads 1 more than a difference of two whole milliseconds, which may be 1 too high.
+func readAge(raw batch.Reply) Reply {
+	if raw.Number < 1 {
+		return Reply{}
+	}
+	return Reply{Outcome: Done, age: time.Duration(max(0, raw.Number-2)) * time.Millisecond}
+}
+
+// readWithheld reads a master's id, whether another holds the name, and a ticket or 0.
+func readWithheld(list []string) Reply {
+	reply := Reply{Withheld: list[0], HeldByOther: list[1] == "1"}
+	reply.Ticket, _ = strconv.ParseInt(list[2], 10, 64)
+	switch {
+	case reply.Ticket > 0:
+		reply.Outcome = Queued
+	case reply.HeldByOther:
+		reply.Outcome = Refused
+	}
+	return reply
+}

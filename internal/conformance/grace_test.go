@@ -1,0 +1,49 @@
+package conformance
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/httplock"
+)
+
+// A site's prefix is new, so its first call begins a grace.
+func eachInGrace(t *testing.T, grace time.Duration, test func(*site)) {
+	eachFramework(t, func(t *testing.T, framework string) {
+		test(newSite(t, framework, redis.NewClient(&redis.Options{Addr: realRedis(t)}), core.WithFailoverGrace(grace)))
+	})
+}
+
+func TestGraceGets503AndNeverFailsOpen(t *testing.T) {
+	eachInGrace(t, time.Hour, func(s *site) {
+		for _, kind := range []func(string, ...httplock.Option) layer{lock, idempotent, once} {
+			for _, wait := range []time.Duration{0, time.Millisecond} {
+				got := s.post(s.serve("/p", done, kind("n", httplock.WithFailOpen(), httplock.WithWait(wait)))+"/p", "", key)
+				s.refused(got, 503, "lock_unavailable")
+				seconds, _ := strconv.Atoi(got.Header.Get("Retry-After"))
+				equal(s, seconds > 3500 && seconds <= 3600, true)
+			}
+		}
+		equal(s, s.runs.Load(), 0)
+		equal(s, s.logLines(), 0) // of errors
+
+		defer func() { equal(s, strings.Contains(fmt.Sprint(recover()), "exceeds WithFailoverGrace"), true) }()
+		frameworks[s.framework](s.locker, "/", http.NotFoundHandler(), idempotent("n", httplock.WithTTL(2*time.Hour)))
+	})
+}
+
+func TestRequestWaitsOutAGrace(t *testing.T) {
+	const grace = 2 * time.Second
+	eachInGrace(t, grace, func(s *site) {
+		opts, began := []httplock.Option{httplock.WithTTL(grace), httplock.WithWait(time.Hour)}, time.Now()
+		s.answered(s.post(s.serve("/p", done, idempotent("s", opts...), lock("l", opts...))+"/p", "", key), 200, "done")
+		equal(s, time.Since(began) >= grace, true)
+	})
+}
