@@ -76,9 +76,11 @@ func openPipelined(options *redis.AutoPipelineOptions) func(endpoint) (client, e
 	}
 }
 
-func openOurs(e endpoint) (client, error) {
+func openOurs(e endpoint) (client, error) { return openOursWith(e) }
+
+func openOursWith(e endpoint, opts ...core.Option) (client, error) {
 	rdb := e.withPool(0)
-	locker, err := core.New(rdb)
+	locker, err := core.New(rdb, opts...)
 	return client{func(ctx context.Context, name string) (func() error, error) {
 		k, err := locker.Lock(ctx, name)
 		return func() error { return k.Unlock(ctx) }, err

@@ -36,6 +36,7 @@ var scenarios = []struct {
 }{
 	{"lone", (*run).lone},
 	{"many", (*run).many},
+	{"grace", (*run).grace},
 	{"hot", (*run).hot},
 	{"delay", (*run).delayed},
 	{"cluster", (*run).cluster},
