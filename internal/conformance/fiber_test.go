@@ -208,6 +208,20 @@ func TestFiberStreamedBodyIsPutBack(t *testing.T) {
 	}
 }
 
+// fasthttp would take the rest of the stream for the next request.
+func TestFiberRefusalOfAnUnreadStreamClosesTheConnection(t *testing.T) {
+	s := realSite(t, "fiber")
+	url := s.fiberRoute(fiber.Config{StreamRequestBody: true}, fiberlock.Lock(s.locker, "{query:id}"), fiberEcho)
+	for body, closed := range map[string]bool{"": false, "unread": true} {
+		refusal := s.post(url, body)
+		s.refused(refusal, 400, "bad_lock_key")
+		equal(t, refusal.Close, closed)
+	}
+	served := s.post(url+"?id=7", "read")
+	s.answered(served, 200, "read")
+	equal(t, served.Close, false)
+}
+
 func TestFiberRequestKeepsNothingOfFibersBuffers(t *testing.T) {
 	s := realSite(t, "fiber")
 	kept := make(chan *http.Request, 10)

@@ -119,7 +119,6 @@ type server struct {
 func listen(t *testing.T, h http.Handler) *server {
 	s := &server{client: &http.Client{Transport: &http.Transport{}}, returned: make(chan struct{}, 1)}
 	s.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	t.Cleanup(s.client.CloseIdleConnections)
 	if app, ok := h.(fiberApp); ok {
 		s.URL = app.listen(t, s.returned)
 		return s
@@ -161,7 +160,6 @@ func newRequest(t *testing.T, url string, body io.Reader) *http.Request {
 	if err != nil {
 		t.Fatal(err)
 	}
-	r.Close = true // or Go's client would repeat a request whose connection is dropped
 	r.Header = http.Header{
 		"Idempotency-Key": {"k"}, "Content-Type": {"application/x-www-form-urlencoded"},
 		"Accept-Encoding": {"gzip"}, "Origin": {"https://shop.example"}, "Cookie": {"_csrf=token"},
@@ -169,7 +167,10 @@ func newRequest(t *testing.T, url string, body io.Reader) *http.Request {
 	return r
 }
 
+// post hangs up once the chain has returned: sooner would end the request's context, and on a
+// connection that it has used before, Go's client repeats a request that is dropped.
 func (s *server) post(t *testing.T, body io.Reader) answer {
+	defer s.client.CloseIdleConnections()
 	defer func() { redistest.Receive(t, s.returned) }()
 	response, err := s.client.Do(newRequest(t, s.URL, body))
 	if err != nil {
