@@ -1,12 +1,12 @@
 package core_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -254,11 +254,7 @@ func TestWrongPasswordIsNamedInEveryCall(t *testing.T) {
 func TestMaintenanceNotificationsNeedAClientThatKeepsRepliesApart(t *testing.T) {
 	w := standalone(t)
 	proxy := redistest.NewProxy(t, w.target.Addrs[0])
-	proxy.BeforeReply(func(reply []byte) {
-		if reply[0] == '-' && bytes.Contains(reply, []byte("maint_notifications")) {
-			reply[0] = '+' // as from Redis Cloud
-		}
-	})
+	proxy.AgreeToNotify()
 	for _, mode := range []maintnotifications.Mode{maintnotifications.ModeAuto, maintnotifications.ModeDisabled} {
 		rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr, MaintNotificationsConfig: &maintnotifications.Config{Mode: mode}})
 		defer func() { _ = rdb.Close() }()
@@ -270,10 +266,24 @@ func TestMaintenanceNotificationsNeedAClientThatKeepsRepliesApart(t *testing.T) 
 		}
 		w.emptied()
 	}
+}
 
-	plain := redis.NewClient(&redis.Options{Addr: w.target.Addrs[0]})
-	defer func() { _ = plain.Close() }()
-	clone := plain.WithTimeout(time.Minute)
-	w.ok(plain.Ping(bg).Err())
-	w.ok(w.take(w.lockerOn(clone), "n").Unlock(bg))
+// A clone keeps its manager of notifications. Under -race this also fails if its mode is read
+// while a new connection sets it.
+func TestCloneOfAClientIsNotTakenForANotifiedOne(t *testing.T) {
+	w := standalone(t)
+	for range 20 {
+		plain := redis.NewClient(&redis.Options{Addr: w.target.Addrs[0]})
+		t.Cleanup(func() { _ = plain.Close() })
+		clone := plain.WithTimeout(time.Minute)
+		w.ok(plain.Ping(bg).Err())
+		l := w.lockerOn(clone)
+		w.ok(w.take(l, "n").Unlock(bg))
+		var calls sync.WaitGroup
+		for range 2 {
+			calls.Go(func() { _ = clone.Do(bg, "blpop", "nothing", "0.001") })
+		}
+		w.ok(w.take(l, "n").Unlock(bg))
+		calls.Wait()
+	}
 }

@@ -127,7 +127,7 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 		tapped.WriteHeader(x.c.Response().StatusCode())
 		return httplock.Bypassed
 	case !x.w.silent():
-		_ = x.w.copyTo(tapped) // only a stream can fail
+		x.w.copyTo(tapped)
 	}
 	return httplock.Answered
 }
@@ -136,6 +136,8 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 // then still be running, or the timeout writing, so the response must not be read.
 func (x *exchange) timedOut() bool {
 	// A timeout further out sets the second from its own goroutine, once the context has ended.
+	// Stopping the AfterFunc takes the context's mutex, which puts this read before that end.
+	defer context.AfterFunc(x.ours, func() {})()
 	return x.c.IsAbandoned() || x.ours.Err() == nil && x.c.RequestCtx().LastTimeoutErrorResponse() != nil
 }
 
@@ -167,7 +169,8 @@ func (x *exchange) PreviewError(w http.ResponseWriter, _ func(int) bool, _ func(
 	}
 	preview := writer{response: response, header: w.Header(), typeBefore: x.w.typeBefore}
 	preview.loadAnswer()
-	return preview.copyTo(w) == nil
+	preview.copyTo(w)
+	return true
 }
 
 func locals(ctx *fasthttp.RequestCtx) map[any]any {

@@ -63,7 +63,7 @@ func (w *writer) loadAnswer() {
 	if w.response.IsBodyStream() {
 		return
 	}
-	length := len(w.response.Body())
+	length := len(w.body())
 	if w.header.Get("Content-Length") != strconv.Itoa(length) {
 		w.header.Del("Content-Length")
 	}
@@ -103,14 +103,27 @@ func (w *writer) silent() bool {
 	return w.response.StatusCode() == http.StatusOK && !w.response.IsBodyStream() && len(w.response.Body()) == 0
 }
 
-// copyTo writes the status and the body. That uses a stream up.
-func (w *writer) copyTo(to http.ResponseWriter) error {
-	status := w.response.StatusCode()
-	to.WriteHeader(status)
-	if status == http.StatusNoContent || status == http.StatusNotModified { // fasthttp sends none
+// body returns what fasthttp will send, of an answer that is no stream.
+func (w *writer) body() []byte {
+	if status := w.response.StatusCode(); status == http.StatusNoContent || status == http.StatusNotModified {
 		return nil
 	}
-	return w.response.BodyWriteTo(to)
+	return w.response.Body()
+}
+
+// copyTo writes the status and the body. To read a stream would take it from the client, so
+// that is written as an answer which ends short of its length.
+func (w *writer) copyTo(to http.ResponseWriter) {
+	var body []byte
+	if w.response.IsBodyStream() {
+		to.Header().Set("Content-Length", "1")
+	} else {
+		body = w.body()
+	}
+	to.WriteHeader(w.response.StatusCode())
+	if len(body) > 0 {
+		_, _ = to.Write(body) // it only records
+	}
 }
 
 // headerOnly stands below the tap. What it is given is in Fiber's response already.

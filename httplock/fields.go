@@ -3,6 +3,7 @@ package httplock
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"iter"
 	"mime"
 	"net/http"
@@ -45,7 +46,7 @@ func (q *request) namesLike(name string) func(string) bool {
 	if binder, ok := q.x.(LooseBinder); ok && binder.BindsLoosely() {
 		return form.Like(name)
 	}
-	return func(other string) bool { return other == name }
+	return form.Named(name)
 }
 
 // queryValue returns the value of {query:name}.
@@ -96,7 +97,10 @@ func (q *request) formValue(name string) (string, error) {
 	}
 	// Where both have it, net/http's FormValue prefers the body and Fiber's the query.
 	for f := range form.Encoded(q.r.URL.RawQuery, like) {
-		if f.Err != nil || f.Value != value {
+		if f.Err != nil {
+			return "", fmt.Errorf("in the query %w", f.Err)
+		}
+		if f.Value != value {
 			return "", errors.New("has another value in the query")
 		}
 	}
@@ -109,10 +113,10 @@ func (q *request) formFields(wanted func(string) bool) (iter.Seq[form.Field], er
 	switch media, params, _ := mime.ParseMediaType(q.r.Header.Get("Content-Type")); {
 	case media != form.URLEncoded && media != form.Multipart:
 		return nil, errors.New("cannot be read: the Content-Type is not that of a form")
+	case q.formIsParsed(media): // whatever the method, which a field may have overridden since
+		return form.Parsed(q.r.PostForm, wanted), nil
 	case media == form.URLEncoded && !slices.Contains([]string{http.MethodPost, http.MethodPut, http.MethodPatch}, q.r.Method):
 		return nil, errors.New("cannot be read: a URL-encoded body counts only with POST, PUT or PATCH") // as for net/http
-	case q.formIsParsed(media):
-		return form.Parsed(q.r.PostForm, wanted), nil
 	case q.content.origin == consumed:
 		return nil, errConsumed
 	case media == form.URLEncoded && q.saysCompressed() && !isText(body),

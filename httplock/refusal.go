@@ -72,7 +72,7 @@ func (q *request) denied(err error, held *Problem) {
 		q.refuse(held)
 	case errors.Is(err, core.ErrInvalid): // all else was checked at set-up
 		q.refuse(badLockKey("The values that name the resource are too long."))
-	case q.isOutage(err) && q.failOpen && !errors.Is(err, bridge.ErrRecorded):
+	case q.isOutage(err) && q.failOpen && !errors.As(err, new(bridge.AnsweredError)):
 		q.failOpenAfter(err)
 	default:
 		q.refuseUnavailable(err)

@@ -11,9 +11,14 @@ import (
 	"time"
 )
 
-// ErrRecorded is in the error of a Once call that Redis failed after it had shown a
-// record. The key has run, so the call must not fail open.
-var ErrRecorded = errors.New("the key has a record, which could not be fetched")
+// An AnsweredError is in the error of a call that failed though Redis had answered. The name
+// may be held or the key have run, so the call must not fail open.
+type AnsweredError string
+
+func (e AnsweredError) Error() string { return string(e) }
+
+// ErrRecorded is in the error of a Once call that Redis failed after it had shown a record.
+const ErrRecorded AnsweredError = "the key has a record, which could not be fetched"
 
 // GraceLeft reports whether a call failed only for a failover grace, and how long that lasts.
 // Redis is answering then, and holders may be at work, so the call must not fail open.

@@ -301,14 +301,31 @@ func TestFiberRequestIsLeftAsItWasSent(t *testing.T) {
 	s.answered(s.do(r), 200, `/p?a=b%20c&ids=1,2 a="b"; state={"l":0} Shop:b%20c:b`+"\n")
 }
 
+func TestFiberStreamOfAnErrorIsLeftForTheClient(t *testing.T) {
+	s := realSite(t, "fiber")
+	var upstream io.Reader
+	config := fiber.Config{ErrorHandler: func(c fiber.Ctx, _ error) error { return c.Status(402).SendStream(upstream) }}
+	url := s.fiberRoute(config, fiberlock.Idempotent(s.locker, "s"), func(fiber.Ctx) error {
+		upstream = strings.NewReader("declined")
+		return fiber.ErrPaymentRequired
+	})
+	s.answered(s.post(url, "", key), 402, "declined")
+	s.refused(s.post(url, "", key), 410, "response_gone")
+}
+
+func TestFiberReplayOfNoContentHasNoType(t *testing.T) {
+	s := realSite(t, "fiber")
+	url := s.fiberRoute(fiber.Config{}, fiberlock.Idempotent(s.locker, "s"), func(c fiber.Ctx) error { return c.Status(204).SendString("x") })
+	first, second := s.post(url, "", key), s.post(url, "", key)
+	s.replayed(second, 204, "")
+	equal(t, second.Header.Get("Content-Type"), first.Header.Get("Content-Type"))
+}
+
 func TestFiberReplaysWhatTheClientGot(t *testing.T) {
 	s := realSite(t, "fiber")
-	config := fiber.Config{DisableHeaderNormalizing: true, ErrorHandler: func(c fiber.Ctx, _ error) error {
-		return c.Status(402).SendStream(strings.NewReader("<html>"))
-	}}
+	config := fiber.Config{DisableHeaderNormalizing: true}
 	cached := func(c fiber.Ctx) error { c.Set("cache-control", "public"); return c.Next() }
 	for name, h := range map[string]fiber.Handler{
-		"streamed error": func(fiber.Ctx) error { return fiber.ErrPaymentRequired },
 		"stale length": func(c fiber.Ctx) error {
 			c.Response().Header.SetContentLength(1000)
 			return c.Status(402).SendString("<html>")

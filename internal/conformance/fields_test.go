@@ -66,6 +66,7 @@ func TestOneRequestGivesTheSameNamesInEveryRouter(t *testing.T) {
 		{lock("{form:order[id]}"), "", "order%5Bid%5D=7", form, "7"},
 		{id, "id=2", "id=1", form, `!form field "id" has another value in the query`},
 		{id, "id=2", formData("id=1"), parts, "!another value in the query"},
+		{id, strings.Repeat("x&", 10_000), "id=1", form, "!over 10,000 fields"},
 		{id, "id=1", "x=1", form, "!is missing"},
 		{id, "", "ID=1", form, "!is missing"},
 		{id, "", "id=", form, "!is empty"},
@@ -88,6 +89,7 @@ func TestOneRequestGivesTheSameNamesInEveryRouter(t *testing.T) {
 
 		{lock("{query:id}"), "id=1" + strings.Repeat("&x", 10_000), "", nil, "!over 10,000 fields"},
 		{lock("{query:id}"), "id=2;x&id=1", "", nil, "!parsers disagree"},
+		{lock("{query:o[id]}"), "o[id]=1&o[id][x]=2", "", nil, "!more than once"}, // for Gin's QueryMap
 		{lock("{cookie:id}"), "", "", []string{"Cookie: id=é; id=1"}, "!more than once"},
 
 		{lock("{json:id}"), "", "\uFEFF" + `{"id":1}`, json, "1"},
@@ -156,6 +158,16 @@ func TestFormThatHandlersDoNotParseNamesNothing(t *testing.T) {
 		r.Method = http.MethodDelete
 		equal(s, strings.Contains(s.refused(s.do(r), 400, "bad_lock_key").Detail, "POST, PUT or PATCH"), true)
 	})
+}
+
+func TestFormWhoseMethodWasOverridden(t *testing.T) {
+	s := realSite(t, "mux")
+	guarded := httplock.Lock(s.locker, "{form:id}")(http.HandlerFunc(s.tellName))
+	url := s.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		r.Method = r.FormValue("_method")
+		guarded.ServeHTTP(w, r)
+	}))
+	s.answered(s.post(url, "_method=DELETE&id=7", isForm), 200, "7")
 }
 
 func TestFormFieldOfABodyThatWasReadEarlier(t *testing.T) {

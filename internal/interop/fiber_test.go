@@ -183,3 +183,24 @@ func TestFiberTimeoutBetweenTheGuards(t *testing.T) {
 		redistest.Receive(t, refused)
 	}
 }
+
+// Under -race this fails if the guard's look for a timeout's answer is not ordered before that.
+func TestFiberTimeoutAfterTheHandlerHasReturned(t *testing.T) {
+	locker, _ := newLocker(t)
+	var deadline <-chan struct{}
+	concluded := make(chan struct{})
+	idempotent := fiberlock.Idempotent(locker, "s", httplock.WithStoreIf(func(int) bool {
+		<-deadline
+		return true
+	}))
+	app := fiber.New()
+	app.Post("/orders/:id", fiberTimeout(func(c fiber.Ctx) error {
+		defer close(concluded)
+		deadline = c.Context().Done()
+		return idempotent(c)
+	}, 200*time.Millisecond), fiberHandlers[0].serve)
+	if got := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form)); got.status == 0 {
+		t.Errorf("got %v", got)
+	}
+	redistest.Receive(t, concluded)
+}

@@ -3,11 +3,13 @@ package store
 import (
 	"errors"
 	"reflect"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // A clientKind says where a client sends a command. Locking needs only that a
@@ -33,7 +35,7 @@ var (
 	errMultiDB  = errors.New("a MultiDBClient switches between independent databases, so two callers could hold one lock")
 	errReplicas = errors.New("WithReplicas must send WAIT to a key's own master, and this client does not show its nodes" + unknownFix)
 
-	errMixedReplies = errors.New("this server sends maintenance notifications, after which go-redis before 9.24 can give a caller " +
+	errMixedReplies = bridge.AnsweredError("this server sends maintenance notifications, after which go-redis before 9.24 can give a caller " +
 		"another's reply: upgrade it, or set MaintNotificationsConfig to ModeDisabled")
 
 	// ErrCannotScan is the error of Scan on a client that may have nodes out of reach.
@@ -74,17 +76,17 @@ func kindOf(client redis.UniversalClient) (clientKind, error) {
 
 // mayMixReplies is to be asked after a reply. By then go-redis has dropped its manager of
 // notifications, unless the server has agreed to send them. A clone from WithTimeout may keep
-// a stale one, so the mode is read too: only then, since go-redis guards that by a private mutex.
+// a stale one, so the mode is read too, from a new clone: go-redis guards it by a private mutex.
 func mayMixReplies(client redis.UniversalClient) bool {
 	if !batch.OldClient {
 		return false
 	}
 	notified, ok := client.(interface {
 		GetMaintNotificationsManager() *maintnotifications.Manager
-		Options() *redis.Options
+		WithTimeout(time.Duration) *redis.Client
 	})
 	return ok && notified.GetMaintNotificationsManager() != nil &&
-		notified.Options().MaintNotificationsConfig.Mode == maintnotifications.ModeEnabled
+		notified.WithTimeout(0).Options().MaintNotificationsConfig.Mode == maintnotifications.ModeEnabled
 }
 
 // isMultiDB goes by name, since go-redis has that type only from 9.24 on.

@@ -138,12 +138,16 @@ func Dotted(name string) string {
 	return brackets.Replace(name)
 }
 
-// Like returns a test for the names that a struct binder may take for this one: Fiber's
-// and gorilla/schema ignore letter case, and Fiber's reads brackets. Gin's maps take
+// Named returns a test for the names that a lookup of this one finds. Gin's maps take
 // a[b][c] for a[b].
+func Named(name string) func(string) bool {
+	inMap := strings.HasSuffix(name, "]")
+	return func(other string) bool { return other == name || inMap && strings.HasPrefix(other, name) }
+}
+
+// Like is Named, with the names that a struct binder may take for this one: Fiber's
+// and gorilla/schema ignore letter case, and Fiber's reads brackets.
 func Like(name string) func(string) bool {
-	dotted, inMap := Dotted(name), strings.HasSuffix(name, "]")
-	return func(other string) bool {
-		return strings.EqualFold(Dotted(other), dotted) || inMap && strings.HasPrefix(other, name)
-	}
+	named, dotted := Named(name), Dotted(name)
+	return func(other string) bool { return named(other) || strings.EqualFold(Dotted(other), dotted) }
 }
