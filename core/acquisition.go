@@ -3,6 +3,7 @@ package core
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/google/uuid"
@@ -10,6 +11,7 @@ import (
 	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/lease"
 	"github.com/redlatch/redlatch/core/internal/store"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // A request is what differs between acquiring a lock and acquiring a Once claim.
@@ -86,10 +88,10 @@ func (a *acquisition) run() (k *Lock, err error) {
 		return nil, nil
 	}
 	if err == nil {
-		err = a.begin()
+		err = a.hold.begin()
 	}
 	if errors.Is(err, ErrLost) { // which would say that the caller's work had begun
-		err = because(ErrUnavailable, "a name was lost before the call could return")
+		err = a.lostEarly(err)
 	}
 	if err != nil {
 		a.abandon(err)
@@ -100,33 +102,47 @@ func (a *acquisition) run() (k *Lock, err error) {
 	return &Lock{hold: a.hold}, nil
 }
 
-func (a *acquisition) takeTurns() error {
-	ctx := a.ctx
-	if len(a.hold.names) > 1 {
-		own, done := context.WithCancel(ctx)
-		defer done()           // or the hold would keep a child of the caller's context
-		ctx = a.hold.bind(own) // losing one name ends the wait for the next
+// lostEarly is the error for a loss before the call has returned.
+func (a *acquisition) lostEarly(loss error) error {
+	const reason = "a name was lost before the call could return"
+	if a.hold.locker.grace > 0 && errors.Is(loss, phaseErrors[lease.Gone]) { // perhaps by a master whose grace is yet to be seen
+		return fmt.Errorf("%w: %w", ErrUnavailable, bridge.AnsweredError(reason))
 	}
-	for i := range a.hold.names {
+	return because(ErrUnavailable, reason)
+}
+
+func (a *acquisition) takeTurns() error {
+	ctx, h := a.ctx, a.hold
+	if len(h.names) > 1 {
+		own, done := context.WithCancel(ctx)
+		defer done()      // or the hold would keep a child of the caller's context
+		ctx = h.bind(own) // losing one name ends the wait for the next
+	}
+	for i := range h.names {
 		if err := a.takeTurn(ctx, i); err != nil {
 			return err
 		}
 	}
+	if len(h.names) > 1 && (h.fixed || h.minHold > 0) {
+		return a.startAnew(ctx)
+	}
 	return nil
 }
 
-// begin makes the hold the caller's.
-func (a *acquisition) begin() error {
-	h := a.hold
-	if len(h.names) > 1 && (h.fixed || h.minHold > 0) {
-		// A fixed lease and a minimum hold count from the grant of the last name. Asking
-		// again for a name that the token has starts them anew.
-		ask := func(i int) store.Command { return a.ask(i, store.Approach{}) }
-		if err := h.renewNow(a.ctx, h.grantLength(), ask); err != nil {
+// startAnew has a fixed lease and a minimum hold count from the grant of the last name, by
+// asking again for the names that the token has. ctx ends with the hold.
+func (a *acquisition) startAnew(ctx context.Context) error {
+	ask := func(i int) store.Command { return a.ask(i, store.Approach{}) }
+	for {
+		err := a.hold.renewNow(a.ctx, a.hold.grantLength(), ask)
+		var grace store.GraceError
+		if !errors.As(err, &grace) {
+			return err
+		}
+		if err := a.outwait(ctx, grace.Master); err != nil {
 			return err
 		}
 	}
-	return h.begin()
 }
 
 // ask is the request's command for the i'th name.

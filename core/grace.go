@@ -39,35 +39,54 @@ func (c *config) logGrace(master string, left time.Duration, over bool) {
 	c.log().Warn("redlatch: a master is new, and grants nothing until its failover grace ends", "master_replid", master, "left", left)
 }
 
-// noteGrace takes a reply that may have come from a master in its grace. It reports whether
-// that turns out to be over, so that asking again would fare better.
-func (t *turn) noteGrace(reply *store.Reply) (over bool) {
-	if reply.Outcome != store.Unanswered { // silence changes nothing
-		t.grace = store.GraceError{}
-	}
+// noteGrace takes a reply that may have come from a master in its grace. It returns when that
+// ends, unless a holder is in the way too, and whether it turns out to be over, so that asking
+// again would fare better.
+func (t *turn) noteGrace(reply *store.Reply) (ends time.Time, over bool) {
 	if reply.Withheld == "" {
-		return false
+		return time.Time{}, false
 	}
 	l := t.hold.locker
 	grace, over := l.store.Grace(t.patience, l.closed, reply.Withheld)
-	if !reply.HeldByOther {
-		t.grace = grace
-	}
 	if reply.Outcome == store.Unanswered {
 		reply.Err = grace
 	}
-	return over
+	if reply.HeldByOther {
+		return time.Time{}, over
+	}
+	return grace.Ends, over
+}
+
+// outwait returns nil when this master is worth asking again, or ctx has ended. It fails at
+// once if the call may not wait until then.
+func (a *acquisition) outwait(ctx context.Context, master string) error {
+	l := a.hold.locker
+	grace, over := l.store.Grace(ctx, l.closed, master)
+	if !over && grace.Ends.Sub(a.began) > a.hold.wait {
+		return unavailable(a.ctx, grace)
+	}
+	select {
+	case <-time.After(grace.GraceLeft()):
+	case <-ctx.Done():
+	case <-l.closed:
+		return ErrClosed
+	}
+	if err := a.ctx.Err(); err != nil {
+		return unavailable(a.ctx, fmt.Errorf("%w: %w", grace, err))
+	}
+	return nil
 }
 
 // waitedInVain is the error of a wait that has been ended by WithWait, or else by this error
 // of the caller's context.
 func (t *turn) waitedInVain(ended error) error {
-	inGrace := t.grace.GraceLeft() > 0
+	grace := store.GraceError{Ends: t.waiter.GraceEnds()}
+	inGrace := grace.GraceLeft() > 0
 	switch {
 	case inGrace && ended == nil:
-		return unavailable(context.Background(), t.grace)
+		return unavailable(context.Background(), grace)
 	case inGrace:
-		return unavailable(t.ctx, fmt.Errorf("%w: %w", t.grace, ended))
+		return unavailable(t.ctx, fmt.Errorf("%w: %w", grace, ended))
 	case ended == nil:
 		return ErrHeld
 	}

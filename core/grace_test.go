@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -204,6 +206,69 @@ func TestGraceEndsThoughTheMarkerCannotBeHad(t *testing.T) {
 	equal(w, time.Since(began) >= lease, true)
 }
 
+func TestMarkerIsAskedAgainAfterAFailure(t *testing.T) {
+	w, server := private(t)
+	w.ok(w.rdb.Set(bg, w.markerKey(), "of another type", time.Hour).Err())
+	l := w.locker(hourOfGrace)
+	w.inGrace(errOf(l.TryLock(bg, "n")))
+	w.ok(w.rdb.Del(bg, w.markerKey()).Err())
+	w.longInUse(server)
+	await(w, "it has read the marker", func() bool { return errOf(l.TryLock(bg, "n")) == nil })
+}
+
+// timedOut is a context that ends as by a deadline.
+type timedOut struct{ context.Context }
+
+func (c timedOut) Err() error {
+	if c.Context.Err() != nil {
+		return context.DeadlineExceeded
+	}
+	return nil
+}
+
+func TestEveryWaiterIsToldOfAGraceThatTheFirstHasMet(t *testing.T) {
+	w, server := private(t)
+	w.longInUse(server)
+	l, proxy := w.proxied(hourOfGrace)
+	k := w.take(l, "n", core.WithTTL(time.Hour))
+	ctx, cancel := context.WithCancel(bg)
+	defer cancel()
+	w.queue(ctx, l, "n")
+	patience, runOut := context.WithCancel(bg)
+	defer runOut()
+	second := w.queue(timedOut{patience}, l, "n")
+	w.promote(server)
+	w.ok(k.Unlock(bg))
+	redistest.Receive(w, proxy.Next("acquire", redistest.Pass, redistest.Pass, redistest.Pass))
+	runOut()
+	equal(w, w.inGrace(redistest.Receive(w, second).err) > 59*time.Minute, true)
+}
+
+// It asks once more for all its names, to start their minimum holds together.
+func TestLockAllMeetsAGraceOnANameThatItHas(t *testing.T) {
+	t.Parallel()
+	const grace = 3 * time.Second
+	d := redistest.Deploy(t, redistest.ClusterMasters)
+	w := newWorld(t, d.Target)
+	w.longInUse(d.Nodes...)
+	master := d.Nodes[0]
+	a, b := w.nameOn(d, master, true, "a"), w.nameOn(d, master, false, "b")
+	l, holder := w.locker(core.WithFailoverGrace(grace)), w.take(w.locker(), b, core.WithTTL(time.Hour))
+	done := make(chan error, 1)
+	go func() { done <- errOf(l.LockAll(bg, []string{a, b}, core.WithTTL(grace), core.WithMinHold(grace))) }()
+	w.waiters(l, b, 1)
+
+	// A master's first replica gives it a new id.
+	id, replica := master.Info("master_replid"), must((&net.Dialer{}).DialContext(bg, "tcp", master.Addr))(w)
+	defer replica.Close()
+	must(io.WriteString(replica, "SYNC\r\n"))(w)
+	await(w, "the id has changed", func() bool { return master.Info("master_replid") != id })
+	changed := time.Now()
+	w.ok(holder.Unlock(bg))
+	w.ok(redistest.Receive(w, done))
+	equal(w, time.Since(changed) >= grace, true)
+}
+
 func TestOnlyTheNewMasterOfAClusterHasAGrace(t *testing.T) {
 	t.Parallel()
 	d := redistest.Deploy(t, redistest.ClusterMasters)
@@ -231,6 +296,7 @@ func TestGraceNeedsInfo(t *testing.T) {
 			if w.is(err, core.ErrUnavailable); !strings.Contains(err.Error(), "WithFailoverGrace needs master_replid from INFO") {
 				t.Error(err)
 			}
+			equal(w, errors.As(err, new(bridge.AnsweredError)), true) // so no route fails open
 		}
 	}
 	w.ok(errors.Join(k.Extend(bg, time.Hour), k.Unlock(bg)))

@@ -44,8 +44,6 @@ type turn struct {
 	inRedis    bool // a reply has shown a grant or a place in the queue that is still there
 	inDoubt    bool // a command may have run, or may yet run, without a reply to show it
 	slowGrants int
-
-	grace store.GraceError // if, by the last reply, nothing else keeps it from the name
 }
 
 type step uint8
@@ -99,7 +97,7 @@ func (t *turn) leave() {
 func (t *turn) ask() (step, error) {
 	reply := t.acquisition.ask(t.index, t.how).DoUnless(t.patience, t.hold.locker.closed)
 	t.note(reply)
-	graceOver := t.noteGrace(&reply)
+	graceEnds, graceOver := t.noteGrace(&reply)
 	if err := t.interrupted(); err != nil {
 		return 0, err
 	}
@@ -118,6 +116,9 @@ func (t *turn) ask() (step, error) {
 		return 0, ErrHeld
 	case store.Queued:
 		t.sit(reply.Ticket)
+		if t.hold.locker.grace > 0 {
+			t.waiter.NoteGrace(graceEnds)
+		}
 		if reply.Crossed {
 			t.waiter.ExpectStray()
 		}

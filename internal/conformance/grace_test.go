@@ -47,3 +47,16 @@ func TestRequestWaitsOutAGrace(t *testing.T) {
 		equal(s, time.Since(began) >= grace, true)
 	})
 }
+
+// The loss may be the first that the call sees of a new master.
+func TestLockAllThatLosesANameDoesNotFailOpenWithAGrace(t *testing.T) {
+	const grace = time.Second
+	s := newSite(t, "mux", redis.NewClient(&redis.Options{Addr: realRedis(t)}), core.WithFailoverGrace(grace))
+	_, err := s.locker.Lock(bg, "b", core.WithTTL(grace))
+	s.ok(err)
+	both := lockAll([]string{"a", "b"}, httplock.WithTTL(grace), httplock.WithWait(time.Hour), httplock.WithFailOpen())
+	got := s.start(bg, s.serve("/p", done, both)+"/p", "")
+	s.waiters("b", 1)
+	s.ok(s.rdb.Del(bg, s.prefix+"a").Err())
+	s.refused(<-got, 503, "lock_unavailable")
+}

@@ -1,9 +1,10 @@
 -- What a master that is not trusted does in place of acquire. It does not even confirm a
 -- grant that it has: that may have lapsed, and passed to another, in writes that it lacks.
 -- Returns strings: its id, 1 if the name is held against token, and the ticket or 0.
+-- If the id cannot be had, that is empty and the second says why.
 local function withhold(token, mode, ttl, channel)
   local id, failure = masterID()
-  if not id then error('WithFailoverGrace needs master_replid from INFO in a script: ' .. failure, 0) end
+  if not id then return {'', failure, '0'} end
   requireMaster(H)
   local value = call('GET', K)
   local held = value ~= RESERVED and not holds(value, token) and not admits(value, mode)

@@ -170,11 +170,11 @@ func (c Command) reply(raw batch.Reply) Reply {
 		return Reply{Err: errMixedReplies, Doubt: true}
 	}
 	reply := c.read(raw)
-	if reply.Outcome == Unanswered {
+	if reply.Outcome == Unanswered && reply.Err == nil {
 		if reply.Withheld == "" {
 			return Reply{Err: errUnexpected, Doubt: true}
 		}
-		reply.Err = c.store.wholeGrace()
+		reply.Err = c.store.wholeGrace(reply.Withheld)
 	}
 	reply.Sent, reply.Doubt, reply.Unfinished = raw.Sent, raw.Doubt, raw.Unfinished
 	reply.Crossed = raw.Doubt && c.plain

@@ -12,6 +12,7 @@ import (
 	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/script"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // Under a failover grace a master grants only if the call names its replication id as
@@ -34,16 +35,21 @@ type graces struct {
 }
 
 type sighting struct {
-	id    string
-	dated chan struct{} // closed when the marker has had its say
+	id       string
+	dated    chan struct{} // closed when the first call to the marker has ended
+	nowDated func()        // closes it, once
 
 	since     time.Time // Invariant: the id existed by then.
+	asked     bool      // the marker has answered, or is being asked
 	announced bool      // as a grace that has begun
 	trusted   bool
 }
 
 // A GraceError says that a master grants nothing until a time.
-type GraceError struct{ Ends time.Time }
+type GraceError struct {
+	Master string // its id
+	Ends   time.Time
+}
 
 func (e GraceError) Error() string {
 	return fmt.Sprintf("its master is new, and grants nothing for another %v (WithFailoverGrace)", e.GraceLeft().Round(time.Millisecond))
@@ -65,6 +71,7 @@ func (g *graces) trustedIDs() string {
 // stop is closed.
 func (s *Store) Grace(ctx context.Context, stop <-chan struct{}, id string) (_ GraceError, over bool) {
 	seen := s.sight(id)
+	s.date(seen)
 	select {
 	case <-seen.dated:
 	case <-ctx.Done():
@@ -73,13 +80,13 @@ func (s *Store) Grace(ctx context.Context, stop <-chan struct{}, id string) (_ G
 	select {
 	case <-seen.dated:
 	default:
-		return s.wholeGrace(), false
+		return s.wholeGrace(id), false
 	}
 
 	g := &s.graces
 	g.mu.Lock()
-	ends := seen.since.Add(s.config.Grace)
-	over = !time.Now().Before(ends)
+	grace := GraceError{id, seen.since.Add(s.config.Grace)}
+	over = grace.GraceLeft() == 0
 	begins, finishes := !over && !seen.announced, over && seen.announced && !seen.trusted
 	seen.announced = seen.announced || begins
 	if over && !seen.trusted {
@@ -89,13 +96,15 @@ func (s *Store) Grace(ctx context.Context, stop <-chan struct{}, id string) (_ G
 	g.mu.Unlock()
 
 	if begins || finishes {
-		s.config.OnGrace(id, GraceError{ends}.GraceLeft(), over)
+		s.config.OnGrace(id, grace.GraceLeft(), over)
 	}
-	return GraceError{ends}, over
+	return grace, over
 }
 
 // wholeGrace is the longest that a grace which is under way can last.
-func (s *Store) wholeGrace() GraceError { return GraceError{time.Now().Add(s.config.Grace)} }
+func (s *Store) wholeGrace(id string) GraceError {
+	return GraceError{id, time.Now().Add(s.config.Grace)}
+}
 
 // publish makes the script's argument anew. g.mu must be held.
 func (g *graces) publish() {
@@ -108,7 +117,7 @@ func (g *graces) publish() {
 	g.trusted.Store(&ids)
 }
 
-// sight returns what is known of an id. If it is new, the marker is asked.
+// sight returns what is known of an id.
 func (s *Store) sight(id string) *sighting {
 	g := &s.graces
 	g.mu.Lock()
@@ -117,6 +126,7 @@ func (s *Store) sight(id string) *sighting {
 		return g.sightings[i]
 	}
 	fresh := &sighting{id: id, dated: make(chan struct{}), since: time.Now()}
+	fresh.nowDated = sync.OnceFunc(func() { close(fresh.dated) })
 	var reminders []Command
 	for _, seen := range g.sightings { // the new master may be the marker's, and have lost it
 		reminders = append(reminders, s.mark(seen.id, time.Since(seen.since)).JustInCase())
@@ -124,18 +134,31 @@ func (s *Store) sight(id string) *sighting {
 	g.sightings = append(g.sightings[max(0, len(g.sightings)+1-script.MaxIDs):], fresh)
 	g.mu.Unlock()
 
-	s.mark(id, 0).GoThen(func(reply Reply) {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		if since := time.Now().Add(-reply.age); since.Before(fresh.since) {
-			fresh.since = since
-		}
-		close(fresh.dated)
-	})
 	for _, reminder := range reminders {
 		reminder.Go()
 	}
 	return fresh
+}
+
+// date asks the marker about an id, in the background, until that has answered once.
+func (s *Store) date(seen *sighting) {
+	g := &s.graces
+	g.mu.Lock()
+	asked, age := seen.asked, time.Since(seen.since)
+	seen.asked = true
+	g.mu.Unlock()
+	if asked {
+		return
+	}
+	s.mark(seen.id, age).GoThen(func(reply Reply) {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		if since := time.Now().Add(-reply.age); since.Before(seen.since) {
+			seen.since = since
+		}
+		seen.asked = reply.Outcome == Done
+		seen.nowDated()
+	})
 }
 
 // mark tells the marker how long an id has been known here. It is Done, with how long it has
@@ -152,8 +175,12 @@ func readAge(raw batch.Reply) Reply {
 	return Reply{Outcome: Done, age: time.Duration(max(0, raw.Number-2)) * time.Millisecond}
 }
 
-// readWithheld reads a master's id, whether another holds the name, and a ticket or 0.
+// readWithheld reads a master's id, whether another holds the name, and a ticket or 0. With no
+// id, the second is why.
 func readWithheld(list []string) Reply {
+	if list[0] == "" {
+		return Reply{Err: bridge.AnsweredError("WithFailoverGrace needs master_replid from INFO in a script: " + list[1])}
+	}
 	reply := Reply{Withheld: list[0], HeldByOther: list[1] == "1"}
 	reply.Ticket, _ = strconv.ParseInt(list[2], 10, 64)
 	switch {

@@ -39,6 +39,8 @@ type line struct {
 	strays   list.List // of *Waiter
 	strayDue bool      // none has had its turn since the last tick
 
+	graceEnds time.Time // see [Waiter.NoteGrace]
+
 	failingSince time.Time // when the first call since the last answer was begun
 }
 

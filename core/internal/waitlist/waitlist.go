@@ -151,6 +151,21 @@ func (w *Waiter) Seat(ticket int64) {
 	}
 }
 
+// NoteGrace tells a seated Waiter's whole line, of which only the first asks again, until when
+// nothing but a failover grace keeps it from the key. Zero says that something else does.
+func (w *Waiter) NoteGrace(ends time.Time) {
+	w.list.mu.Lock()
+	defer w.list.mu.Unlock()
+	w.line.graceEnds = ends
+}
+
+// GraceEnds returns the last time that was noted in a seated Waiter's line.
+func (w *Waiter) GraceEnds() time.Time {
+	w.list.mu.Lock()
+	defer w.list.mu.Unlock()
+	return w.line.graceEnds
+}
+
 // ExpectStray has a seated Waiter ask again from time to time, wherever it is in its line:
 // a command that is still on its way can grant it the key without a message. It is called once.
 func (w *Waiter) ExpectStray() {
