@@ -57,24 +57,32 @@ func (t *turn) noteGrace(reply *store.Reply) (ends time.Time, over bool) {
 	return grace.Ends, over
 }
 
-// outwait returns nil when this master is worth asking again, or ctx has ended. It fails at
-// once if the call may not wait until then.
+// graceRecheck is how soon outwait learns that the marker has moved a grace's end forward.
+const graceRecheck = 250 * time.Millisecond
+
+// outwait returns nil when this master is worth asking again. ctx ends with the hold. It fails
+// at once if the call may not wait until then.
 func (a *acquisition) outwait(ctx context.Context, master string) error {
 	l := a.hold.locker
-	grace, over := l.store.Grace(ctx, l.closed, master)
-	if !over && grace.Ends.Sub(a.began) > a.hold.wait {
-		return unavailable(a.ctx, grace)
+	for {
+		grace, over := l.store.Grace(ctx, l.closed, master)
+		switch {
+		case a.ctx.Err() != nil:
+			return unavailable(a.ctx, fmt.Errorf("%w: %w", grace, a.ctx.Err()))
+		case l.isClosed():
+			return ErrClosed
+		case over || ctx.Err() != nil:
+			return a.hold.endIfOverdue()
+		case grace.Ends.Sub(a.began) > a.hold.wait:
+			return unavailable(a.ctx, grace)
+		}
+		a.observeQueued()
+		select {
+		case <-time.After(min(grace.GraceLeft(), graceRecheck)):
+		case <-ctx.Done():
+		case <-l.closed:
+		}
 	}
-	select {
-	case <-time.After(grace.GraceLeft()):
-	case <-ctx.Done():
-	case <-l.closed:
-		return ErrClosed
-	}
-	if err := a.ctx.Err(); err != nil {
-		return unavailable(a.ctx, fmt.Errorf("%w: %w", grace, err))
-	}
-	return nil
 }
 
 // waitedInVain is the error of a wait that has been ended by WithWait, or else by this error

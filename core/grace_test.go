@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -236,12 +237,45 @@ func TestEveryWaiterIsToldOfAGraceThatTheFirstHasMet(t *testing.T) {
 	w.queue(ctx, l, "n")
 	patience, runOut := context.WithCancel(bg)
 	defer runOut()
-	second := w.queue(timedOut{patience}, l, "n")
+	second := w.queue(timedOut{patience}, l, "n", shared)
 	w.promote(server)
 	w.ok(k.Unlock(bg))
 	redistest.Receive(w, proxy.Next("acquire", redistest.Pass, redistest.Pass, redistest.Pass))
 	runOut()
 	equal(w, w.inGrace(redistest.Receive(w, second).err) > 59*time.Minute, true)
+}
+
+func TestInAGraceAReaderIsInAWritersWayAndNotInAnothers(t *testing.T) {
+	w, server := private(t)
+	w.longInUse(server)
+	l, proxy := w.proxied(hourOfGrace)
+	w.take(l, "n", shared, core.WithTTL(time.Hour))
+	w.promote(server)
+	patience, runOut := context.WithCancel(bg)
+	defer runOut()
+	reader, writer := w.queue(timedOut{patience}, l, "n", shared), w.queue(timedOut{patience}, l, "n")
+	redistest.Receive(w, proxy.Next("acquire", redistest.Pass, redistest.Pass))
+	runOut()
+	w.inGrace(redistest.Receive(w, reader).err)
+	w.is(redistest.Receive(w, writer).err, core.ErrHeld)
+}
+
+// So an Idempotent around it does not count that time as an attempt.
+func TestLockAllThatOutwaitsAGraceSaysThatItWaits(t *testing.T) {
+	w, server := private(t)
+	w.longInUse(server)
+	l, proxy := w.proxied(hourOfGrace)
+	w.ok(w.take(l, "a").Unlock(bg))
+	var asks atomic.Int64
+	proxy.Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "acquire") && asks.Add(1) == 3 { // after one for each name
+			w.promote(server)
+		}
+		return redistest.Pass
+	})
+	patience, runOut := context.WithTimeout(bg, redistest.Patience)
+	defer runOut()
+	w.is(errOf(l.LockAll(bridge.OnQueued(patience, runOut), []string{"a", "b"}, core.WithMinHold(time.Second))), context.Canceled)
 }
 
 // It asks once more for all its names, to start their minimum holds together.

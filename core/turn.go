@@ -117,7 +117,7 @@ func (t *turn) ask() (step, error) {
 	case store.Queued:
 		t.sit(reply.Ticket)
 		if t.hold.locker.grace > 0 {
-			t.waiter.NoteGrace(graceEnds)
+			t.waiter.NoteGrace(graceEnds, reply.Free)
 		}
 		if reply.Crossed {
 			t.waiter.ExpectStray()

@@ -60,7 +60,7 @@ func (w *writer) hideContentType() {
 // loadAnswer is loadHeader, less what fasthttp will not send as it stands.
 func (w *writer) loadAnswer() {
 	w.loadHeader()
-	if w.response.IsBodyStream() {
+	if w.streams() {
 		return
 	}
 	length := len(w.body())
@@ -103,9 +103,16 @@ func (w *writer) silent() bool {
 	return w.response.StatusCode() == http.StatusOK && !w.response.IsBodyStream() && len(w.response.Body()) == 0
 }
 
-// body returns what fasthttp will send, of an answer that is no stream.
+// bodiless reports whether fasthttp sends no body, whatever it was given.
+func (w *writer) bodiless() bool {
+	return w.response.StatusCode() == http.StatusNoContent || w.response.StatusCode() == http.StatusNotModified
+}
+
+func (w *writer) streams() bool { return w.response.IsBodyStream() && !w.bodiless() }
+
+// body returns what fasthttp will send, unless it streams.
 func (w *writer) body() []byte {
-	if status := w.response.StatusCode(); status == http.StatusNoContent || status == http.StatusNotModified {
+	if w.bodiless() || w.streams() {
 		return nil
 	}
 	return w.response.Body()
@@ -114,14 +121,11 @@ func (w *writer) body() []byte {
 // copyTo writes the status and the body. To read a stream would take it from the client, so
 // that is written as an answer which ends short of its length.
 func (w *writer) copyTo(to http.ResponseWriter) {
-	var body []byte
-	if w.response.IsBodyStream() {
+	if w.streams() {
 		to.Header().Set("Content-Length", "1")
-	} else {
-		body = w.body()
 	}
 	to.WriteHeader(w.response.StatusCode())
-	if len(body) > 0 {
+	if body := w.body(); len(body) > 0 {
 		_, _ = to.Write(body) // it only records
 	}
 }

@@ -313,12 +313,19 @@ func TestFiberStreamOfAnErrorIsLeftForTheClient(t *testing.T) {
 	s.refused(s.post(url, "", key), 410, "response_gone")
 }
 
-func TestFiberReplayOfNoContentHasNoType(t *testing.T) {
+func TestFiberReplayOfNoContentDescribesNoBody(t *testing.T) {
 	s := realSite(t, "fiber")
-	url := s.fiberRoute(fiber.Config{}, fiberlock.Idempotent(s.locker, "s"), func(c fiber.Ctx) error { return c.Status(204).SendString("x") })
-	first, second := s.post(url, "", key), s.post(url, "", key)
-	s.replayed(second, 204, "")
-	equal(t, second.Header.Get("Content-Type"), first.Header.Get("Content-Type"))
+	config := fiber.Config{ErrorHandler: func(c fiber.Ctx, _ error) error { return c.Status(204).SendStream(strings.NewReader("x")) }}
+	for name, h := range map[string]fiber.Handler{
+		"written":  func(c fiber.Ctx) error { return c.Status(204).SendString("x") },
+		"streamed": func(fiber.Ctx) error { return fiber.ErrConflict },
+	} {
+		url := s.fiberRoute(config, fiberlock.Idempotent(s.locker, name), h)
+		first, second := s.post(url, "", key), s.post(url, "", key)
+		s.replayed(second, 204, "")
+		equal(t, second.Header.Get("Content-Type"), first.Header.Get("Content-Type"))
+		equal(t, second.Header.Get("Content-Length"), first.Header.Get("Content-Length"))
+	}
 }
 
 func TestFiberReplaysWhatTheClientGot(t *testing.T) {

@@ -1,19 +1,22 @@
 -- What a master that is not trusted does in place of acquire. It does not even confirm a
 -- grant that it has: that may have lapsed, and passed to another, in writes that it lacks.
--- Returns strings: its id, 1 if the name is held against token, and the ticket or 0.
+-- Returns strings: its id; whether others leave the name 'free', 'open' to this mode or 'held';
+-- and the ticket or 0.
 -- If the id cannot be had, that is empty and the second says why.
 local function withhold(token, mode, ttl, channel)
   local id, failure = masterID()
   if not id then return {'', failure, '0'} end
   requireMaster(H)
   local value = call('GET', K)
-  local held = value ~= RESERVED and not holds(value, token) and not admits(value, mode)
+  local state = 'held'
+  if not value or value == RESERVED or value == token then state = 'free'
+  elseif holds(value, token) or admits(value, mode) then state = 'open' end
   local ticket = 0
   if channel ~= '' then
     beat(channel)
     ticket = enqueue(token, mode, ttl, channel)
   end
-  return {id, held and '1' or '0', string.format('%d', ticket)}
+  return {id, state, string.format('%d', ticket)}
 end
 
 -- acquire: KEYS K Q H; ARGV token, mode, ttl, channel, minimum hold.

@@ -45,6 +45,7 @@ type Reply struct {
 	// is Refused where the name is HeldByOther, and otherwise Unanswered with a GraceError.
 	Withheld    string
 	HeldByOther bool
+	Free        bool // nobody else holds the name, in any mode
 
 	// Unfinished says that the name's queue is still being served. So a Refused may be
 	// for the sake of waiters who turn out to be dead.

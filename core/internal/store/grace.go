@@ -175,13 +175,13 @@ func readAge(raw batch.Reply) Reply {
 	return Reply{Outcome: Done, age: time.Duration(max(0, raw.Number-2)) * time.Millisecond}
 }
 
-// readWithheld reads a master's id, whether another holds the name, and a ticket or 0. With no
-// id, the second is why.
+// readWithheld reads a master's id, the name's state, and a ticket or 0. With no id, the
+// second is why.
 func readWithheld(list []string) Reply {
 	if list[0] == "" {
 		return Reply{Err: bridge.AnsweredError("WithFailoverGrace needs master_replid from INFO in a script: " + list[1])}
 	}
-	reply := Reply{Withheld: list[0], HeldByOther: list[1] == "1"}
+	reply := Reply{Withheld: list[0], HeldByOther: list[1] == "held", Free: list[1] == "free"}
 	reply.Ticket, _ = strconv.ParseInt(list[2], 10, 64)
 	switch {
 	case reply.Ticket > 0:

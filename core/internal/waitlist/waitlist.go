@@ -151,19 +151,33 @@ func (w *Waiter) Seat(ticket int64) {
 	}
 }
 
+const anyRoom = 0
+
 // NoteGrace tells a seated Waiter's whole line, of which only the first asks again, until when
-// nothing but a failover grace keeps it from the key. Zero says that something else does.
-func (w *Waiter) NoteGrace(ends time.Time) {
+// nothing but a failover grace keeps its mode from the key, or every mode if that is free. Zero
+// says that something else does.
+func (w *Waiter) NoteGrace(ends time.Time, free bool) {
 	w.list.mu.Lock()
 	defer w.list.mu.Unlock()
-	w.line.graceEnds = ends
+	if free || w.line.graceEnds == nil {
+		w.line.graceEnds = map[int]time.Time{}
+	}
+	delete(w.line.graceEnds, anyRoom)
+	if free {
+		w.line.graceEnds[anyRoom] = ends
+	} else {
+		w.line.graceEnds[w.room] = ends
+	}
 }
 
-// GraceEnds returns the last time that was noted in a seated Waiter's line.
+// GraceEnds returns the last time that was noted for a seated Waiter's mode.
 func (w *Waiter) GraceEnds() time.Time {
 	w.list.mu.Lock()
 	defer w.list.mu.Unlock()
-	return w.line.graceEnds
+	if ends, free := w.line.graceEnds[anyRoom]; free {
+		return ends
+	}
+	return w.line.graceEnds[w.room]
 }
 
 // ExpectStray has a seated Waiter ask again from time to time, wherever it is in its line:
