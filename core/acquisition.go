@@ -94,6 +94,7 @@ func (a *acquisition) run() (k *Lock, err error) {
 		err = a.lostEarly(err)
 	}
 	if err != nil {
+		err = l.keepClosedInGrace(err)
 		a.abandon(err)
 		a.observe(outcomeOf(err))
 		return nil, err

@@ -2,10 +2,12 @@ package core
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/store"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // WithFailoverGrace keeps a second holder out even when Redis loses its data. A master that
@@ -37,6 +39,15 @@ func (c *config) logGrace(master string, left time.Duration, over bool) {
 		return
 	}
 	c.log().Warn("redlatch: a master is new, and grants nothing until its failover grace ends", "master_replid", master, "left", left)
+}
+
+// keepClosedInGrace keeps any failure from opening a route while a grace is under way. A new
+// master may also lack replicas, and so fail calls and leases, while holders are at work.
+func (l *Locker) keepClosedInGrace(err error) error {
+	if _, named := bridge.GraceLeft(err); named || !errors.Is(err, ErrUnavailable) || !l.store.InGrace() {
+		return err
+	}
+	return fmt.Errorf("%w, %w", err, bridge.AnsweredError("during a failover grace"))
 }
 
 // noteGrace takes a reply that may have come from a master in its grace. It returns when that

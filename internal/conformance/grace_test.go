@@ -12,6 +12,8 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock"
+	"github.com/redlatch/redlatch/internal/bridge"
+	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 // A site's prefix is new, so its first call begins a grace.
@@ -59,4 +61,18 @@ func TestLockAllThatLosesANameDoesNotFailOpenWithAGrace(t *testing.T) {
 	s.waiters("b", 1)
 	s.ok(s.rdb.Del(bg, s.prefix+"a").Err())
 	s.refused(<-got, 503, "lock_unavailable")
+}
+
+// After a failover a master may refuse writes, as for want of a replica, while holders are at work.
+func TestNothingFailsOpenWhileAGraceIsKnown(t *testing.T) {
+	server := redistest.Start(t)
+	s := newSite(t, "mux", redis.NewClient(&redis.Options{Addr: server.Addr}), core.WithFailoverGrace(time.Hour))
+	url := s.serve("/p", done, lock("n", httplock.WithFailOpen(), httplock.WithWait(time.Hour))) + "/p"
+	s.ok(server.Admin.Do(bg, "acl", "setuser", "default", "-zadd").Err())
+	s.answered(s.post(url, ""), 200, "done") // an outage like any other
+
+	_, err := s.locker.TryLock(bg, "n")
+	_, inGrace := bridge.GraceLeft(err)
+	equal(t, inGrace, true)
+	s.refused(s.post(url, ""), 503, "lock_unavailable")
 }

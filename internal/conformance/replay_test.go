@@ -4,6 +4,7 @@ import (
 	"compress/gzip"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -44,6 +45,7 @@ func TestEveryWayOfWritingReplaysExactly(t *testing.T) {
 		for _, name := range []string{"Date", "Idempotent-Replayed", "Content-Length", "Trailer"} {
 			got.Header.Del(name)
 		}
+		maps.DeleteFunc(got.Trailer, func(_ string, values []string) bool { return len(values) == 0 }) // fasthttp only announces it
 		return fmt.Sprint(got.StatusCode, got.Header, got.Trailer, len(got.body))
 	}
 	each(t, func(s *site) {

@@ -101,6 +101,14 @@ func (s *Store) Grace(ctx context.Context, stop <-chan struct{}, id string) (_ G
 	return grace, over
 }
 
+// InGrace reports whether any master is known to be in its grace.
+func (s *Store) InGrace() bool {
+	g := &s.graces
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.ContainsFunc(g.sightings, func(seen *sighting) bool { return time.Since(seen.since) < s.config.Grace })
+}
+
 // wholeGrace is the longest that a grace which is under way can last.
 func (s *Store) wholeGrace(id string) GraceError {
 	return GraceError{id, time.Now().Add(s.config.Grace)}
