@@ -287,7 +287,14 @@ func TestFiberMiddlewareFurtherOutSeesValuesButNotTheLock(t *testing.T) {
 // Nothing tells whether the status was set before the stop, by a handler that then gave up.
 func TestFiberBareStatusOfAStoppedHandlerIsNotReplayed(t *testing.T) {
 	s := realSite(t, "fiber")
-	url := s.beyondDeadline("s", func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(201) })
+	url := s.fiberRoute(fiber.Config{}, fiberlock.Idempotent(s.locker, "s"), fiberlock.Lock(s.locker, "l"), func(c fiber.Ctx) error {
+		k, _ := core.FromContext(c.Context())
+		_ = s.locker.ForceUnlock(bg, "l")
+		_ = k.Extend(bg, time.Minute) // which finds the lock gone
+		c.Status(201)
+		return nil
+	})
+	s.answered(s.post(url, "", key), 201, "")
 	equal(t, s.refused(s.retry(url), 410, "response_gone").OriginalStatus, 201)
 }
 
