@@ -281,7 +281,7 @@ func TestCloneOfAClientIsNotTakenForANotifiedOne(t *testing.T) {
 		w.ok(w.take(l, "n").Unlock(bg))
 		var calls sync.WaitGroup
 		for range 2 {
-			calls.Go(func() { _ = clone.Do(bg, "blpop", "nothing", "0.001") })
+			calls.Go(func() { _ = clone.Do(bg, "blpop", "nothing", "0.01") })
 		}
 		w.ok(w.take(l, "n").Unlock(bg))
 		calls.Wait()

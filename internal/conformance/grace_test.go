@@ -42,6 +42,7 @@ func TestGraceGets503AndNeverFailsOpen(t *testing.T) {
 }
 
 func TestRequestWaitsOutAGrace(t *testing.T) {
+	alone(t)
 	const grace = 2 * time.Second
 	eachInGrace(t, grace, func(s *site) {
 		opts, began := []httplock.Option{httplock.WithTTL(grace), httplock.WithWait(time.Hour)}, time.Now()

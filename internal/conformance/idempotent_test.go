@@ -132,6 +132,7 @@ func TestWhatCountsAsTheSameRequest(t *testing.T) {
 }
 
 func TestDuplicatesOfASlowHandler(t *testing.T) {
+	alone(t)
 	each(t, func(s *site) {
 		d := s.door()
 		url := s.serve("/p", d.handle, idempotent("s", httplock.WithTTL(lease))) + "/p"
@@ -261,6 +262,7 @@ func TestStoredBeforeTheResponseIsWhole(t *testing.T) {
 }
 
 func TestRedisGoesAwayBeforeTheStore(t *testing.T) {
+	alone(t)
 	eachProxied(t, func(s *site, proxy *redistest.Proxy) {
 		url := s.serve("/p", func(w http.ResponseWriter, r *http.Request) {
 			proxy.Set(redistest.Always(redistest.Reset))
@@ -325,6 +327,7 @@ func TestLossOfAnOuterLockReachesTheHandler(t *testing.T) {
 }
 
 func TestSilenceAfterBeingToldToStopIsNotSuccess(t *testing.T) {
+	alone(t)
 	each(t, func(s *site) {
 		router := s.router("/p", func(_ http.ResponseWriter, r *http.Request) {
 			if _, timed := r.Context().Deadline(); !timed {

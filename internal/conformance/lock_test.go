@@ -176,6 +176,7 @@ func TestFlushingAllOfAResponseDeliversIt(t *testing.T) {
 }
 
 func TestEventStreamAndTrailers(t *testing.T) {
+	alone(t)
 	eachProxied(t, func(s *site, _ *redistest.Proxy) {
 		read := make(chan struct{})
 		url := s.serve("/o/{id}", func(w http.ResponseWriter, r *http.Request) {

@@ -98,8 +98,16 @@ func eachReal(t *testing.T, test func(*site)) {
 	eachFramework(t, func(t *testing.T, framework string) { test(realSite(t, framework)) })
 }
 
+var loners sync.Map // of *testing.T
+
+// alone is for a test in which a short lease or timeout must be met. Its frameworks then run
+// beside each other only: tests with large bodies can stall the process for that long.
+func alone(t *testing.T) { loners.Store(t, true) }
+
 func eachFramework(t *testing.T, test func(t *testing.T, framework string)) {
-	t.Parallel()
+	if _, loner := loners.Load(t); !loner {
+		t.Parallel()
+	}
 	for name := range frameworks {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -16,6 +16,7 @@ import (
 )
 
 func TestOutageIsLoggedOnceForEachMiddlewareAndThenOver(t *testing.T) {
+	alone(t)
 	eachProxied(t, func(s *site, proxy *redistest.Proxy) {
 		tellGuarded := func(w http.ResponseWriter, r *http.Request) {
 			_, guarded := core.FromContext(r.Context())

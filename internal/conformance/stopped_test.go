@@ -34,6 +34,7 @@ func (s *site) stopsOnce(entered chan<- struct{}) http.HandlerFunc {
 }
 
 func TestOutageEndsALockBesideIdempotent(t *testing.T) {
+	alone(t)
 	claim, held := idempotent("s", httplock.WithTTL(time.Hour)), lock("l", httplock.WithTTL(lease))
 	for name, layers := range map[string][]layer{"inside": {claim, held}, "outside": {held, claim}} {
 		t.Run(name, func(t *testing.T) {
@@ -161,6 +162,7 @@ func TestAnswerBegunAfterTheDeadline(t *testing.T) {
 }
 
 func TestClaimLostWhileOnlyWaitingForALock(t *testing.T) {
+	alone(t)
 	eachReal(t, func(s *site) {
 		k, err := s.locker.Lock(bg, "l")
 		s.ok(err)
