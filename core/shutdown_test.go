@@ -106,6 +106,7 @@ func TestShutdownTellsOfAMarkThatWasNotTakenBack(t *testing.T) {
 		w := &world{T: t, rdb: server.Client(), prefix: "lock:"}
 		l := w.locker()
 		once(w, l, "warm-up", "")
+		synctest.Wait() // for the look at eviction, since AddHook races with any call
 		w.rdb.AddHook(hook(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 			if carries(cmds, "claim") {
 				_ = send(cmds)

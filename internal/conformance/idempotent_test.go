@@ -133,7 +133,7 @@ func TestWhatCountsAsTheSameRequest(t *testing.T) {
 
 func TestDuplicatesOfASlowHandler(t *testing.T) {
 	alone(t)
-	each(t, func(s *site) {
+	eachReal(t, func(s *site) {
 		d := s.door()
 		url := s.serve("/p", d.handle, idempotent("s", httplock.WithTTL(lease))) + "/p"
 		patient := s.serve("/p", d.handle, idempotent("s", httplock.WithWait(time.Hour), httplock.WithMaxWaiters(1))) + "/p"
@@ -328,7 +328,7 @@ func TestLossOfAnOuterLockReachesTheHandler(t *testing.T) {
 
 func TestSilenceAfterBeingToldToStopIsNotSuccess(t *testing.T) {
 	alone(t)
-	each(t, func(s *site) {
+	eachReal(t, func(s *site) {
 		router := s.router("/p", func(_ http.ResponseWriter, r *http.Request) {
 			if _, timed := r.Context().Deadline(); !timed {
 				s.rdb.Del(bg, s.prefix+"once\x1fs:k1")

@@ -101,7 +101,8 @@ func eachReal(t *testing.T, test func(*site)) {
 var loners sync.Map // of *testing.T
 
 // alone is for a test in which a short lease or timeout must be met. Its frameworks then run
-// beside each other only: tests with large bodies can stall the process for that long.
+// beside each other only: tests with large bodies can stall the process for that long. So can
+// six embedded servers under -race, so such a test uses a real one.
 func alone(t *testing.T) { loners.Store(t, true) }
 
 func eachFramework(t *testing.T, test func(t *testing.T, framework string)) {
