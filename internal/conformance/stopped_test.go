@@ -34,7 +34,6 @@ func (s *site) stopsOnce(entered chan<- struct{}) http.HandlerFunc {
 }
 
 func TestOutageEndsALockBesideIdempotent(t *testing.T) {
-	alone(t)
 	claim, held := idempotent("s", httplock.WithTTL(time.Hour)), lock("l", httplock.WithTTL(lease))
 	for name, layers := range map[string][]layer{"inside": {claim, held}, "outside": {held, claim}} {
 		t.Run(name, func(t *testing.T) {
