@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/redlatch/redlatch/core/internal/batch"
 )
 
@@ -76,8 +74,7 @@ type Command struct {
 
 	after func(Reply) // see Finally
 	plain bool        // op has a shortcut
-
-	asksOn redis.UniversalClient // nil unless op is an Acquire or a Claim
+	asks  bool        // op is an Acquire or a Claim
 }
 
 // Until has the Command tried until deadline, in place of the timeout.
@@ -167,7 +164,7 @@ func (c Command) reply(raw batch.Reply) Reply {
 	if raw.Kind == batch.Unanswered {
 		return Reply{Err: raw.Err, Doubt: raw.Doubt}
 	}
-	if mayMixReplies(c.asksOn) {
+	if c.asks && mayMixReplies(c.store.client) {
 		return Reply{Err: errMixedReplies, Doubt: true}
 	}
 	reply := c.read(raw)
