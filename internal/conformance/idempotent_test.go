@@ -134,6 +134,16 @@ func TestWhatCountsAsTheSameRequest(t *testing.T) {
 func TestDuplicatesOfASlowHandler(t *testing.T) {
 	alone(t)
 	eachReal(t, func(s *site) {
+		// On a busy machine a Locker's first connections and its probe can take most of a lease.
+		await(s, "the client has connections to spare", func() bool {
+			var calls sync.WaitGroup
+			for i := range 4 {
+				calls.Go(func() { _ = s.rdb.Do(bg, "blpop", s.prefix+"nothing", "0.01") })
+				calls.Go(func() { _ = s.locker.Do(bg, fmt.Sprint(i), func(context.Context) error { return nil }) })
+			}
+			calls.Wait()
+			return s.rdb.PoolStats().IdleConns >= 4
+		})
 		d := s.door()
 		url := s.serve("/p", d.handle, idempotent("s", httplock.WithTTL(lease))) + "/p"
 		patient := s.serve("/p", d.handle, idempotent("s", httplock.WithWait(time.Hour), httplock.WithMaxWaiters(1))) + "/p"
