@@ -15,13 +15,19 @@ import (
 const prelude = `package snippets
 
 import (
+	"bytes"
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
 	"database/sql"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"net/http"
+	"os"
 	"strconv"
 	"testing"
 	"time"
@@ -54,7 +60,6 @@ var (
 	ginPay       gin.HandlerFunc
 	echoPay      echo.HandlerFunc
 	fiberPay     fiber.Handler
-	verify       gin.HandlerFunc
 	pay          http.Handler
 	id           string
 	message      []byte
@@ -62,6 +67,7 @@ var (
 	sendInvoices func(context.Context) error
 	lead         func(context.Context) error
 	httpServer   *http.Server
+	_            = fmt.Sprint // whether or not a snippet prints
 )
 `
 
@@ -78,19 +84,35 @@ func pages(t *testing.T) map[string]string {
 	return texts
 }
 
+var (
+	goBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
+	// goCell is a table cell that starts with a whole call, as in the README's table of jobs.
+	goCell = regexp.MustCompile("\\| `((?:ginlock\\.\\w+\\(locker|locker\\.Do\\(ctx), [^`]+\\))`")
+)
+
 func TestGoSnippetsCompile(t *testing.T) {
 	source := prelude // whose imports fail to compile if no snippet is found
 	for path, text := range pages(t) {
-		for _, at := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatchIndex(text, -1) {
-			line := strings.Count(text[:at[2]], "\n") + 1
-			source += fmt.Sprintf("\nfunc _() error {\n//line %s:%d\n%s\nreturn nil\n}\n", path, line, text[at[2]:at[3]])
+		for _, at := range append(goBlock.FindAllStringSubmatchIndex(text, -1), goCell.FindAllStringSubmatchIndex(text, -1)...) {
+			snippet := text[at[2]:at[3]]
+			located := fmt.Sprintf("//line %s:%d\n%s\n", path, strings.Count(text[:at[2]], "\n")+1, snippet)
+			if strings.HasPrefix(snippet, "package main\n") {
+				compile(t, located) // a whole program takes nothing for granted
+				continue
+			}
+			source += "\nfunc _() error {\n" + located + "return nil\n}\n"
 		}
 	}
+	compile(t, source)
+}
+
+func compile(t *testing.T, source string) {
+	t.Helper()
 	file := filepath.Join(t.TempDir(), "snippets.go")
 	if err := os.WriteFile(file, []byte(source), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if out, err := exec.Command("go", "build", file).CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-o", os.DevNull, file).CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, out)
 	}
 }
