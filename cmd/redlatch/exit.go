@@ -1,0 +1,91 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/redlatch/redlatch/core"
+)
+
+// The exit statuses. Those from 69 to 75 are from sysexits.h, and the rest are a shell's.
+const (
+	exitFailed      = 1
+	exitUsage       = 2
+	exitUnavailable = 69
+	exitLost        = 70
+	exitHeld        = 75
+	exitCannotRun   = 126
+	exitNotFound    = 127
+	exitSignal      = 128 // plus the signal's number
+)
+
+// An exit ends the program with a status of its own, after its cause has been printed if it has one.
+type exit struct {
+	status int
+	cause  error
+}
+
+func (e *exit) Error() string {
+	if e.cause == nil {
+		return ""
+	}
+	return e.cause.Error()
+}
+
+func (e *exit) Unwrap() error { return e.cause }
+
+func usagef(format string, args ...any) error { return &exit{exitUsage, fmt.Errorf(format, args...)} }
+
+// report prints an error as one line, and returns the status to exit with.
+func report(err error, redisURL string) int {
+	if err == nil {
+		return 0
+	}
+	if message := err.Error(); message != "" {
+		note(hidePasswords(inOurWords.Replace(message), redisURL))
+	}
+	var chosen *exit
+	switch {
+	case errors.As(err, &chosen):
+		return chosen.status
+	case errors.Is(err, core.ErrInvalid):
+		return exitUsage
+	case errors.Is(err, core.ErrLost):
+		return exitLost
+	case errors.Is(err, core.ErrHeld):
+		return exitHeld
+	case errors.Is(err, core.ErrUnavailable):
+		return exitUnavailable
+	}
+	return exitFailed
+}
+
+func note(message string) { fmt.Fprintln(os.Stderr, "redlatch: "+escape(message)) }
+
+// inOurWords makes the library's messages speak of flags.
+var inOurWords = strings.NewReplacer("redlatch: ", "", "WithPrefix", "-prefix", "WithReplicas", "-replicas",
+	"WithFailoverGrace", "-grace", "WithTTL", "-ttl", "WithWait", "-wait", "WithMinHold", "-min-hold")
+
+// secrets are the parts of a URL that was given in the wrong place, and the start of an
+// AUTH that Redis quotes if it does not know that command.
+var secrets = regexp.MustCompile(`(?s)://.*@|password=.*|with args beginning with.*`)
+
+// hidePasswords is for text that may quote the command line, or a server's complaint about a login.
+func hidePasswords(message, redisURL string) string {
+	message = secrets.ReplaceAllString(message, "...")
+	parsed, err := url.Parse(redisURL)
+	if err != nil {
+		return message
+	}
+	inUserinfo, _ := parsed.User.Password()
+	for _, password := range append(parsed.Query()["password"], inUserinfo) {
+		if password != "" {
+			message = strings.ReplaceAll(message, password, "...")
+		}
+	}
+	return message
+}

@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+// An invocation is a parsed command line.
+type invocation struct {
+	command command
+	name    string   // the NAME, KEY or PREFIX
+	program []string // what follows "--"
+
+	url, prefix string
+	replicas    int
+	grace       time.Duration
+
+	json, yes bool
+
+	status   int
+	raw      bool
+	bodyFile string
+	body     []byte // read by validResponse
+	header   http.Header
+
+	wait, ttl, minHold time.Duration
+}
+
+type action func(*session, context.Context) error
+
+type command struct {
+	name     string
+	argument string // in brackets if it may be left out
+	summary  string
+	flags    []string // besides commonFlags
+
+	validate action // gets a context that has ended
+	do       action
+}
+
+const programArgument = "NAME -- COMMAND..."
+
+var commonFlags = []string{"url", "prefix", "replicas", "grace"}
+
+var commands = []command{
+	{"list", "[PREFIX]", "List the held locks", []string{"json"}, (*session).alwaysValid, (*session).list},
+	{"show", "NAME", "Show who holds a lock, or the record of a key", []string{"json"}, (*session).validName, (*session).show},
+	{"unresolved", "[PREFIX]", "List the keys whose outcome is unknown", []string{"json"}, (*session).alwaysValid, (*session).unresolved},
+	{"check", "", "Check that Redis grants locks, and how it is set up", []string{"json"}, (*session).alwaysValid, (*session).check},
+	{"free", "NAME", "Take a lock from its holders", []string{"yes"}, (*session).validName, (*session).free},
+	{"forget", "KEY", "Drop a key's record, so that a retry runs again", []string{"yes"}, (*session).validName, (*session).forget},
+	{"resolve", "KEY", "Store the response that retries of a key get", []string{"yes", "body", "status", "header", "raw"},
+		(*session).validResponse, (*session).resolve},
+	{"run", programArgument, "Run a command under a lock", []string{"wait", "ttl", "min-hold"}, (*session).validRun, (*session).run},
+}
+
+func (*session) alwaysValid(context.Context) error { return nil }
+
+func (s *session) validName(ended context.Context) error {
+	_, err := s.locker.Inspect(ended, s.name)
+	return err
+}
+
+func (in *invocation) flagSet() *flag.FlagSet {
+	set := flag.NewFlagSet("redlatch", flag.ContinueOnError)
+	set.SetOutput(io.Discard)
+	set.StringVar(&in.url, "url", "", "the `URL` of Redis, such as redis://localhost:6379 (default $REDIS_URL)")
+	set.StringVar(&in.prefix, "prefix", "lock:", "what every key starts with, as in your services' WithPrefix")
+	set.IntVar(&in.replicas, "replicas", 0, "wait until `N` replicas have each grant and record, as in WithReplicas")
+	set.DurationVar(&in.grace, "grace", 0, "grant nothing for `D` after a failover, as in WithFailoverGrace")
+	set.BoolVar(&in.json, "json", false, "print JSON lines, not a table")
+	set.BoolVar(&in.yes, "yes", false, "do not ask")
+	set.StringVar(&in.bodyFile, "body", "", "the `FILE` with the response's body, or - for standard input")
+	set.IntVar(&in.status, "status", 0, "the HTTP status `CODE`, for the key of a route")
+	set.Func("header", "an HTTP header, as `'Name: value'`; may be repeated", in.addHeader)
+	set.BoolVar(&in.raw, "raw", false, "store the body as it is, for a key of core.Once")
+	set.DurationVar(&in.wait, "wait", 0, "wait up to `D` for a held lock")
+	set.DurationVar(&in.ttl, "ttl", 10*time.Second, "the lease: a crash blocks others for `D`")
+	set.DurationVar(&in.minHold, "min-hold", 0, "keep the name taken for `D`, however soon the command ends")
+	return set
+}
+
+func (in *invocation) addHeader(line string) error {
+	name, value, found := strings.Cut(line, ":")
+	if !found {
+		return errors.New("want 'Name: value'")
+	}
+	in.header.Add(name, strings.TrimSpace(value))
+	return nil
+}
+
+// parse takes flags on either side of the command's name. It returns an invocation with an error too.
+func parse(args []string) (*invocation, error) {
+	in := &invocation{header: http.Header{}}
+	set := in.flagSet()
+	// There is no default server: under cron's bare environment, each host would lock its own.
+	in.url = os.Getenv("REDIS_URL")
+
+	if err := set.Parse(args); err != nil {
+		return in, usagef("%w", err)
+	}
+	if set.Arg(0) == "help" {
+		return in, flag.ErrHelp
+	}
+	found := slices.IndexFunc(commands, func(c command) bool { return c.name == set.Arg(0) })
+	if found < 0 {
+		return in, usagef("want a command: %s; see redlatch -h", commandNames())
+	}
+	in.command = commands[found]
+	if err := set.Parse(set.Args()[1:]); err != nil {
+		return in, usagef("%w", err)
+	}
+	var err error
+	set.Visit(func(f *flag.Flag) {
+		if !slices.Contains(commonFlags, f.Name) && !slices.Contains(in.command.flags, f.Name) {
+			err = usagef("%s has no flag -%s", in.command.name, f.Name)
+		}
+	})
+	if err != nil {
+		return in, err
+	}
+	return in, in.takeArguments(set.Args())
+}
+
+func (in *invocation) takeArguments(args []string) error {
+	switch wanted := in.command.argument; {
+	case len(args) == 0 && (wanted == "" || wanted[0] == '['):
+	case len(args) == 1 && wanted != "" && wanted != programArgument:
+		in.name = args[0]
+	case len(args) > 2 && wanted == programArgument && args[1] == "--":
+		in.name, in.program = args[0], args[2:]
+	default:
+		return usagef("want %s, with all flags before the arguments", strings.TrimSpace("redlatch "+in.command.name+" [flags] "+wanted))
+	}
+	return nil
+}
+
+func commandNames() string {
+	var names []string
+	for _, c := range commands {
+		names = append(names, c.name)
+	}
+	return strings.Join(names, ", ")
+}
+
+func printHelp() error {
+	var rows [][]string
+	for _, c := range commands {
+		rows = append(rows, []string{"  " + c.name + " " + c.argument, c.summary, "-" + strings.Join(c.flags, " -")})
+	}
+	fmt.Print("Usage: redlatch COMMAND [flags] [arguments]\n\n")
+	if err := printTable(rows); err != nil {
+		return err
+	}
+	fmt.Printf("\nAll commands take -%s.\n\n", strings.Join(commonFlags, " -"))
+	set := new(invocation).flagSet()
+	set.SetOutput(os.Stdout)
+	set.PrintDefaults()
+	return nil
+}

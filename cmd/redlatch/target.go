@@ -1,0 +1,132 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/redlatch/redlatch/core"
+)
+
+// helloTimeout is the library's default bound on an exchange with Redis.
+const helloTimeout = 2 * time.Second
+
+// ignoredOptions may be in a URL that a service uses too. The command has no use for its
+// pool sizes, and acts only on what masters say.
+var ignoredOptions = []string{
+	"pool_size", "min_idle_conns", "max_idle_conns", "max_active_conns", "max_concurrent_dials",
+	"read_only", "replica_only", "route_by_latency", "route_randomly", "use_disconnected_replicas",
+}
+
+// A target is the deployment that a URL names. Exactly one of its options is set.
+type target struct {
+	url      string
+	server   *redis.Options
+	sentinel *redis.FailoverOptions
+	cluster  *redis.ClusterOptions
+}
+
+// parseTarget quotes no part of the URL in its errors: a password with an unescaped
+// character can be taken for any other part.
+func parseTarget(text string) (*target, error) {
+	if text == "" {
+		return nil, usagef("set -url or REDIS_URL, such as redis://localhost:6379")
+	}
+	parsed, err := url.Parse(text)
+	if err != nil || parsed.Opaque != "" || strings.Contains(text, "#") || strings.Contains(parsed.Path, "@") {
+		return nil, errMalformedURL
+	}
+	query, err := url.ParseQuery(parsed.RawQuery)
+	if err != nil {
+		return nil, errMalformedURL
+	}
+	for _, name := range ignoredOptions {
+		query.Del(name)
+	}
+	parsed.RawQuery = query.Encode()
+
+	t := &target{url: parsed.String()}
+	switch {
+	case query.Get("master_name") != "":
+		t.sentinel, err = redis.ParseFailoverURL(t.url)
+	case query.Has("addr") || query.Has("max_redirects"):
+		return t, t.asCluster()
+	default:
+		t.server, err = redis.ParseURL(t.url)
+	}
+	return t, badURL(err)
+}
+
+var errMalformedURL = usagef("bad URL: want a scheme of redis, rediss or unix, and a password's special characters written as %%XX")
+
+// badURL keeps of go-redis's error, "redis: what is wrong: the text", only what is wrong.
+func badURL(err error) error {
+	if err == nil {
+		return nil
+	}
+	what, _, _ := strings.Cut(strings.TrimPrefix(err.Error(), "redis: "), ":")
+	return usagef("bad URL: %s", what)
+}
+
+func (t *target) asCluster() (err error) {
+	// go-redis would drop a database's number without a word.
+	if parsed, _ := url.Parse(t.url); strings.Trim(parsed.Path, "/0") != "" {
+		return usagef("bad URL: a Cluster has only database 0")
+	}
+	t.server = nil
+	t.cluster, err = redis.ParseClusterURL(t.url)
+	return badURL(err)
+}
+
+// identify asks a lone address what it is. A client for one server would see only a part of a
+// Cluster's keys, and list those as if they were all.
+func (t *target) identify(ctx context.Context) error {
+	if t.server == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, helloTimeout)
+	defer cancel()
+	options := *t.server
+	options.DialerRetries = 1 // leaves time to report why a dial failed
+	client := (&target{server: &options}).newClient()
+	defer client.Close()
+
+	// No ACL forbids HELLO. A proxy may refuse it, but not the PING, as a Redis in trouble does.
+	pipe, hello := client.Pipeline(), redis.NewMapStringInterfaceCmd(ctx, "hello")
+	_ = pipe.Process(ctx, hello) // only queues it
+	ping := pipe.Ping(ctx)
+	_, err := pipe.Exec(ctx)
+	switch mode := hello.Val()["mode"]; {
+	case mode == nil && ping.Val() != "PONG":
+		return fmt.Errorf("%w: %w", core.ErrUnavailable, cmp.Or(ping.Err(), err))
+	case mode == "cluster":
+		return t.asCluster()
+	case mode == "sentinel":
+		return usagef("bad URL: that is a Sentinel, so add ?master_name= and the master's name")
+	}
+	return nil
+}
+
+func (t *target) newClient() redis.UniversalClient {
+	// Some versions of go-redis mix up replies after a maintenance notification.
+	noNotifications := &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
+	switch {
+	case t.sentinel != nil:
+		options := *t.sentinel
+		options.ContextTimeoutEnabled = true
+		return redis.NewFailoverClient(&options)
+	case t.cluster != nil:
+		options := *t.cluster
+		options.ContextTimeoutEnabled, options.MaintNotificationsConfig = true, noNotifications
+		return redis.NewClusterClient(&options)
+	}
+	options := *t.server
+	options.ContextTimeoutEnabled, options.MaintNotificationsConfig = true, noNotifications
+	return redis.NewClient(&options)
+}

@@ -1,0 +1,149 @@
+//go:build unix
+
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// useEverything takes enough names to have some on each master.
+func (s *site) useEverything(urls ...string) {
+	var names []string
+	for i := range 20 {
+		names = append(names, fmt.Sprintf("order:%02d", i))
+		s.hold(names[i])
+	}
+	for i, url := range urls {
+		s.url = url
+		if got := s.run(0, "list").column(); !slices.Equal(got, names[i:]) {
+			s.Errorf("%s lists %q", url, got)
+		}
+		s.run(exitHeld, "run", names[i], "--", "true")
+		s.run(0, "free", "-yes", names[i])
+		s.run(0, "run", names[i], "--", "true")
+
+		s.leaveUnknown(names[i])
+		s.run(0, "unresolved").wantOutput(names[i])
+		s.run(0, "forget", "-yes", names[i])
+		s.run(0, "check").wantOutput("ready")
+	}
+}
+
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.ClusterMasters)
+	first := "redis://" + d.Addrs[0]
+	s := siteAt(t, first, d.Client())
+	s.run(exitUsage, "-url", first+"/3?addr="+d.Addrs[1], "list").wantError("only database 0")
+	s.useEverything(first, first+"/0?pool_size=-1", first+"?addr="+d.Addrs[1]+"&route_randomly=true")
+}
+
+func TestSentinel(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.Sentinel)
+	s := siteAt(t, "redis://"+d.Addrs[0], d.Client())
+	s.run(exitUsage, "list").wantError("master_name")
+	s.useEverything(s.url+"?master_name=main", s.url+"?master_name=main&route_randomly=true&replica_only=true")
+	s.run(0, "run", "-replicas", "1", "job", "--", "true")
+	s.run(exitUnavailable, "run", "-replicas", "5", "job", "--", "true").wantError("replica")
+}
+
+func TestUnixSocketAndAUserWithTheManualsRights(t *testing.T) {
+	socket := filepath.Join(t.TempDir(), "s")
+	s := newSite(t, "unixsocket "+socket,
+		"user app on >p/w#1 ~lock:* resetchannels &lock:* +@read +@write +@scripting +@pubsub +@connection -@dangerous +info +time")
+	s.useEverything("unix://"+socket, "redis://app:p%2Fw%231@"+s.server.Addr)
+}
+
+func TestServerThatRefusesHello(t *testing.T) {
+	s := newSite(t, `rename-command HELLO ""`)
+	s.useEverything(s.url)
+}
+
+func TestEmbeddedServer(t *testing.T) {
+	t.Parallel()
+	server, err := embedded.Start()
+	must(t, err)
+	t.Cleanup(func() { _ = server.Close() })
+	client := server.Client().(*redis.Client)
+	s := siteAt(t, "", client)
+	s.useEverything("redis://:" + client.Options().Password + "@" + client.Options().Addr)
+}
+
+func TestBadURLIsNotQuoted(t *testing.T) {
+	t.Parallel()
+	addr, _ := listen(t)
+	for url, want := range map[string]string{
+		addr:                                                    "want a scheme",
+		"hunter2:x@" + addr:                                     "want a scheme",
+		"http://:hunter2@" + addr:                               "invalid URL scheme",
+		"redis://:hunter2/x@" + addr:                            "special characters",
+		"redis://:hunter2%@" + addr:                             "special characters",
+		"redis://" + addr + "/hunter2@host":                     "special characters",
+		"redis://" + addr + "#hunter2@host":                     "special characters",
+		"redis://" + addr + "?hunter2@host":                     "unexpected option",
+		"redis://:hunter2@" + addr + "/x":                       "invalid database number",
+		"redis://:hunter2@" + addr + "?db=3;x":                  "special characters",
+		"redis://:hunter2@" + addr + "?addr=hunter2":            "addr",
+		"redis://:hunter2@" + addr + "?read_timeout=x":          "read_timeout",
+		"redis://" + addr + "?master_name=m&password=a&hunter2": "unexpected option",
+	} {
+		if p := (&site{T: t, url: url}).run(exitUsage, "list").wantError(want); strings.Contains(p.stderr.String(), "hunter2") {
+			t.Errorf("%s: %s", url, &p.stderr)
+		}
+	}
+}
+
+func TestPasswordIsNeverPrinted(t *testing.T) {
+	s := newSite(t, `rename-command HELLO ""`, `rename-command AUTH ""`) // such a server quotes the login
+	s.url = "redis://:hunter2" + strings.Repeat("x", 200) + "@" + s.server.Addr
+	for _, p := range []*process{
+		s.run(exitUnavailable, "list").wantError("unknown command"),
+		s.run(exitUsage, s.url, "list"),
+		s.run(exitUsage, "-grace", s.url, "list"),
+		s.run(exitUsage, "-grace", "redis://"+s.server.Addr+"?master_name=m&password=hunter2", "list"),
+		s.run(exitUsage, "list", "order:", "-url", s.url),
+	} {
+		if output := p.stdout.String() + p.stderr.String(); strings.Contains(output, "hunter2") {
+			t.Errorf("%q: %s", p.cmd.Args[1:], output)
+		}
+	}
+}
+
+func TestUnavailableRedis(t *testing.T) {
+	s := newSite(t, "user app on >right +@all ~*")
+	s.run(exitUnavailable, "-url", "redis://app:wrong@"+s.server.Addr, "list").wantError("WRONGPASS")
+
+	proxy := s.behindProxy()
+	proxy.Set(redistest.Always(redistest.Swallow))
+	silent := s.start("run", "job", "--", "echo", "ran")
+	s.url = "redis://" + s.server.Addr
+	s.server.Kill()
+	var refused []*process
+	for _, line := range []string{"list", "show a", "unresolved", "check", "free -yes a", "forget -yes a", "resolve -yes -raw -body /dev/null a", "run a -- echo ran"} {
+		refused = append(refused, s.start(strings.Fields(line)...))
+	}
+	for _, p := range append(refused, silent) {
+		if p.wantExit(exitUnavailable).wantError("Redis is unavailable"); p.stdout.String() != "" {
+			t.Errorf("%q printed %q", p.cmd.Args[1:], &p.stdout)
+		}
+	}
+}
+
+func TestGraceIsKept(t *testing.T) {
+	s := newSite(t)
+	s.run(exitUnavailable, "run", "-grace", "1h", "job", "--", "true").wantError("grace")
+	s.run(exitUnavailable, "check", "-grace", "1h").wantError("grace")
+	s.run(0, "list", "-grace", "1s") // which is under run's lease
+	s.wantMode("job", core.ModeFree)
+}
