@@ -7,6 +7,8 @@ import (
 	"log"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/core/embedded"
 )
@@ -229,7 +231,13 @@ func ExampleLocker_Check() {
 		}
 	}
 	fmt.Println("ready:", err == nil)
-	// Output: ready: true
+
+	_ = locker.Close()
+	_, err = locker.Check(context.Background())
+	fmt.Println("ready:", err == nil)
+	// Output:
+	// ready: true
+	// ready: false
 }
 
 func ExampleWrapOnce() {
@@ -331,5 +339,140 @@ func ExampleLocker_Shutdown() {
 	ctx, cancel := context.WithTimeout(context.Background(), 25*time.Second)
 	defer cancel()
 	fmt.Println(locker.Shutdown(ctx))
-	// Output: <nil>
+	fmt.Println("the hold has ended:", lock.Context().Err() != nil)
+	_, err := locker.TryLock(ctx, "report")
+	fmt.Println(err)
+	// Output:
+	// <nil>
+	// the hold has ended: true
+	// redlatch: locker is closed
+}
+
+// A transfer sends each account's own fence with the write to it.
+func ExampleLock_FenceOf() {
+	locker, stop := newLocker()
+	defer stop()
+	accounts := []string{"account:ann", "account:bob"}
+
+	stored := map[string]int64{} // the fence column of the accounts table
+	transfer := func(ctx context.Context) error {
+		lock, _ := core.FromContext(ctx)
+		for _, account := range accounts {
+			fence, err := lock.FenceOf(ctx, account)
+			if err != nil {
+				return err
+			}
+			fmt.Println(account, "has a higher fence:", fence > stored[account])
+			stored[account] = fence
+		}
+		return nil
+	}
+
+	for range 2 {
+		if err := locker.DoAll(context.Background(), accounts, transfer); err != nil {
+			fmt.Println(err)
+		}
+	}
+	// Output:
+	// account:ann has a higher fence: true
+	// account:bob has a higher fence: true
+	// account:ann has a higher fence: true
+	// account:bob has a higher fence: true
+}
+
+// The key goes into the work's own transaction, so a rerun finds what was done.
+func ExampleOnceKey() {
+	locker, stop := newLocker()
+	defer stop()
+
+	payouts := map[string]bool{} // a table with a unique index on the key
+	pay := func(ctx context.Context) ([]byte, error) {
+		key := core.OnceKey(ctx)
+		if payouts[key] {
+			return []byte("found " + key), nil
+		}
+		payouts[key] = true
+		fmt.Println("inserted", key)
+		return nil, fmt.Errorf("the commit timed out: %w", core.ErrOutcomeUnknown)
+	}
+
+	_, _, _ = locker.Once(context.Background(), "payout:7", nil, pay, core.WithRerun())
+	result, _, err := locker.Once(context.Background(), "payout:7", nil, pay, core.WithRerun())
+	fmt.Println(string(result), err)
+	// Output:
+	// inserted payout:7
+	// found payout:7 <nil>
+}
+
+// How far has this job come?
+func ExampleLocker_InspectOnce() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+
+	status := func() {
+		record, err := locker.InspectOnce(ctx, "export:7")
+		if err != nil {
+			fmt.Println("no record:", errors.Is(err, core.ErrNotHeld))
+			return
+		}
+		fmt.Println("attempt", record.Attempt, "is", record.State)
+	}
+
+	status()
+	_, _, _ = locker.Once(ctx, "export:7", nil, func(context.Context) ([]byte, error) {
+		status()
+		return []byte("export-7.csv"), nil
+	})
+	status()
+	// Output:
+	// no record: true
+	// attempt 1 is running
+	// attempt 1 is done
+}
+
+// Which refunds must be looked up at the provider?
+func ExampleLocker_Unresolved() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+	for key, outcome := range map[string]error{
+		"refund:1": nil,
+		"refund:2": errors.New("declined"),
+		"refund:3": core.ErrOutcomeUnknown,
+		"charge:4": core.ErrOutcomeUnknown,
+	} {
+		_, _, _ = locker.Once(ctx, key, nil, func(context.Context) ([]byte, error) { return nil, outcome })
+	}
+
+	for record, err := range locker.Unresolved(ctx, "refund:") {
+		if err != nil {
+			log.Print(err)
+			return
+		}
+		fmt.Println(record.Key, record.State, record.Attempt)
+	}
+	// Output: refund:3 unknown 1
+}
+
+// The grace covers the default lease of ten seconds, and ten more in which a deposed master
+// may still answer. It needs a real Redis.
+func ExampleWithFailoverGrace() {
+	rdb := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "locks", SentinelAddrs: []string{"sentinel:26379"}})
+	defer rdb.Close()
+	locker, err := core.New(rdb, core.WithFailoverGrace(20*time.Second))
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	defer locker.Close()
+
+	// A wait that is longer than the grace outlasts it. A shorter one may get ErrUnavailable.
+	err = locker.Do(context.Background(), "payouts", func(ctx context.Context) error {
+		fmt.Println("paying out")
+		return ctx.Err()
+	}, core.WithWait(time.Minute))
+	if err != nil {
+		log.Print(err)
+	}
 }

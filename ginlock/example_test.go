@@ -13,14 +13,21 @@ import (
 	"github.com/redlatch/redlatch/ginlock"
 )
 
-func ExampleLock() {
+// newLocker stands for core.New(redis.NewClient(...)).
+func newLocker() (locker *core.Locker, stop func()) {
 	server, err := embedded.Start()
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer server.Close()
-	locker, _ := core.New(server.Client())
-	defer locker.Close()
+	if locker, err = core.New(server.Client()); err != nil {
+		log.Fatal(err)
+	}
+	return locker, func() { _, _ = locker.Close(), server.Close() }
+}
+
+func ExampleLock() {
+	locker, stop := newLocker()
+	defer stop()
 
 	gin.SetMode(gin.ReleaseMode)
 	r := gin.New()
@@ -35,13 +42,8 @@ func ExampleLock() {
 }
 
 func ExampleIdempotent() {
-	server, err := embedded.Start()
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer server.Close()
-	locker, _ := core.New(server.Client())
-	defer locker.Close()
+	locker, stop := newLocker()
+	defer stop()
 
 	gin.SetMode(gin.ReleaseMode)
 	r := gin.New()
@@ -61,4 +63,50 @@ func ExampleIdempotent() {
 	// charging
 	// receipt 1
 	// receipt 1
+}
+
+// A redelivery is answered without the handler. In production, check the signature first.
+func ExampleOnce() {
+	locker, stop := newLocker()
+	defer stop()
+
+	gin.SetMode(gin.ReleaseMode)
+	r := gin.New()
+	r.POST("/github", ginlock.Once(locker, "github:{header:X-GitHub-Delivery}"), func(c *gin.Context) {
+		fmt.Println("building for", c.GetHeader("X-GitHub-Delivery"))
+		c.Status(http.StatusAccepted)
+	})
+
+	for _, delivery := range []string{"72d3162e", "72d3162e", "9b1f04c7"} {
+		w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/github", nil)
+		request.Header.Set("X-GitHub-Delivery", delivery)
+		r.ServeHTTP(w, request)
+		fmt.Println(w.Code)
+	}
+	// Output:
+	// building for 72d3162e
+	// 202
+	// 202
+	// building for 9b1f04c7
+	// 202
+}
+
+// The lock is named after a field of the claims that authentication has stored.
+func ExampleWithVar() {
+	locker, stop := newLocker()
+	defer stop()
+
+	type Claims struct{ Tenant string }
+	authenticate := func(c *gin.Context) { c.Set("claims", Claims{"acme"}) }
+	tenant := ginlock.WithVar("tenant", func(c *gin.Context) (string, error) { return c.MustGet("claims").(Claims).Tenant, nil })
+
+	gin.SetMode(gin.ReleaseMode)
+	r := gin.New()
+	r.POST("/imports", authenticate, ginlock.Lock(locker, "import:{var:tenant}", tenant), func(c *gin.Context) {
+		_, held := locker.Enclosing(c.Request.Context(), "import:acme")
+		fmt.Println("held:", held)
+	})
+
+	r.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/imports", nil))
+	// Output: held: true
 }

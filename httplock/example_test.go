@@ -18,14 +18,21 @@ import (
 	"github.com/redlatch/redlatch/httplock"
 )
 
-func ExampleLock() {
+// newLocker stands for core.New(redis.NewClient(...)).
+func newLocker() (locker *core.Locker, stop func()) {
 	server, err := embedded.Start()
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer server.Close()
-	locker, _ := core.New(server.Client())
-	defer locker.Close()
+	if locker, err = core.New(server.Client()); err != nil {
+		log.Fatal(err)
+	}
+	return locker, func() { _, _ = locker.Close(), server.Close() }
+}
+
+func ExampleLock() {
+	locker, stop := newLocker()
+	defer stop()
 
 	mux := http.NewServeMux()
 	pay := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "paid") })
@@ -38,13 +45,8 @@ func ExampleLock() {
 }
 
 func ExampleLockAll() {
-	server, err := embedded.Start()
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer server.Close()
-	locker, _ := core.New(server.Client())
-	defer locker.Close()
+	locker, stop := newLocker()
+	defer stop()
 
 	mux := http.NewServeMux()
 	transfer := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "moved") })
@@ -57,13 +59,8 @@ func ExampleLockAll() {
 }
 
 func ExampleIdempotent() {
-	server, err := embedded.Start()
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer server.Close()
-	locker, _ := core.New(server.Client())
-	defer locker.Close()
+	locker, stop := newLocker()
+	defer stop()
 
 	mux := http.NewServeMux()
 	charge := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -86,13 +83,8 @@ func ExampleIdempotent() {
 }
 
 func ExampleOnce() {
-	server, err := embedded.Start()
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer server.Close()
-	locker, _ := core.New(server.Client())
-	defer locker.Close()
+	locker, stop := newLocker()
+	defer stop()
 
 	sign := func(body []byte) string {
 		mac := hmac.New(sha256.New, []byte("the shared secret"))
@@ -126,13 +118,8 @@ func ExampleOnce() {
 }
 
 func ExampleKeep() {
-	server, err := embedded.Start()
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer server.Close()
-	locker, _ := core.New(server.Client())
-	defer locker.Close()
+	locker, stop := newLocker()
+	defer stop()
 
 	charge := httplock.Idempotent(locker, "payment")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Println("charging under the key", httplock.Key(r.Context()))
@@ -153,13 +140,8 @@ func ExampleKeep() {
 }
 
 func ExampleResolve() {
-	server, err := embedded.Start()
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer server.Close()
-	locker, _ := core.New(server.Client())
-	defer locker.Close()
+	locker, stop := newLocker()
+	defer stop()
 
 	charge := httplock.Idempotent(locker, "payment")(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
 		panic("after the commit")
@@ -178,4 +160,78 @@ func ExampleResolve() {
 	// Output:
 	// <nil>
 	// 201 receipt 1
+}
+
+// The key for a unique index tells accounts apart, and not the spellings of the header.
+func ExampleKey() {
+	locker, stop := newLocker()
+	defer stop()
+
+	charge := httplock.Idempotent(locker, "account:{header:X-Account}")(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		fmt.Println("inserting a payment with the key", httplock.Key(r.Context()))
+	}))
+
+	for _, sent := range []struct{ account, key string }{{"ann", `8e03978e`}, {"bob", `"8e03978e"`}} {
+		request := httptest.NewRequest(http.MethodPost, "/payments", nil)
+		request.Header.Set("X-Account", sent.account)
+		request.Header.Set("Idempotency-Key", sent.key)
+		charge.ServeHTTP(httptest.NewRecorder(), request)
+	}
+	// Output:
+	// inserting a payment with the key account:ann:8e03978e
+	// inserting a payment with the key account:bob:8e03978e
+}
+
+// A retry with its fields in another order is replayed. One with another amount is refused.
+func ExampleWithUnorderedFields() {
+	locker, stop := newLocker()
+	defer stop()
+
+	charge := httplock.Idempotent(locker, "payment", httplock.WithUnorderedFields())(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Println("charging", r.FormValue("cents"))
+		w.WriteHeader(http.StatusCreated)
+	}))
+
+	for _, form := range []string{"cents=1999&note=a+hat", "note=a%20hat&cents=1999", "cents=5&note=a+hat"} {
+		w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/payments", strings.NewReader(form))
+		request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		request.Header.Set("Idempotency-Key", "8e03978e")
+		charge.ServeHTTP(w, request)
+		fmt.Println(w.Code)
+	}
+	// Output:
+	// charging 1999
+	// 201
+	// 201
+	// 422
+}
+
+// Two routes share a budget. One body may go past it, and a second must come back later.
+func ExampleWithBodyBudget() {
+	locker, stop := newLocker()
+	defer stop()
+
+	mux := http.NewServeMux()
+	upload := func(path string) {
+		w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, path, bytes.NewReader(make([]byte, 2<<20)))
+		request.Header.Set("Idempotency-Key", "8e03978e")
+		mux.ServeHTTP(w, request)
+		fmt.Println(path, w.Code)
+	}
+	savePhoto := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusCreated) })
+	saveVideo := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		upload("/photos") // stands for another client, while the video is in memory
+		w.WriteHeader(http.StatusCreated)
+	})
+
+	budget := httplock.WithBodyBudget(1 << 20)
+	mux.Handle("POST /photos", httplock.Idempotent(locker, "photo", budget)(savePhoto))
+	mux.Handle("POST /videos", httplock.Idempotent(locker, "video", budget)(saveVideo))
+
+	upload("/videos")
+	upload("/photos")
+	// Output:
+	// /photos 503
+	// /videos 201
+	// /photos 201
 }
