@@ -21,8 +21,9 @@ import (
 // Extend or a minimum hold over d is [ErrInvalid].
 //
 // The grace counts from the first time that any Locker with the prefix asks that master for
-// a lock, as [Locker.Check] does. So there is also one at first use. It needs INFO in
-// scripts, and does not bring back a lost Once record or an evicted key.
+// a lock, as [Locker.Check] does. So when you first turn it on, nothing is granted for d.
+// Where scripts may not call INFO, every acquisition fails. It does not bring back a lost Once
+// record or an evicted key.
 func WithFailoverGrace(d time.Duration) Option { return func(c *config) { c.grace = d } }
 
 // checkLease refuses a lease that could outlast a grace.

@@ -23,8 +23,8 @@ type Lock struct {
 	released  bool // Redis has answered the release of every name
 }
 
-// Token identifies this hold, for [Locker.Unlock]. It starts with a fresh
-// UUIDv7; treat the rest as opaque.
+// Token identifies this hold, for [Locker.Unlock] and [Locker.Extend]. It starts
+// with a fresh UUIDv7; treat the rest as opaque.
 func (k *Lock) Token() string { return k.hold.token }
 
 // Context returns a context that ends at Unlock or, with a cause that matches
@@ -94,7 +94,8 @@ func (c *config) checkExtension(ttl time.Duration) error {
 	return c.checkLease(ttl)
 }
 
-// Extend makes the lease last at least ttl from now. It never shortens it.
+// Extend makes the lease last at least ttl from now. It never shortens it. It returns
+// [ErrLost] if the lock has been lost.
 func (k *Lock) Extend(ctx context.Context, ttl time.Duration) error {
 	if err := k.hold.locker.checkExtension(ttl); err != nil {
 		return err

@@ -144,8 +144,8 @@ func (l *Locker) Unlock(ctx context.Context, name, token string) error {
 // if that token does not hold the lock.
 //
 // The [Lock] that took it does not learn of this: its context ends when its own lease
-// would have. To hold on after that, keep over 2.5 s of lease in hand: with less, a
-// long-delayed message can make the first Locker take it for an unused grant.
+// would have. To keep the lock after that, extend it while over 2.5 s are left. With
+// less, a long-delayed message can make the Locker that took it release it.
 func (l *Locker) Extend(ctx context.Context, name, token string, ttl time.Duration) error {
 	if err := l.checkExtension(ttl); err != nil {
 		return err

@@ -165,8 +165,8 @@ func (l *Locker) Resolve(ctx context.Context, key string, attempt int, result []
 // It drops whatever is there, a result too. A process that is still trying to store
 // one, which it does for two minutes, brings it back.
 //
-// The key of an Idempotent route is the [Name] of its scope's parts followed by
-// the client's key: Name("user", id, key) for the scope "user:{id}".
+// For a route, the key is the one that [Locker.Unresolved] yields and httplock's Key
+// returns: Name("user", id, key) for an Idempotent with the scope "user:{id}".
 func (l *Locker) Forget(ctx context.Context, key string) error {
 	if err := l.admit(ctx, key); err != nil {
 		return err

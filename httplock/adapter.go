@@ -51,8 +51,9 @@ func (Adapter[X]) WithVar(name string, value func(X) (string, error)) Option {
 }
 
 // WithRefusal is [WithRefusal] with the Exchange as its argument. render returns the
-// status that it has set, or 0. That matters only where [Attempt] is above 0. Another
-// framework's middleware panics at set-up if it is given this option.
+// status that it has set, or 0 for none, by which an [Idempotent] or [Once] further out tells
+// the refusal from a handler's answer. Another framework's middleware panics at set-up if it
+// is given this option.
 func (Adapter[X]) WithRefusal(render func(X, *Problem) (status int)) Option {
 	return ownedOption{reflect.TypeFor[X](), option{"WithRefusal", forAll, render != nil, func(c *config) {
 		c.refusal = func(q *request, p *Problem) int { return render(q.x.(X), p) }
@@ -106,7 +107,8 @@ type Exchange interface {
 	PreviewError(w http.ResponseWriter, stores func(status int) bool, sent func(status int)) (whole bool)
 }
 
-// A LooseBinder is an Exchange that can say how its framework fills structs.
+// A LooseBinder is an Exchange whose framework may fill a struct's field sku from SKU or
+// sku[]. {query:sku} and {cookie:sku} then refuse a request in which those disagree.
 type LooseBinder interface {
 	// BindsLoosely reports whether the query keys or cookies SKU and sku[] can take the
 	// place of sku, even when that is there too.

@@ -24,6 +24,9 @@ import (
 // not end the handler's context: the work finishes and its answer waits for the
 // retry. [Problem] lists the other answers.
 //
+// After a status that is not stored, such as a 5xx, a retry runs the handler again; see
+// [WithStoreIf] and [Keep].
+//
 // A request that only waits for a [Lock] further in has not begun, so a crash then
 // leaves its key free to run. Middleware between the two must be repeatable.
 //

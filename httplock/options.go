@@ -128,9 +128,11 @@ func WithLimit(n int) Option {
 }
 
 // WithFailOpen runs the handler unguarded, in place of answering 503, when Redis
-// is unavailable. Requests may then overlap or run twice. One that has waited inside
-// [Idempotent] still gets 503 if Redis cannot record that it begins, and so does any in
-// a [core.WithFailoverGrace].
+// is unavailable. Requests may then overlap or run twice.
+//
+// A request still gets 503 during a [core.WithFailoverGrace], if its key is known to have a
+// record, or if it has queued for a [Lock] inside [Idempotent] and Redis cannot record that
+// its work begins.
 func WithFailOpen() Option {
 	return option{"WithFailOpen", forAll, true, func(c *config) { c.failOpen = true }}
 }
@@ -157,8 +159,8 @@ func WithMaxBody(bytes int64) Option {
 
 // WithBodyBudget bounds the memory that request bodies take together while they are
 // buffered. A request that finds no room is answered with 503. Bodies over 64 KiB
-// leave a part of the budget to smaller ones. One request at a time may go past it,
-// so a lone body within [WithMaxBody] is always served.
+// may fill three quarters of the budget. One request at a time may go past it, so a
+// lone body within [WithMaxBody] is always served: allow for that much more.
 //
 // Each call makes one budget, which all middlewares that are given the returned
 // Option share. Those without the option share 64 MiB for the whole process.
