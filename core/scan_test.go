@@ -115,6 +115,7 @@ func TestScanOnANewClusterClientRidesOutARefusal(t *testing.T) {
 
 // Each process of Redis has its keys in another order, so a cursor means nothing to the next.
 func TestListMissesNothingAcrossARestart(t *testing.T) {
+	t.Parallel()
 	restart := func(w *world, server *redistest.Server) {
 		w.ok(server.Admin.Save(bg).Err())
 		w.ok(server.Restart())
@@ -146,6 +147,7 @@ func TestListMissesNothingAcrossARestart(t *testing.T) {
 }
 
 func TestListMissesNothingAcrossAFailover(t *testing.T) {
+	t.Parallel()
 	replicated := func(t *testing.T, kind string) (*world, *redistest.Deployment) {
 		t.Parallel()
 		d := redistest.Deploy(t, kind)
@@ -179,6 +181,7 @@ func TestListMissesNothingAcrossAFailover(t *testing.T) {
 }
 
 func TestListNoticesThatTheMastersHaveChanged(t *testing.T) {
+	t.Parallel()
 	for name, then := range map[string]func(w *world, old *redistest.Server, deposed *atomic.Bool){
 		"the old one answers without its keys": func(w *world, old *redistest.Server, _ *atomic.Bool) {
 			w.ok(old.Admin.FlushAll(bg).Err())
@@ -215,6 +218,7 @@ func TestListNoticesThatTheMastersHaveChanged(t *testing.T) {
 // The spare is a master without slots when it is read. While a slot has no master, go-redis
 // names any node for it, so the topology cannot show that.
 func TestListReadsAnHeirAgainThatItFoundEmpty(t *testing.T) {
+	t.Parallel()
 	t.Run("all slots are assigned, and INFO is forbidden", func(t *testing.T) { readsAnHeirAgain(t, false) })
 	t.Run("most slots are not assigned", func(t *testing.T) { readsAnHeirAgain(t, true) })
 }
@@ -344,6 +348,7 @@ func TestListTakesNoLostInfoForAForbiddenOne(t *testing.T) {
 }
 
 func TestListGoesOnAfterAResetOnlyIfItKnowsTheServer(t *testing.T) {
+	t.Parallel()
 	t.Run("with INFO", func(t *testing.T) {
 		w, _ := private(t)
 		equal(w, len(must(w.listOverBadLink())(w)), manyPages)

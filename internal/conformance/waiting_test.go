@@ -136,6 +136,7 @@ func TestUncontendedRequestSendsNothingMore(t *testing.T) {
 }
 
 func TestHandlerWaitsForRedisToKnowThatItBegins(t *testing.T) {
+	t.Parallel()
 	for name, lost := range map[string][]string{"granted": {"resume"}, "failing open": {"resume", "acquire"}} {
 		t.Run(name, func(t *testing.T) {
 			eachProxied(t, func(s *site, proxy *redistest.Proxy) {

@@ -27,6 +27,9 @@ func (s *suite) lossesUnderGrace(someKey func() string) map[string]func(*process
 			},
 		}
 	}
+	if *duration == 0 { // each of these waits out two graces, which is too slow for every test run
+		return nil
+	}
 	return map[string]func(*process){
 		"hand over and back": func(*process) {
 			key := someKey()

@@ -20,7 +20,7 @@ import (
 )
 
 var (
-	duration = flag.Duration("faults.time", 0, "keep injecting faults for this long; by default each kind is injected once")
+	duration = flag.Duration("faults.time", 0, "keep injecting faults for this long; by default each but the slowest is injected once")
 	seed     = flag.Uint64("faults.seed", 1, "seed of the schedule and of the workers' choices")
 	bg       = context.Background()
 )

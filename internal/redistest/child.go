@@ -46,8 +46,7 @@ func Main(m *testing.M, roles map[string]func([]byte) error, cleanup func()) {
 	if role := os.Getenv(roleEnv); role != "" {
 		err = roles[role]([]byte(os.Getenv(inputEnv)))
 	} else {
-		// These tests mostly wait for leases, not for the processor.
-		_ = flag.Set("test.parallel", "8")
+		_ = flag.Set("test.parallel", parallel)
 		code := m.Run()
 		if cleanup != nil {
 			cleanup()
