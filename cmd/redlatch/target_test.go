@@ -70,14 +70,16 @@ func TestServerThatRefusesHello(t *testing.T) {
 	s.useEverything(s.url)
 }
 
+// This one needs no redis-server. It runs alone, since under -race the embedded server is slow.
 func TestEmbeddedServer(t *testing.T) {
-	t.Parallel()
 	server, err := embedded.Start()
 	must(t, err)
 	t.Cleanup(func() { _ = server.Close() })
 	client := server.Client().(*redis.Client)
-	s := siteAt(t, "", client)
-	s.useEverything("redis://:" + client.Options().Password + "@" + client.Options().Addr)
+	s := siteAt(t, "redis://:"+client.Options().Password+"@"+client.Options().Addr, client)
+	s.hold("job")
+	s.run(0, "list").wantOutput("job")
+	s.run(exitHeld, "run", "job", "--", "true")
 }
 
 func TestBadURLIsNotQuoted(t *testing.T) {
