@@ -130,9 +130,9 @@ func WithLimit(n int) Option {
 // WithFailOpen runs the handler unguarded, in place of answering 503, when Redis
 // is unavailable. Requests may then overlap or run twice.
 //
-// A request still gets 503 during a [core.WithFailoverGrace], if its key is known to have a
-// record, or if it has queued for a [Lock] inside [Idempotent] and Redis cannot record that
-// its work begins.
+// It does not apply where Redis has answered, as during a [core.WithFailoverGrace] or for a key
+// that is known to have a record. Nor does it if the request has queued for a [Lock] inside
+// [Idempotent], and Redis cannot record that its work begins.
 func WithFailOpen() Option {
 	return option{"WithFailOpen", forAll, true, func(c *config) { c.failOpen = true }}
 }

@@ -66,9 +66,9 @@ func (s *session) resolve(ctx context.Context) error {
 }
 
 func (s *session) describeResponse() string {
-	lines := []string{"Calls of core.Once will get this result, which a route cannot replay:"}
+	lines := []string{"Calls of core.Once will get this result (for the key of a route, use -status):"}
 	if !s.raw {
-		lines = []string{"Retries of the route will get this response, which is no result for core.Once:", fmt.Sprint("Status ", s.status)}
+		lines = []string{"Retries will get this HTTP response (for a key of core.Once, use -raw):", fmt.Sprint("Status ", s.status)}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.header)) {
 		lines = append(lines, escape(name+": "+strings.Join(s.header[name], ", ")))
