@@ -404,6 +404,25 @@ func ExampleOnceKey() {
 	// found payout:7 <nil>
 }
 
+// The provider has no such refund, so let its retry run.
+func ExampleLocker_ForgetUnknown() {
+	locker, stop := newLocker()
+	defer stop()
+	ctx := context.Background()
+	_, _, _ = locker.Once(ctx, "refund:9", nil, func(context.Context) ([]byte, error) {
+		return nil, fmt.Errorf("the provider timed out: %w", core.ErrOutcomeUnknown)
+	})
+
+	fmt.Println(locker.ForgetUnknown(ctx, "refund:9", 1))
+	result, _, _ := locker.Once(ctx, "refund:9", nil, func(context.Context) ([]byte, error) { return []byte("refunded"), nil })
+	fmt.Println(string(result))
+	fmt.Println(locker.ForgetUnknown(ctx, "refund:9", 1))
+	// Output:
+	// <nil>
+	// refunded
+	// redlatch: lock is not held: the key's outcome is not unknown: it is done
+}
+
 // How far has this job come?
 func ExampleLocker_InspectOnce() {
 	locker, stop := newLocker()

@@ -38,7 +38,10 @@ type Record struct {
 // layout of a token's UUIDv7.
 const resolvedVersion = 8
 
-var errNoRecord = because(ErrNotHeld, "the key has no record")
+var (
+	errNoRecord   = because(ErrNotHeld, "the key has no record")
+	errBadAttempt = because(ErrInvalid, "attempts count from 1")
+)
 
 // InspectOnce returns the record of a [Locker.Once] key, or [ErrNotHeld] if it has none.
 func (l *Locker) InspectOnce(ctx context.Context, key string) (Record, error) {
@@ -51,7 +54,7 @@ func (l *Locker) InspectOnce(ctx context.Context, key string) (Record, error) {
 
 // Unresolved yields, in no order, each record whose outcome is unknown and whose key
 // starts with prefix, taken literally. Settle it with [Locker.Resolve] if the work was
-// done, and with [Locker.Forget] if it was not and never will be.
+// done, and with [Locker.ForgetUnknown] if it was not and never will be.
 //
 // It scans as [Locker.List] does, with the same errors, and reads the start of every
 // record under the prefix. It passes over those that cannot be read.
@@ -117,7 +120,7 @@ func (l *Locker) unknownAmong(ctx context.Context, page []string) (unknown []Rec
 // For the key of an Idempotent route, use httplock's Resolve.
 func (l *Locker) Resolve(ctx context.Context, key string, attempt int, result []byte) error {
 	if attempt < 1 {
-		return because(ErrInvalid, "attempts count from 1")
+		return errBadAttempt
 	}
 	if err := l.admit(ctx, key); err != nil {
 		return err
@@ -130,14 +133,13 @@ func (l *Locker) Resolve(ctx context.Context, key string, attempt int, result []
 	// hit a newer attempt that has the same number, after a Forget.
 	marked := rec.claim
 	repeated := found.State == RecordDone && uuid.MustParse(marked).Version() == resolvedVersion
-	switch {
-	case found.State == RecordRunning:
-		return because(ErrHeld, "a call has the key, so its outcome is not unknown")
-	case found.State != RecordUnknown && !repeated:
-		return because(ErrNotHeld, fmt.Sprintf("the key's outcome is not unknown: it is %s", found.State))
-	case found.Attempt != attempt:
-		return because(ErrNotHeld, fmt.Sprintf("the key's last attempt is %d, not %d", found.Attempt, attempt))
-	case !repeated:
+	if repeated {
+		found.State = RecordUnknown // as the first call found it
+	}
+	if err := found.checkUnknown(attempt); err != nil {
+		return err
+	}
+	if !repeated {
 		id, err := uuid.NewV7()
 		if err != nil {
 			return err
@@ -157,36 +159,16 @@ func (l *Locker) Resolve(ctx context.Context, key string, attempt int, result []
 	return l.Resolve(ctx, key, attempt, result) // the key has just changed: find out how
 }
 
-// Forget drops the record of a [Locker.Once] key, so that the next call runs as
-// the first. It is the way out of [ErrOutcomeUnknown], once you know that the
-// work was not done. It returns [ErrNotHeld] if there is no record, and
-// [ErrHeld] while a call has the key or if the record changes meanwhile.
-//
-// It drops whatever is there, a result too. A process that is still trying to store
-// one, which it does for two minutes, brings it back.
-//
-// For a route, the key is the one that [Locker.Unresolved] yields and httplock's Key
-// returns: Name("user", id, key) for an Idempotent with the scope "user:{id}".
-func (l *Locker) Forget(ctx context.Context, key string) error {
-	if err := l.admit(ctx, key); err != nil {
-		return err
+func (r Record) checkUnknown(attempt int) error {
+	switch {
+	case r.State == RecordRunning:
+		return because(ErrHeld, "a call has the key, so its outcome is not unknown")
+	case r.State != RecordUnknown:
+		return because(ErrNotHeld, fmt.Sprintf("the key's outcome is not unknown: it is %s", r.State))
+	case r.Attempt != attempt:
+		return because(ErrNotHeld, fmt.Sprintf("the key's last attempt is %d, not %d", r.Attempt, attempt))
 	}
-	// The first call fetches the record's digest, and the second deletes by it.
-	name := l.store.Keys(keys.Claim(key))
-	reply := l.store.Forget(name, "").Do(ctx)
-	switch reply.Outcome {
-	case store.Done:
-		return errNoRecord
-	case store.Recorded:
-		reply = l.store.Forget(name, reply.Record).Do(ctx)
-	}
-	switch reply.Outcome {
-	case store.Done:
-		return nil
-	case store.Unanswered:
-		return unavailable(ctx, reply.Err)
-	}
-	return ErrHeld
+	return nil
 }
 
 func (l *Locker) peek(key string) store.Command { return l.store.Peek(l.store.Keys(keys.Claim(key))) }
