@@ -125,8 +125,8 @@ func (l *Locker) handedOff(key, token string) {
 	}
 }
 
-// cleanUpDeadline is when there is sure to be nothing left of the token to clean up,
-// if it has a lease that was extended to at most leaseLeft from now.
+// cleanUpDeadline is when nothing is left of the token to clean up, if it has a lease that was
+// extended to at most leaseLeft from now. A renewal that is still on its way can outlast that by a lease.
 func (h *hold) cleanUpDeadline(leaseLeft time.Duration) time.Time {
 	return time.Now().Add(max(leaseLeft, h.grantLength(), store.Life)).Add(h.locker.timeout)
 }

@@ -55,7 +55,17 @@ func (j *judge) leftForGood(c *call, name string) bool {
 	_, hadTime := span{c.done, c.done + signOfLife + cleanUpBound}.gapIn(j.troubles[c.node], cleanUpBound)
 	return j.excuse("acquire on an abandoned connection", j.landedAbandoned(c, name)) ||
 		j.excuse("acquire after its own release", afterRelease) ||
-		j.excuse("waiter cut off while leaving", !c.granted && !hadTime)
+		j.excuse("waiter cut off while leaving", !c.granted && !hadTime) ||
+		j.excuse("late renewal, and cut off for a lease", j.renewedPastItsRelease(c, name))
+}
+
+// renewedPastItsRelease reports whether a delayed renewal prolonged a hold whose Locker
+// was in trouble for all the time in which it retries a release.
+func (j *judge) renewedPastItsRelease(c *call, name string) bool {
+	_, hadTime := span{c.done, c.done + c.ttl}.gapIn(j.troubles[c.node], min(c.ttl, cleanUpBound))
+	return c.granted && !hadTime && slices.ContainsFunc(j.steps[name], func(s step) bool {
+		return s.at > c.done && slices.Contains(s.cmd.words, "renew") && slices.Contains(s.cmd.calls, c.id)
+	})
 }
 
 // landedAbandoned reports whether an acquire or a claim of the call reached Redis
