@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -75,15 +76,31 @@ func TestForget(t *testing.T) {
 	if got, err := s.once("k", "first"); got != "first" {
 		t.Errorf("the retry got %q, %v", got, err)
 	}
-	s.run(0, "forget", "-yes", "k").wantOutput("drops a stored response")
+	s.run(exitFailed, "forget", "-yes", "k").wantError("-force")
+	s.wantState("k", core.RecordDone)
+	s.run(0, "forget", "-yes", "-force", "k").wantOutput("drops a stored response")
 	s.run(exitFailed, "forget", "-yes", "k").wantError("no record")
 
 	s.leaveUnknown("k")
 	must(t, s.client.Set(t.Context(), s.client.Keys(t.Context(), "*r").Val()[0], "corrupt", time.Hour).Err())
 	s.run(0, "show", "k").wantOutput("unreadable")
-	s.run(0, "forget", "-yes", "k").wantOutput("unreadable")
+	s.run(0, "forget", "-yes", "-force", "k").wantOutput("unreadable")
 	_, err := s.locker.InspectOnce(t.Context(), "k")
 	wantErr(t, err, core.ErrNotHeld)
+}
+
+func TestForgetSparesAResultThatComesAtTheLastMoment(t *testing.T) {
+	s := newSite(t)
+	s.leaveUnknown("k")
+	var rival sync.Once
+	s.behindProxy().Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "forget") {
+			rival.Do(func() { _ = s.locker.Resolve(t.Context(), "k", 1, []byte("receipt")) })
+		}
+		return redistest.Pass
+	})
+	s.run(exitFailed, "forget", "-yes", "k").wantError("nothing was changed")
+	s.wantState("k", core.RecordDone)
 }
 
 func TestRunningKeyIsLeftAlone(t *testing.T) {

@@ -27,6 +27,10 @@ const (
 type exit struct {
 	status int
 	cause  error
+
+	// interrupt is set if a SIGINT ended the work, to end this process by one too. Only that
+	// makes a shell stop the script that called it.
+	interrupt func()
 }
 
 func (e *exit) Error() string {
@@ -38,7 +42,9 @@ func (e *exit) Error() string {
 
 func (e *exit) Unwrap() error { return e.cause }
 
-func usagef(format string, args ...any) error { return &exit{exitUsage, fmt.Errorf(format, args...)} }
+func usagef(format string, args ...any) error {
+	return &exit{status: exitUsage, cause: fmt.Errorf(format, args...)}
+}
 
 // report prints an error as one line, and returns the status to exit with.
 func report(err error, redisURL string) int {
@@ -51,6 +57,9 @@ func report(err error, redisURL string) int {
 	var chosen *exit
 	switch {
 	case errors.As(err, &chosen):
+		if chosen.interrupt != nil {
+			chosen.interrupt()
+		}
 		return chosen.status
 	case errors.Is(err, core.ErrInvalid):
 		return exitUsage
@@ -68,7 +77,8 @@ func note(message string) { fmt.Fprintln(os.Stderr, "redlatch: "+escape(message)
 
 // inOurWords makes the library's messages speak of flags.
 var inOurWords = strings.NewReplacer("redlatch: ", "", "WithPrefix", "-prefix", "WithReplicas", "-replicas",
-	"WithFailoverGrace", "-grace", "WithTTL", "-ttl", "WithWait", "-wait", "WithMinHold", "-min-hold")
+	"WithFailoverGrace", "-grace", "WithTTL", "-ttl", "WithWait", "-wait", "WithMinHold", "-min-hold",
+	"unreachable: redis: nil", "unreachable, or know no such master_name")
 
 // secrets are the parts of a URL that was given in the wrong place, and the start of an
 // AUTH that Redis quotes if it does not know that command.
@@ -83,8 +93,11 @@ func hidePasswords(message, redisURL string) string {
 	}
 	inUserinfo, _ := parsed.User.Password()
 	for _, password := range append(parsed.Query()["password"], inUserinfo) {
-		if password != "" {
-			message = strings.ReplaceAll(message, password, "...")
+		// Servers quote it. Hiding it elsewhere would give away one that is part of a word.
+		for _, quote := range []string{"'", `"`, "`"} {
+			if password != "" {
+				message = strings.ReplaceAll(message, quote+password+quote, "...")
+			}
 		}
 	}
 	return message

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +24,7 @@ type invocation struct {
 	replicas    int
 	grace       time.Duration
 
-	json, yes bool
+	json, yes, force bool
 
 	status   int
 	raw      bool
@@ -48,6 +49,8 @@ type command struct {
 
 const programArgument = "NAME -- COMMAND..."
 
+var urlWithLogin = regexp.MustCompile(`(?s)^(rediss?|unix)://.*(@|password=)`)
+
 var commonFlags = []string{"url", "prefix", "replicas", "grace"}
 
 var commands = []command{
@@ -56,7 +59,7 @@ var commands = []command{
 	{"unresolved", "[PREFIX]", "List the keys whose outcome is unknown", []string{"json"}, (*session).alwaysValid, (*session).unresolved},
 	{"check", "", "Check that Redis grants locks, and how it is set up", []string{"json"}, (*session).alwaysValid, (*session).check},
 	{"free", "NAME", "Take a lock from its holders", []string{"yes"}, (*session).validName, (*session).free},
-	{"forget", "KEY", "Drop a key's record, so that a retry runs again", []string{"yes"}, (*session).validName, (*session).forget},
+	{"forget", "KEY", "Drop a key's record, so that a retry runs again", []string{"yes", "force"}, (*session).validName, (*session).forget},
 	{"resolve", "KEY", "Store the response that retries of a key get", []string{"yes", "body", "status", "header", "raw"},
 		(*session).validResponse, (*session).resolve},
 	{"run", programArgument, "Run a command under a lock", []string{"wait", "ttl", "min-hold"}, (*session).validRun, (*session).run},
@@ -78,12 +81,13 @@ func (in *invocation) flagSet() *flag.FlagSet {
 	set.DurationVar(&in.grace, "grace", 0, "grant nothing for `D` after a failover, as in WithFailoverGrace")
 	set.BoolVar(&in.json, "json", false, "print JSON lines, not a table")
 	set.BoolVar(&in.yes, "yes", false, "do not ask")
+	set.BoolVar(&in.force, "force", false, "forget a record whose outcome is not unknown, such as a stored response")
 	set.StringVar(&in.bodyFile, "body", "", "the `FILE` with the response's body, or - for standard input")
 	set.IntVar(&in.status, "status", 0, "the HTTP status `CODE`, for the key of a route")
 	set.Func("header", "an HTTP header, as `'Name: value'`; may be repeated", in.addHeader)
 	set.BoolVar(&in.raw, "raw", false, "store the body as it is, for a key of core.Once")
 	set.DurationVar(&in.wait, "wait", 0, "wait up to `D` for a held lock")
-	set.DurationVar(&in.ttl, "ttl", 10*time.Second, "the lease: a crash blocks others for `D`")
+	set.DurationVar(&in.ttl, "ttl", 10*time.Second, "the lease: a crash blocks others for `D`, or for -min-hold if that is longer")
 	set.DurationVar(&in.minHold, "min-hold", 0, "keep the name taken for `D`, however soon the command ends")
 	return set
 }
@@ -139,6 +143,9 @@ func (in *invocation) takeArguments(args []string) error {
 		in.name, in.program = args[0], args[2:]
 	default:
 		return usagef("want %s, with all flags before the arguments", strings.TrimSpace("redlatch "+in.command.name+" [flags] "+wanted))
+	}
+	if urlWithLogin.MatchString(in.name) { // which would be printed as a name
+		return usagef("the URL of Redis goes after -url")
 	}
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -18,13 +20,16 @@ const (
 	leftoverNotice = 2 * time.Second
 )
 
-// A job is a command in a process group of its own. A shell script's work is done by its
-// children, so the whole group gets each signal, and the job ends only when the group is empty.
+// A job is a command in a process group of its own, and the groups that it makes in turn, as
+// timeout(1) does. A shell script's work is done by its children, so all those groups get each
+// signal, and the job ends only when they are empty. A process leaves it by starting a session.
 type job struct {
-	group      int      // the command's process id
-	ended      chan int // gets the command's exit status
+	ended      chan syscall.WaitStatus // gets the command's
 	watchdog   *watchdog
 	ownsTheTTY bool
+
+	mu     sync.Mutex
+	groups []int // as of the last survey
 }
 
 func startJob(program []string, variable string) (*job, error) {
@@ -33,7 +38,7 @@ func startJob(program []string, variable string) (*job, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &job{ended: make(chan int, 1), watchdog: dog, ownsTheTTY: canLendTerminal()}
+	j := &job{ended: make(chan syscall.WaitStatus, 1), watchdog: dog, ownsTheTTY: canLendTerminal()}
 	cmd := exec.Command(program[0], program[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), variable)
@@ -42,10 +47,10 @@ func startJob(program []string, variable string) (*job, error) {
 		j.close()
 		return nil, err
 	}
-	j.group = cmd.Process.Pid
-	dog.guard(j.group)
+	j.groups = []int{cmd.Process.Pid}
+	dog.guard(j.groups)
 	go func() {
-		status := j.awaitCommand()
+		status := await(cmd.Process.Pid)
 		j.awaitLeftovers()
 		j.ended <- status
 	}()
@@ -68,23 +73,41 @@ func ownGroup() int {
 	return group
 }
 
-func (j *job) signal(sig syscall.Signal) {
-	_ = syscall.Kill(-j.group, sig) // fails if the job has just ended
+// survey finds the job's groups, and tells the watchdog. It also continues a process that has
+// stopped with the terminal, as a pager does on ^Z: no shell would take the terminal back.
+func (j *job) survey() []int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	all := listProcesses()
+	j.groups = slices.DeleteFunc(all.withDescendants(j.groups, os.Getpid()), isEmpty)
+	j.watchdog.guard(j.groups)
+	for pid, p := range all {
+		if j.ownsTheTTY && p.stopped && slices.Contains(j.groups, p.group) {
+			_ = syscall.Kill(pid, syscall.SIGCONT)
+		}
+	}
+	return j.groups
 }
 
-// awaitCommand also reaps the orphans that this process adopts.
-func (j *job) awaitCommand() int {
+func isEmpty(group int) bool { return errors.Is(syscall.Kill(-group, 0), syscall.ESRCH) }
+
+func (j *job) signal(signals ...syscall.Signal) {
+	for _, group := range j.survey() {
+		for _, sig := range signals {
+			_ = syscall.Kill(-group, sig) // fails if it has just ended
+		}
+	}
+}
+
+// await also reaps the orphans that this process adopts.
+func await(command int) syscall.WaitStatus {
 	for {
 		var status syscall.WaitStatus
-		pid, err := syscall.Wait4(-1, &status, 0, nil)
-		switch {
+		switch pid, err := syscall.Wait4(-1, &status, 0, nil); {
+		case pid == command:
+			return status
 		case err != nil && !errors.Is(err, syscall.EINTR):
-			return exitFailed
-		case pid != j.group:
-		case status.Signaled():
-			return exitSignal + int(status.Signal())
-		default:
-			return status.ExitStatus()
+			panic(err) // the command is a child until it is reaped here
 		}
 	}
 }
@@ -93,9 +116,12 @@ func (j *job) awaitCommand() int {
 func (j *job) awaitLeftovers() {
 	notice := time.AfterFunc(leftoverNotice, func() { note("the command has ended; holding the lock for the processes that it left running") })
 	defer notice.Stop()
-	for !errors.Is(syscall.Kill(-j.group, 0), syscall.ESRCH) {
-		if reaped, _ := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); reaped <= 0 {
-			time.Sleep(leftoverPoll)
+	// Nothing is reaped during this survey, so a process that forks and exits meanwhile still shows.
+	for groups := j.survey(); len(groups) > 0; groups = j.survey() {
+		for !isEmpty(groups[0]) {
+			if reaped, _ := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); reaped <= 0 {
+				time.Sleep(leftoverPoll)
+			}
 		}
 	}
 }

@@ -151,6 +151,12 @@ func (s *site) prepare(args ...string) *process {
 	return p
 }
 
+// calledBy has a shell script run the command, as "$@".
+func (p *process) calledBy(script string) *process {
+	p.cmd.Path, p.cmd.Args = "/bin/sh", append([]string{"sh", "-c", script, "sh"}, p.cmd.Args...)
+	return p
+}
+
 func (p *process) start() *process {
 	p.Helper()
 	if p.cmd.Stdin == nil {

@@ -1,10 +1,37 @@
 package main
 
-import "golang.org/x/sys/unix"
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"strconv"
 
-// adoptOrphans lets this process reap what the command leaves behind. A container's first
-// process may not, and a zombie would keep the job's group from ever being empty.
+	"golang.org/x/sys/unix"
+)
+
+// adoptOrphans lets this process find and reap what the command leaves behind. A container's
+// first process may not reap, and a zombie would keep its group from ever being empty.
 func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 
 // ownExecutable still works after an upgrade has replaced the file.
 func ownExecutable() (string, error) { return "/proc/self/exe", nil }
+
+func listProcesses() processTable {
+	all := processTable{}
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		// "pid (name) state parent group session ...", or nothing if the process has just ended.
+		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
+		var p processEntry
+		var state string
+		if _, err := fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &p.parent, &p.group, &p.session); err == nil {
+			p.stopped = state == "T"
+			all[pid] = p
+		}
+	}
+	return all
+}

@@ -8,3 +8,6 @@ import "os"
 func adoptOrphans() {}
 
 func ownExecutable() (string, error) { return os.Executable() }
+
+// listProcesses finds none without Linux's /proc, so a job is only the command's own group.
+func listProcesses() processTable { return nil }

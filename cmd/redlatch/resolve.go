@@ -59,7 +59,7 @@ func (s *session) resolve(ctx context.Context) error {
 		return err
 	}
 	if err := s.storeResponse(ctx, shown.Attempt); err != nil {
-		return err
+		return unlessChanged(err)
 	}
 	fmt.Println("Resolved.")
 	return nil
@@ -72,6 +72,9 @@ func (s *session) describeResponse() string {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.header)) {
 		lines = append(lines, escape(name+": "+strings.Join(s.header[name], ", ")))
+	}
+	if len(s.header) > 1 || len(s.header) == 1 && s.header.Get("Content-Type") == "" {
+		lines = append(lines, "(as from a handler, Set-Cookie and hop-by-hop headers are left out)")
 	}
 	lines = append(lines, fmt.Sprintf("%d bytes: %s", len(s.body), excerpt(string(s.body), 200)))
 	return strings.Join(lines, "\n  ")

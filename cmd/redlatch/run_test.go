@@ -86,11 +86,11 @@ func TestMinimumHoldBeginsOnlyWithACommandToRun(t *testing.T) {
 	s.script("true").wantExit(exitHeld)
 }
 
-func TestProgramThatCannotStartLeavesTheLockFree(t *testing.T) {
+func TestProgramThatCannotStartLeavesNoMinimumHold(t *testing.T) {
 	s := newSite(t)
 	program := s.file("echo no interpreter is named, and no shell is assumed")
 	must(t, os.Chmod(program, 0o700))
-	s.run(exitCannotRun, "run", "job", "--", program)
+	s.run(exitCannotRun, "run", "-min-hold", "1h", "job", "--", program)
 	s.wantMode("job", core.ModeFree)
 }
 
@@ -107,11 +107,28 @@ func TestSignalsArePassedOnAndTheLockIsKeptUntilTheEnd(t *testing.T) {
 	s.wantMode("job", core.ModeFree)
 }
 
+func TestSignalReachesAStoppedCommand(t *testing.T) {
+	s := newSite(t)
+	p := s.script("echo pid $$; read x")
+	must(t, syscall.Kill(p.pid(), syscall.SIGSTOP))
+	p.signal(syscall.SIGTERM).wantExit(exitSignal + 15)
+}
+
+func TestBrokenStandardErrorChangesNoStatus(t *testing.T) {
+	s := newSite(t)
+	s.hold("job")
+	read, write, err := os.Pipe()
+	must(t, errors.Join(err, read.Close()))
+	defer write.Close()
+	p := s.prepare("run", "job", "--", "true")
+	p.cmd.Stderr = write
+	p.start().wantExit(exitHeld)
+}
+
 func TestHangUpStaysIgnoredAsUnderNohup(t *testing.T) {
 	s := newSite(t)
 	p := s.prepare("run", "job", "--", "sh", "-c", "kill -HUP $$ $PPID; echo survived")
-	p.cmd.Path, p.cmd.Args = "/bin/sh", append([]string{"sh", "-c", `trap "" HUP; exec "$@"`, "sh"}, p.cmd.Args...)
-	p.start().wantExit(0).wantOutput("survived")
+	p.calledBy(`trap "" HUP; exec "$@"`).start().wantExit(0).wantOutput("survived")
 }
 
 func TestSignalEndsTheWaitAndLeavesTheQueue(t *testing.T) {
@@ -183,9 +200,10 @@ func TestCommandDoesNotRunWithoutItsFence(t *testing.T) {
 		}
 		return redistest.Pass
 	})
-	if p := s.script("echo ran").wantExit(exitUnavailable).wantError("was not run"); p.stdout.String() != "" {
+	if p := s.script("echo ran", "-min-hold", "1h").wantExit(exitUnavailable).wantError("was not run"); p.stdout.String() != "" {
 		t.Error("the command ran")
 	}
+	s.wantMode("job", core.ModeFree)
 }
 
 // The process ends only when all that share its output have.

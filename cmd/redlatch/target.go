@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -18,9 +19,9 @@ import (
 const helloTimeout = 2 * time.Second
 
 // ignoredOptions may be in a URL that a service uses too. The command has no use for its
-// pool sizes, and acts only on what masters say.
+// pool sizes and retries, and acts only on what masters say.
 var ignoredOptions = []string{
-	"pool_size", "min_idle_conns", "max_idle_conns", "max_active_conns", "max_concurrent_dials",
+	"pool_size", "min_idle_conns", "max_idle_conns", "max_active_conns", "max_concurrent_dials", "max_retries",
 	"read_only", "replica_only", "route_by_latency", "route_randomly", "use_disconnected_replicas",
 }
 
@@ -46,6 +47,9 @@ func parseTarget(text string) (*target, error) {
 	if err != nil {
 		return nil, errMalformedURL
 	}
+	if err := checkAddress(parsed, query); err != nil {
+		return nil, err
+	}
 	for _, name := range ignoredOptions {
 		query.Del(name)
 	}
@@ -61,6 +65,20 @@ func parseTarget(text string) (*target, error) {
 		t.server, err = redis.ParseURL(t.url)
 	}
 	return t, badURL(err)
+}
+
+// checkAddress refuses what go-redis would take for localhost, or for database 0.
+func checkAddress(parsed *url.URL, query url.Values) error {
+	_, badPort := strconv.ParseUint(cmp.Or(parsed.Port(), "6379"), 10, 16)
+	switch {
+	case parsed.Hostname() == "" && strings.HasPrefix(parsed.Scheme, "redis"):
+		return usagef("bad URL: it has no host")
+	case badPort != nil:
+		return usagef("bad URL: invalid port")
+	case strings.HasPrefix(query.Get("db"), "-") || parsed.Scheme != "unix" && strings.Contains(parsed.Path, "-"):
+		return usagef("bad URL: invalid database number")
+	}
+	return nil
 }
 
 var errMalformedURL = usagef("bad URL: want a scheme of redis, rediss or unix, and a password's special characters written as %%XX")
@@ -105,12 +123,17 @@ func (t *target) identify(ctx context.Context) error {
 	switch mode := hello.Val()["mode"]; {
 	case mode == nil && ping.Val() != "PONG":
 		return fmt.Errorf("%w: %w", core.ErrUnavailable, cmp.Or(ping.Err(), err))
-	case mode == "cluster":
+	case mode == "cluster" || mode == nil && hasSlots(ctx, client):
 		return t.asCluster()
 	case mode == "sentinel":
 		return usagef("bad URL: that is a Sentinel, so add ?master_name= and the master's name")
 	}
 	return nil
+}
+
+func hasSlots(ctx context.Context, client redis.UniversalClient) bool {
+	slots, _ := client.Do(ctx, "cluster", "slots").Slice()
+	return len(slots) > 0
 }
 
 func (t *target) newClient() redis.UniversalClient {

@@ -48,12 +48,19 @@ func TestCluster(t *testing.T) {
 	s.useEverything(first, first+"/0?pool_size=-1", first+"?addr="+d.Addrs[1]+"&route_randomly=true")
 }
 
+func TestClusterThatRefusesHello(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.ClusterMasters, `rename-command HELLO ""`)
+	s := siteAt(t, "redis://"+d.Addrs[0], d.Client())
+	s.useEverything(s.url)
+}
+
 func TestSentinel(t *testing.T) {
 	t.Parallel()
 	d := redistest.Deploy(t, redistest.Sentinel)
 	s := siteAt(t, "redis://"+d.Addrs[0], d.Client())
 	s.run(exitUsage, "list").wantError("master_name")
-	s.useEverything(s.url+"?master_name=main", s.url+"?master_name=main&route_randomly=true&replica_only=true")
+	s.useEverything(s.url+"?master_name=main", s.url+"?master_name=main&route_randomly=true&replica_only=true&max_retries=-5")
 	s.run(0, "run", "-replicas", "1", "job", "--", "true")
 	s.run(exitUnavailable, "run", "-replicas", "5", "job", "--", "true").wantError("replica")
 }
@@ -87,6 +94,8 @@ func TestBadURLIsNotQuoted(t *testing.T) {
 	addr, _ := listen(t)
 	for url, want := range map[string]string{
 		addr:                                                    "want a scheme",
+		"redis://" + addr + "/-1":                               "database",
+		"redis://127.0.0.1:99999":                               "port",
 		"hunter2:x@" + addr:                                     "want a scheme",
 		"http://:hunter2@" + addr:                               "invalid URL scheme",
 		"redis://:hunter2/x@" + addr:                            "special characters",
@@ -106,12 +115,22 @@ func TestBadURLIsNotQuoted(t *testing.T) {
 	}
 }
 
+// As from "redis://$HOST:6379" under cron. go-redis would take it for this machine.
+func TestURLNeedsAHost(t *testing.T) {
+	for _, url := range []string{"redis://", "redis://:secret@:6379", "rediss:///0", "redis://?master_name=m"} {
+		if _, err := parseTarget(url); err == nil || !strings.Contains(err.Error(), "host") {
+			t.Errorf("%s: %v", url, err)
+		}
+	}
+}
+
 func TestPasswordIsNeverPrinted(t *testing.T) {
 	s := newSite(t, `rename-command HELLO ""`, `rename-command AUTH ""`) // such a server quotes the login
 	s.url = "redis://:hunter2" + strings.Repeat("x", 200) + "@" + s.server.Addr
 	for _, p := range []*process{
 		s.run(exitUnavailable, "list").wantError("unknown command"),
 		s.run(exitUsage, s.url, "list"),
+		s.run(exitUsage, "show", s.url),
 		s.run(exitUsage, "-grace", s.url, "list"),
 		s.run(exitUsage, "-grace", "redis://"+s.server.Addr+"?master_name=m&password=hunter2", "list"),
 		s.run(exitUsage, "list", "order:", "-url", s.url),
@@ -124,7 +143,7 @@ func TestPasswordIsNeverPrinted(t *testing.T) {
 
 func TestUnavailableRedis(t *testing.T) {
 	s := newSite(t, "user app on >right +@all ~*")
-	s.run(exitUnavailable, "-url", "redis://app:wrong@"+s.server.Addr, "list").wantError("WRONGPASS")
+	s.run(exitUnavailable, "-url", "redis://app:pass@"+s.server.Addr, "list").wantError("invalid username-password pair")
 
 	proxy := s.behindProxy()
 	proxy.Set(redistest.Always(redistest.Swallow))

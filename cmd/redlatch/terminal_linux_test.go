@@ -105,11 +105,23 @@ func TestSlowScanShowsProgressOnATerminalOnly(t *testing.T) {
 	p.onTerminal().wantExit(0).await("about 1000 of 3000 keys").await(eraseLine + "NAME")
 }
 
+func TestInterruptStopsTheCallingScriptToo(t *testing.T) {
+	s := newSite(t)
+	p := s.prepare("run", "job", "--", "sh", "-c", "echo ready; exec sleep 600").calledBy(`"$@"; echo next step`)
+	p.onTerminal().await("ready").send("\x03").wantExit(-1)
+	redistest.Await(t, "the lock is free", func() bool { return s.inspect("job").Mode == core.ModeFree })
+}
+
+// Programs such as less stop themselves on ^Z, and no shell knows of this one.
+func TestCommandThatStopsItselfDoesNotHangTheTerminal(t *testing.T) {
+	s := newSite(t)
+	s.prepare("run", "job", "--", "sh", "-c", `sh -c 'kill -STOP $$'; exit 5`).onTerminal().wantExit(5)
+}
+
 func TestCommandHasTheTerminalAndGivesItBack(t *testing.T) {
 	s := newSite(t)
 	const job = `trap 'echo interrupted' INT; echo ready; until read x; do :; done; echo "job read $x"`
-	p := s.prepare("run", "job", "--", "sh", "-c", job)
-	p.cmd.Path, p.cmd.Args = "/bin/sh", append([]string{"sh", "-c", `"$@"; read x; echo "caller read $x"`, "sh"}, p.cmd.Args...)
+	p := s.prepare("run", "job", "--", "sh", "-c", job).calledBy(`"$@"; read x; echo "caller read $x"`)
 	p.onTerminal().await("ready").send("\x1a").send("\x03").await("interrupted") // ^Z, ^C
 	p.send("one\n").await("job read one").send("two\n").await("caller read two").wantExit(0)
 	if n := strings.Count(p.stdout.String(), "interrupted"); n != 1 {

@@ -3,7 +3,7 @@
 package main
 
 import (
-	"fmt"
+	"encoding/json"
 	"io"
 	"os"
 	"os/exec"
@@ -14,7 +14,8 @@ import (
 const watchdogName = "lock-watchdog"
 
 // A watchdog kills the job if this process dies, as by SIGKILL, and so stops renewing. It is this
-// program run again. It reads process groups from a pipe, and kills the last when the pipe closes.
+// program run again. It reads lists of process groups from a pipe, and kills those of the last
+// when the pipe closes.
 type watchdog struct{ pipe io.WriteCloser }
 
 func startWatchdog() (*watchdog, error) {
@@ -30,11 +31,11 @@ func startWatchdog() (*watchdog, error) {
 	return &watchdog{pipe}, cmd.Start()
 }
 
-func (w *watchdog) guard(group int) { _, _ = fmt.Fprintln(w.pipe, group) }
+func (w *watchdog) guard(groups []int) { _ = json.NewEncoder(w.pipe).Encode(groups) }
 
 // dismiss keeps the watchdog from killing a later group that has the job's number.
 func (w *watchdog) dismiss() {
-	w.guard(0)
+	w.guard(nil)
 	_ = w.pipe.Close()
 }
 
@@ -43,11 +44,11 @@ func serveAsWatchdog() {
 	if os.Args[0] != watchdogName {
 		return
 	}
-	var group int
-	for err := error(nil); err == nil; {
-		_, err = fmt.Scanln(&group)
+	var groups []int
+	for lists := json.NewDecoder(os.Stdin); lists.Decode(&groups) == nil; {
+		continue
 	}
-	if group > 1 {
+	for _, group := range listProcesses().withDescendants(groups, os.Getpid()) {
 		_ = syscall.Kill(-group, syscall.SIGKILL)
 	}
 	os.Exit(0)

@@ -1,0 +1,64 @@
+package main
+
+import (
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/redlatch/redlatch/core"
+)
+
+// underTimeout is a script whose work is in another process group, which timeout(1) makes.
+func underTimeout(work string) string {
+	return `timeout 600 sh -c '` + work + `'; echo after`
+}
+
+func TestOtherGroupsOfTheCommandGetSignalsAndKeepTheLock(t *testing.T) {
+	s := newSite(t)
+	p := s.script(underTimeout(`trap "echo terminated" TERM; echo ready; until read x; do :; done`)).await("ready")
+	p.signal(syscall.SIGTERM).await("terminated").await("left running")
+	s.wantMode("job", core.ModeExclusive)
+	p.send("\n").wantExit(exitSignal + 15)
+}
+
+const ignoresTerm = `trap "" TERM; echo pid $$; exec sleep 600`
+
+func TestOtherGroupsOfTheCommandAreStoppedOnALoss(t *testing.T) {
+	s := newSite(t)
+	p := s.script(underTimeout(ignoresTerm), "-ttl", "5s")
+	p.pid()
+	must(t, s.locker.ForceUnlock(t.Context(), "job"))
+	p.wantExit(exitLost)
+}
+
+func TestOtherGroupsOfTheCommandDieWithAKilledRedlatch(t *testing.T) {
+	s := newSite(t)
+	p := s.script("read x; " + underTimeout(ignoresTerm))
+	p.send("\n").pid()
+	p.signal(syscall.SIGKILL).wantExit(-1)
+}
+
+func TestDaemonIsNoPartOfTheCommand(t *testing.T) {
+	s := newSite(t)
+	pid := s.script(`setsid sleep 600 >/dev/null 2>&1 & echo pid $!`).wantExit(0).pid()
+	must(t, syscall.Kill(pid, syscall.SIGKILL)) // so it was alive
+	s.wantMode("job", core.ModeFree)
+}
+
+// The caller's other children become the command's own when a shell runs it with exec.
+func TestInheritedChildIsNoPartOfTheCommand(t *testing.T) {
+	s := newSite(t)
+	p := s.prepare("run", "job", "--", "true").calledBy(`sleep 600 >/dev/null 2>&1 & echo pid $!; exec "$@"`)
+	pid := p.start().wantExit(0).pid()
+	must(t, syscall.Kill(pid, syscall.SIGKILL))
+}
+
+func TestProcessNameMayLookLikeTheRestOfItsStat(t *testing.T) {
+	s := newSite(t)
+	odd := t.TempDir() + "/a) T 1 1 1"
+	must(t, os.Symlink("/bin/sh", odd))
+	pid := s.start("run", "job", "--", odd, "-c", "echo pid $$; read x").pid()
+	if got := listProcesses()[pid]; got.group != pid || got.stopped {
+		t.Errorf("process %d is read as %+v", pid, got)
+	}
+}
