@@ -181,6 +181,31 @@ func TestAFaultExcusesOnlyItsOwnLockerAtItsOwnTime(t *testing.T) {
 	}
 }
 
+func TestALateRenewalExcusesOnlyALockerThatIsCutOff(t *testing.T) {
+	for _, c := range []struct {
+		what             string
+		prolongs, cutOff time.Duration
+		excuses          bool
+	}{
+		{"cut off while it retries", 5 * time.Second, 3 * time.Second, true},
+		{"back within its retries", 5 * time.Second, time.Second, false},
+		{"a renewal that changed nothing", 0, 3 * time.Second, false},
+	} {
+		h := sample(t)
+		left := h.calls[secondWaiter]
+		h.steps["n"] = h.steps["n"][:len(h.steps["n"])-1] // its release
+		h.changeEntries("n", secondWaiter, func(_ *step, e *entry) { e.until = left.done + 5*time.Second })
+		renewed := entry{secondWaiter, holding, left.done + 5*time.Second + c.prolongs}
+		h.steps["n"] = append(h.steps["n"], step{at: left.done + ms, cmd: command{words: []string{"renew"}}, holders: []entry{renewed}})
+		for at := left.done; at < left.done+c.cutOff; at += promptly {
+			h.hits = append(h.hits, hit{node: left.node, at: at, over: at + ms})
+		}
+		if kinds := kindsOf(h); slices.Contains(kinds, "left behind") == c.excuses {
+			t.Errorf("%s: got %q", c.what, kinds)
+		}
+	}
+}
+
 func TestAFailurePrintsItsSeedAndHistory(t *testing.T) {
 	h := sample(t)
 	h.seed, h.calls[firstHolder].over = 77, h.calls[firstWaiter].answered

@@ -60,12 +60,24 @@ func (j *judge) leftForGood(c *call, name string) bool {
 }
 
 // renewedPastItsRelease reports whether a delayed renewal prolonged a hold whose Locker
-// was in trouble for all the time in which it retries a release.
+// had no time to clean up for as long as it retries a release.
 func (j *judge) renewedPastItsRelease(c *call, name string) bool {
-	_, hadTime := span{c.done, c.done + c.ttl}.gapIn(j.troubles[c.node], min(c.ttl, cleanUpBound))
-	return c.granted && !hadTime && slices.ContainsFunc(j.steps[name], func(s step) bool {
-		return s.at > c.done && slices.Contains(s.cmd.words, "renew") && slices.Contains(s.cmd.calls, c.id)
-	})
+	if _, hadTime := (span{c.done, c.done + max(c.ttl, signOfLife)}).gapIn(j.troubles[c.node], cleanUpBound); hadTime || !c.granted {
+		return false
+	}
+	var until instant
+	for _, s := range j.steps[name] {
+		for _, e := range s.holders {
+			if e.call != c.id {
+				continue
+			}
+			if s.at > c.done && slices.Contains(s.cmd.words, "renew") && e.until > until+rounding {
+				return true
+			}
+			until = e.until
+		}
+	}
+	return false
 }
 
 // landedAbandoned reports whether an acquire or a claim of the call reached Redis
