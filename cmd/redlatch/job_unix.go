@@ -4,18 +4,17 @@ package main
 
 import (
 	"errors"
-	"io/fs"
 	"os"
 	"os/exec"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
+	surveyEvery    = time.Second
 	leftoverPoll   = 10 * time.Millisecond
 	leftoverNotice = 2 * time.Second
 )
@@ -26,77 +25,95 @@ const (
 type job struct {
 	ended      chan syscall.WaitStatus // gets the command's
 	watchdog   *watchdog
-	ownsTheTTY bool
+	ownsTheTTY bool // until the command has ended
+	closed     chan struct{}
 
-	mu     sync.Mutex
-	groups []int // as of the last survey
+	groups atomic.Pointer[[]int] // as of the last survey
+
+	surveying sync.Mutex // guards foreign. A survey is slow on a large host, so no signal waits for one.
+	foreign   []int      // the groups of children that this process had from its caller
 }
 
-func startJob(program []string, variable string) (*job, error) {
+// foreignGroups are those of the children that this process has before it starts any, as when a shell
+// has run it with exec.
+func foreignGroups() []int { return listProcesses().withDescendants(nil, os.Getpid(), nil) }
+
+func startJob(program []string, variable string, foreign []int) (*job, error) {
 	adoptOrphans()
 	dog, err := startWatchdog()
 	if err != nil {
 		return nil, err
 	}
-	j := &job{ended: make(chan syscall.WaitStatus, 1), watchdog: dog, ownsTheTTY: canLendTerminal()}
+	j := &job{ended: make(chan syscall.WaitStatus, 1), watchdog: dog, ownsTheTTY: canLendTerminal(), closed: make(chan struct{}), foreign: foreign}
 	cmd := exec.Command(program[0], program[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), variable)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Foreground: j.ownsTheTTY, Ctty: syscall.Stdin}
 	if err := cmd.Start(); err != nil {
+		j.takeTerminalBack()
 		j.close()
 		return nil, err
 	}
-	j.groups = []int{cmd.Process.Pid}
-	dog.guard(j.groups)
+	groups := []int{cmd.Process.Pid}
+	j.groups.Store(&groups)
+	dog.guard(groups)
+	go j.keepSurveying()
 	go func() {
 		status := await(cmd.Process.Pid)
+		j.takeTerminalBack()
 		j.awaitLeftovers()
 		j.ended <- status
 	}()
 	return j, nil
 }
 
-// canLendTerminal reports whether the terminal is this process's to give to the job, which can only
-// read it then. In a pipeline it stays with the others, one of which may be a pager.
-func canLendTerminal() bool {
-	foreground, err := unix.IoctlGetInt(syscall.Stdin, unix.TIOCGPGRP)
-	if err != nil || foreground != ownGroup() {
-		return false
-	}
-	out, err := os.Stdout.Stat()
-	return err == nil && out.Mode()&fs.ModeNamedPipe == 0
-}
-
-func ownGroup() int {
-	group, _ := unix.Getpgid(0) // cannot fail for the caller
-	return group
-}
-
 // survey finds the job's groups, and tells the watchdog. It also continues a process that has
 // stopped with the terminal, as a pager does on ^Z: no shell would take the terminal back.
 func (j *job) survey() []int {
-	j.mu.Lock()
-	defer j.mu.Unlock()
+	j.surveying.Lock()
+	defer j.surveying.Unlock()
 	all := listProcesses()
-	j.groups = slices.DeleteFunc(all.withDescendants(j.groups, os.Getpid()), isEmpty)
-	j.watchdog.guard(j.groups)
+	j.foreign = slices.DeleteFunc(j.foreign, isEmpty)
+	groups := slices.DeleteFunc(all.withDescendants(*j.groups.Load(), os.Getpid(), j.foreign), func(group int) bool {
+		return isEmpty(group) || all.hasOnlyStrayZombies(group)
+	})
+	j.groups.Store(&groups)
+	j.watchdog.guard(groups)
 	for pid, p := range all {
-		if j.ownsTheTTY && p.stopped && slices.Contains(j.groups, p.group) {
+		if j.ownsTheTTY && p.state == stopped && slices.Contains(groups, p.group) {
 			_ = syscall.Kill(pid, syscall.SIGCONT)
 		}
 	}
-	return j.groups
+	return groups
+}
+
+func (j *job) keepSurveying() {
+	for ticks := time.Tick(surveyEvery); ; {
+		select {
+		case <-ticks:
+			j.survey()
+		case <-j.closed:
+			return
+		}
+	}
 }
 
 func isEmpty(group int) bool { return errors.Is(syscall.Kill(-group, 0), syscall.ESRCH) }
 
+// signal reaches the known groups at once, and newer ones after a survey.
 func (j *job) signal(signals ...syscall.Signal) {
-	for _, group := range j.survey() {
-		for _, sig := range signals {
-			_ = syscall.Kill(-group, sig) // fails if it has just ended
+	send := func(groups []int) {
+		for _, group := range groups {
+			for _, sig := range signals {
+				_ = syscall.Kill(-group, sig) // fails if it has just ended
+			}
 		}
 	}
+	known := *j.groups.Load()
+	send(known)
+	go func() {
+		send(slices.DeleteFunc(slices.Clone(j.survey()), func(group int) bool { return slices.Contains(known, group) }))
+	}()
 }
 
 // await also reaps the orphans that this process adopts.
@@ -118,7 +135,7 @@ func (j *job) awaitLeftovers() {
 	defer notice.Stop()
 	// Nothing is reaped during this survey, so a process that forks and exits meanwhile still shows.
 	for groups := j.survey(); len(groups) > 0; groups = j.survey() {
-		for !isEmpty(groups[0]) {
+		for !isEmpty(groups[0]) && slices.Contains(*j.groups.Load(), groups[0]) {
 			if reaped, _ := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); reaped <= 0 {
 				time.Sleep(leftoverPoll)
 			}
@@ -127,8 +144,6 @@ func (j *job) awaitLeftovers() {
 }
 
 func (j *job) close() {
+	close(j.closed)
 	j.watchdog.dismiss()
-	if j.ownsTheTTY {
-		_ = unix.IoctlSetPointerInt(syscall.Stdin, unix.TIOCSPGRP, ownGroup()) // fails if the terminal has gone
-	}
 }

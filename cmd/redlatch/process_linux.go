@@ -17,6 +17,9 @@ func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 func ownExecutable() (string, error) { return "/proc/self/exe", nil }
 
 func listProcesses() processTable {
+	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
+		return nil // it has the ids of another namespace
+	}
 	all := processTable{}
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
@@ -27,9 +30,7 @@ func listProcesses() processTable {
 		// "pid (name) state parent group session ...", or nothing if the process has just ended.
 		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
 		var p processEntry
-		var state string
-		if _, err := fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &state, &p.parent, &p.group, &p.session); err == nil {
-			p.stopped = state == "T"
+		if _, err := fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &p.state, &p.parent, &p.group, &p.session); err == nil {
 			all[pid] = p
 		}
 	}

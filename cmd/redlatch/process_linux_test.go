@@ -2,10 +2,12 @@ package main
 
 import (
 	"os"
+	"strconv"
 	"syscall"
 	"testing"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 // underTimeout is a script whose work is in another process group, which timeout(1) makes.
@@ -48,9 +50,27 @@ func TestDaemonIsNoPartOfTheCommand(t *testing.T) {
 // The caller's other children become the command's own when a shell runs it with exec.
 func TestInheritedChildIsNoPartOfTheCommand(t *testing.T) {
 	s := newSite(t)
-	p := s.prepare("run", "job", "--", "true").calledBy(`sleep 600 >/dev/null 2>&1 & echo pid $!; exec "$@"`)
-	pid := p.start().wantExit(0).pid()
-	must(t, syscall.Kill(pid, syscall.SIGKILL))
+	for _, wrapper := range []string{"", "timeout 600"} {
+		p := s.prepare("run", "job", "--", "true").calledBy(wrapper + ` sh -c 'echo pid $$; exec sleep 600 >&- 2>&-' & read x; exec "$@"`)
+		pid := p.start().pid()
+		p.send("\n")
+		redistest.Await(t, "it has ended", func() bool { return isGone(p.cmd.Process.Pid) })
+		must(t, syscall.Kill(pid, syscall.SIGKILL)) // so it was alive
+		p.wantExit(0)
+	}
+}
+
+// The daemon never reaps the child that it had before it left.
+func TestZombieOfADaemonKeepsNoLock(t *testing.T) {
+	s := newSite(t)
+	p := s.script(`exec 3<&0; (read x <&3 & exec setsid sh -c 'echo pid $$; exec sleep 600 >&- 2>&-') & exit 0`)
+	daemon := p.pid()
+	redistest.Await(t, "it sleeps", func() bool {
+		name, _ := os.ReadFile("/proc/" + strconv.Itoa(daemon) + "/comm")
+		return string(name) == "sleep\n"
+	})
+	p.send("\n").wantExit(0)
+	must(t, syscall.Kill(daemon, syscall.SIGKILL))
 }
 
 func TestProcessNameMayLookLikeTheRestOfItsStat(t *testing.T) {
@@ -58,7 +78,7 @@ func TestProcessNameMayLookLikeTheRestOfItsStat(t *testing.T) {
 	odd := t.TempDir() + "/a) T 1 1 1"
 	must(t, os.Symlink("/bin/sh", odd))
 	pid := s.start("run", "job", "--", odd, "-c", "echo pid $$; read x").pid()
-	if got := listProcesses()[pid]; got.group != pid || got.stopped {
+	if got := listProcesses()[pid]; got.group != pid || got.state == stopped {
 		t.Errorf("process %d is read as %+v", pid, got)
 	}
 }

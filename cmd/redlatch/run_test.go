@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -140,6 +141,27 @@ func TestSignalEndsTheWaitAndLeavesTheQueue(t *testing.T) {
 	if info := s.inspect("job"); info.Waiters != 0 || p.stdout.String() != "" {
 		t.Errorf("it printed %q, and left %+v", &p.stdout, info)
 	}
+}
+
+func TestSignalBetweenTheGrantAndTheStartStartsNothing(t *testing.T) {
+	s := newSite(t)
+	asked, signalled := make(chan struct{}), make(chan struct{})
+	hold := sync.OnceFunc(func() { close(asked); <-signalled })
+	s.behindProxy().Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "fence") {
+			hold()
+		}
+		return redistest.Pass
+	})
+	p := s.script("echo ran", "-min-hold", "1h")
+	redistest.Receive(t, asked)
+	p.signal(syscall.SIGTERM)
+	redistest.Poll(func() bool { return s.inspect("job").Mode == core.ModeFree })
+	close(signalled)
+	if p.wantExit(exitSignal + 15); p.stdout.String() != "" {
+		t.Error("the command ran")
+	}
+	s.wantMode("job", core.ModeFree)
 }
 
 func TestLockIsHeldForProcessesThatTheCommandLeaves(t *testing.T) {

@@ -112,6 +112,11 @@ func TestInterruptStopsTheCallingScriptToo(t *testing.T) {
 	redistest.Await(t, "the lock is free", func() bool { return s.inspect("job").Mode == core.ModeFree })
 }
 
+func TestInterruptReachesWhatTheCommandLeftInAnotherGroup(t *testing.T) {
+	s := newSite(t)
+	s.prepare("run", "job", "--", "sh", "-c", "timeout 600 sleep 600 &").onTerminal().await("left running").send("\x03").wantExit(0)
+}
+
 // Programs such as less stop themselves on ^Z, and no shell knows of this one.
 func TestCommandThatStopsItselfDoesNotHangTheTerminal(t *testing.T) {
 	s := newSite(t)

@@ -48,7 +48,7 @@ func serveAsWatchdog() {
 	for lists := json.NewDecoder(os.Stdin); lists.Decode(&groups) == nil; {
 		continue
 	}
-	for _, group := range listProcesses().withDescendants(groups, os.Getpid()) {
+	for _, group := range listProcesses().withDescendants(groups, os.Getpid(), nil) {
 		_ = syscall.Kill(-group, syscall.SIGKILL)
 	}
 	os.Exit(0)

@@ -1,0 +1,87 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/redlatch/redlatch/core"
+)
+
+// A turn is all that run needs of Redis to start a command.
+type turn struct {
+	lock  *core.Lock
+	fence int64
+	safe  context.Context // ends when the command must stop
+}
+
+func (s *session) takeTurnUnlessSignalled(ctx context.Context, signals <-chan os.Signal) (*turn, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	returned := make(chan struct{})
+	var taken *turn
+	var failure error
+	go func() {
+		defer close(returned)
+		taken, failure = s.takeTurn(ctx)
+	}()
+	select {
+	case <-returned:
+		if failure != nil {
+			return nil, notRun(failure)
+		}
+		return taken, nil
+	case sig := <-signals:
+		cancel()
+		<-returned
+		if taken != nil {
+			s.giveBack(ctx, taken.lock)
+		}
+		return nil, endedBy(sig.(syscall.Signal), os.Getpid())
+	}
+}
+
+func (s *session) takeTurn(ctx context.Context) (_ *turn, err error) {
+	t := new(turn)
+	if t.lock, err = s.lock(ctx); err != nil {
+		return nil, err
+	}
+	// Suspended, this process would stop renewing while the command goes on.
+	signal.Ignore(syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+
+	if t.fence, err = t.lock.Fence(ctx); err == nil {
+		t.safe, err = watchLease(t.lock, s.ttl)
+	}
+	if err != nil {
+		s.giveBack(ctx, t.lock)
+		return nil, err
+	}
+	return t, nil
+}
+
+func (s *session) lock(ctx context.Context) (*core.Lock, error) {
+	return s.locker.Lock(ctx, s.name, core.WithWait(s.wait), core.WithTTL(s.ttl), core.WithMinHold(s.minHold))
+}
+
+// giveBack releases a lock whose command has not begun, with its minimum hold: another host may do
+// better. If Redis does not answer, they run out.
+func (s *session) giveBack(ctx context.Context, lock *core.Lock) {
+	_ = lock.Unlock(ctx)
+	if s.minHold > 0 {
+		_, _ = s.endMinimumHolds(context.WithoutCancel(ctx), []core.Holder{{Token: lock.Token()}})
+	}
+}
+
+// notRun keeps exitLost for commands that have begun.
+func notRun(cause error) error {
+	err := fmt.Errorf("the command was not run: %w", cause)
+	if errors.Is(cause, core.ErrLost) {
+		return &exit{status: exitUnavailable, cause: err}
+	}
+	return err
+}
