@@ -235,39 +235,34 @@ func (m *machine) compare(t *rapid.T) {
 // Not parallel: it keeps the processor busy.
 func TestRandomSequencesAgreeWithTheModel(t *testing.T) {
 	redistest.Seed(t)
-	t.Parallel()
-	agreesWithTheModel(t, newWorld(t, deployment(t, redistest.Standalone).Target))
-}
-
-// Not parallel: it changes a flag.
-func TestRandomSequencesOnTheEmbeddedServerAgreeWithTheModel(t *testing.T) {
-	redistest.Seed(t)
-	w := embeddedWorld(t)
-	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue { // its Lua is slow
-		w.ok(checks.Value.Set("20"))
-		defer func() { w.ok(checks.Value.Set(checks.DefValue)) }()
+	for _, kind := range []string{"embedded", redistest.Standalone} {
+		t.Run(kind, func(t *testing.T) {
+			w := embeddedWorld(t)
+			if checks := flag.Lookup("rapid.checks"); kind != "embedded" {
+				w = newWorld(t, deployment(t, kind).Target)
+			} else if checks.Value.String() == checks.DefValue { // its Lua is slow
+				w.ok(checks.Value.Set("20"))
+				defer func() { w.ok(checks.Value.Set(checks.DefValue)) }()
+			}
+			rapid.Check(t, func(t *rapid.T) {
+				w.prefix = fmt.Sprintf("t%d:", prefixes.Add(1))
+				m := &machine{w, []*core.Locker{w.locker(), w.locker()}, map[string]*nameModel{"a": {}, "b": {}}, nil, map[string]string{}}
+				defer func() {
+					for _, l := range m.lockers {
+						_ = l.Close()
+					}
+					for _, k := range m.handles {
+						_ = k.lock.Unlock(bg)
+					}
+					for _, key := range w.keys() {
+						if w.rdb.PTTL(bg, key).Val() == -1 {
+							t.Errorf("%q never expires", key)
+						}
+						w.rdb.Del(bg, key)
+					}
+				}()
+				t.Repeat(m.steps())
+			})
+		})
 	}
-	agreesWithTheModel(t, w)
-}
-
-func agreesWithTheModel(t *testing.T, w *world) {
-	rapid.Check(t, func(t *rapid.T) {
-		w.prefix = fmt.Sprintf("t%d:", prefixes.Add(1))
-		m := &machine{w, []*core.Locker{w.locker(), w.locker()}, map[string]*nameModel{"a": {}, "b": {}}, nil, map[string]string{}}
-		defer func() {
-			for _, l := range m.lockers {
-				_ = l.Close()
-			}
-			for _, k := range m.handles {
-				_ = k.lock.Unlock(bg)
-			}
-			for _, key := range w.keys() {
-				if w.rdb.PTTL(bg, key).Val() == -1 {
-					t.Errorf("%q never expires", key)
-				}
-				w.rdb.Del(bg, key)
-			}
-		}()
-		t.Repeat(m.steps())
-	})
 }
