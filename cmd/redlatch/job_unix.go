@@ -30,7 +30,7 @@ type job struct {
 
 	groups atomic.Pointer[[]int] // as of the last survey
 
-	surveying sync.Mutex // guards foreign. A survey is slow on a large host, so no signal waits for one.
+	surveying sync.Mutex // guards foreign. A survey is slow on a large host, so no SIGKILL waits for one.
 	foreign   []int      // the groups of children that this process had from its caller
 }
 
@@ -72,11 +72,12 @@ func startJob(program []string, variable string, foreign []int) (*job, error) {
 func (j *job) survey() []int {
 	j.surveying.Lock()
 	defer j.surveying.Unlock()
+	// Empty groups go before the listing. One that empties after it stays until the next survey,
+	// which finds any group that its members have moved to.
+	known := slices.DeleteFunc(slices.Clone(*j.groups.Load()), isEmpty)
 	all := listProcesses()
 	j.foreign = slices.DeleteFunc(j.foreign, isEmpty)
-	groups := slices.DeleteFunc(all.withDescendants(*j.groups.Load(), os.Getpid(), j.foreign), func(group int) bool {
-		return isEmpty(group) || all.hasOnlyStrayZombies(group)
-	})
+	groups := slices.DeleteFunc(all.withDescendants(known, os.Getpid(), j.foreign), all.hasOnlyStrayZombies)
 	j.groups.Store(&groups)
 	j.watchdog.guard(groups)
 	for pid, p := range all {
@@ -100,20 +101,23 @@ func (j *job) keepSurveying() {
 
 func isEmpty(group int) bool { return errors.Is(syscall.Kill(-group, 0), syscall.ESRCH) }
 
-// signal reaches the known groups at once, and newer ones after a survey.
+// signal surveys first, so that it spares a clean-up that the signals start. It does not block.
 func (j *job) signal(signals ...syscall.Signal) {
-	send := func(groups []int) {
-		for _, group := range groups {
-			for _, sig := range signals {
-				_ = syscall.Kill(-group, sig) // fails if it has just ended
-			}
+	go func() { send(j.survey(), signals...) }()
+}
+
+// kill reaches the known groups at once, and newer ones after a survey.
+func (j *job) kill() {
+	send(*j.groups.Load(), syscall.SIGKILL)
+	j.signal(syscall.SIGKILL)
+}
+
+func send(groups []int, signals ...syscall.Signal) {
+	for _, group := range groups {
+		for _, sig := range signals {
+			_ = syscall.Kill(-group, sig) // fails if it has just ended
 		}
 	}
-	known := *j.groups.Load()
-	send(known)
-	go func() {
-		send(slices.DeleteFunc(slices.Clone(j.survey()), func(group int) bool { return slices.Contains(known, group) }))
-	}()
 }
 
 // await also reaps the orphans that this process adopts.

@@ -23,6 +23,22 @@ func TestOtherGroupsOfTheCommandGetSignalsAndKeepTheLock(t *testing.T) {
 	p.send("\n").wantExit(exitSignal + 15)
 }
 
+// Each round is a race between timeout(1), which leaves the group, and the survey after the script's end.
+func TestProcessThatChangesItsGroupAsTheCommandEndsKeepsTheLock(t *testing.T) {
+	s := newSite(t)
+	for range 25 {
+		s.script(`timeout 600 sh -c "sleep 0.1; kill -0 $PPID && echo held" &`).wantExit(0).wantOutput("held")
+	}
+}
+
+func TestSignalSparesTheCleanUpThatItStarts(t *testing.T) {
+	s := newSite(t)
+	for range 25 {
+		p := s.script(`trap 'timeout 600 sleep 0.05; exit $?' TERM; echo ready; until read x; do :; done`)
+		p.await("ready").signal(syscall.SIGTERM).wantExit(0)
+	}
+}
+
 const ignoresTerm = `trap "" TERM; echo pid $$; exec sleep 600`
 
 func TestOtherGroupsOfTheCommandAreStoppedOnALoss(t *testing.T) {

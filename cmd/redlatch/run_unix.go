@@ -106,7 +106,7 @@ func (s *session) supervise(job *job, mustStop <-chan struct{}, signals <-chan o
 			mustStop, mustDie = nil, time.After(timeToStop(s.ttl))
 			job.signal(syscall.SIGTERM)
 		case <-mustDie:
-			job.signal(syscall.SIGKILL)
+			job.kill()
 			mustDie = time.After(100 * time.Millisecond) // for a group that was made just then
 		case status := <-job.ended:
 			switch {
