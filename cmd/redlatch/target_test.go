@@ -86,7 +86,7 @@ func TestEmbeddedServer(t *testing.T) {
 	s := siteAt(t, "redis://:"+client.Options().Password+"@"+client.Options().Addr, client)
 	s.hold("job")
 	s.run(0, "list").wantOutput("job")
-	s.run(exitHeld, "run", "job", "--", "true")
+	s.run(exitHeld, "run", "job", "--", "/bin/sh")
 }
 
 func TestBadURLIsNotQuoted(t *testing.T) {
