@@ -130,9 +130,9 @@ func WithLimit(n int) Option {
 // WithFailOpen runs the handler unguarded, in place of answering 503, when Redis
 // is unavailable. Requests may then overlap or run twice.
 //
-// It does not apply where Redis has answered, as during a [core.WithFailoverGrace] or for a key
-// that is known to have a record. Nor does it if the request has queued for a [Lock] inside
-// [Idempotent], and Redis cannot record that its work begins.
+// An error reply, such as OOM, counts as unavailable. Some requests still get 503, such as those
+// in a [core.WithFailoverGrace], those whose key is known to have a record, and one that has
+// queued for a [Lock] inside [Idempotent] if Redis cannot record that its work begins.
 func WithFailOpen() Option {
 	return option{"WithFailOpen", forAll, true, func(c *config) { c.failOpen = true }}
 }

@@ -30,7 +30,7 @@ type job struct {
 
 	groups atomic.Pointer[[]int] // as of the last survey
 
-	surveying sync.Mutex // guards foreign. A survey is slow on a large host, so no SIGKILL waits for one.
+	surveying sync.Mutex // guards foreign. A survey is slow on a large host, so no signal to a known group waits for one.
 	foreign   []int      // the groups of children that this process had from its caller
 }
 
@@ -101,15 +101,23 @@ func (j *job) keepSurveying() {
 
 func isEmpty(group int) bool { return errors.Is(syscall.Kill(-group, 0), syscall.ESRCH) }
 
-// signal surveys first, so that it spares a clean-up that the signals start. It does not block.
+// signal reaches the known groups at once, and the others after a survey. It spares a group whose
+// leader was started after the signals: that is a clean-up, which they have set off.
 func (j *job) signal(signals ...syscall.Signal) {
-	go func() { send(j.survey(), signals...) }()
+	older, known := listPIDs(), *j.groups.Load()
+	send(known, signals...)
+	go func() {
+		send(slices.DeleteFunc(slices.Clone(j.survey()), func(group int) bool {
+			newLeader := !slices.Contains(older, group) && syscall.Kill(group, 0) == nil
+			return newLeader || slices.Contains(known, group)
+		}), signals...)
+	}()
 }
 
-// kill reaches the known groups at once, and newer ones after a survey.
+// kill is signal that spares nothing.
 func (j *job) kill() {
 	send(*j.groups.Load(), syscall.SIGKILL)
-	j.signal(syscall.SIGKILL)
+	go func() { send(j.survey(), syscall.SIGKILL) }()
 }
 
 func send(groups []int, signals ...syscall.Signal) {

@@ -16,19 +16,25 @@ func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 // ownExecutable still works after an upgrade has replaced the file.
 func ownExecutable() (string, error) { return "/proc/self/exe", nil }
 
-func listProcesses() processTable {
+// listPIDs is much quicker than listProcesses.
+func listPIDs() (pids []int) {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return nil // it has the ids of another namespace
 	}
-	all := processTable{}
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			pids = append(pids, pid)
 		}
+	}
+	return pids
+}
+
+func listProcesses() processTable {
+	all := processTable{}
+	for _, pid := range listPIDs() {
 		// "pid (name) state parent group session ...", or nothing if the process has just ended.
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
+		stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 		var p processEntry
 		if _, err := fmt.Sscan(string(stat[bytes.LastIndexByte(stat, ')')+1:]), &p.state, &p.parent, &p.group, &p.session); err == nil {
 			all[pid] = p

@@ -31,6 +31,15 @@ func TestProcessThatChangesItsGroupAsTheCommandEndsKeepsTheLock(t *testing.T) {
 	}
 }
 
+// The step exists before the signal, and leaves the script's group at about the time of it.
+func TestSignalReachesAGroupThatIsJustBeingMade(t *testing.T) {
+	s := newSite(t)
+	for range 25 {
+		p := s.script(`sh -c 'echo ready; read x; exec timeout 600 sleep 600'; echo next`)
+		p.await("ready").send("\n").signal(syscall.SIGTERM).wantExit(exitSignal + 15)
+	}
+}
+
 func TestSignalSparesTheCleanUpThatItStarts(t *testing.T) {
 	s := newSite(t)
 	for range 25 {
