@@ -11,6 +11,8 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -101,15 +103,19 @@ func (j *job) keepSurveying() {
 
 func isEmpty(group int) bool { return errors.Is(syscall.Kill(-group, 0), syscall.ESRCH) }
 
-// signal reaches the known groups at once, and the others after a survey. It spares a group whose
-// leader was started after the signals: that is a clean-up, which they have set off.
+// signal reaches the known groups at once, and the others after a survey. It spares a group that
+// was made by a process younger than the signals: that is a clean-up, which they have set off.
 func (j *job) signal(signals ...syscall.Signal) {
-	older, known := listPIDs(), *j.groups.Load()
+	older := map[int]bool{} // the groups that exist, and those that the processes can make
+	for _, pid := range listPIDs() {
+		group, _ := unix.Getpgid(pid) // fails if it has just ended
+		older[pid], older[group] = true, true
+	}
+	known := *j.groups.Load()
 	send(known, signals...)
 	go func() {
 		send(slices.DeleteFunc(slices.Clone(j.survey()), func(group int) bool {
-			newLeader := !slices.Contains(older, group) && syscall.Kill(group, 0) == nil
-			return newLeader || slices.Contains(known, group)
+			return !older[group] || slices.Contains(known, group)
 		}), signals...)
 	}()
 }

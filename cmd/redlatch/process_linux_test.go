@@ -42,9 +42,11 @@ func TestSignalReachesAGroupThatIsJustBeingMade(t *testing.T) {
 
 func TestSignalSparesTheCleanUpThatItStarts(t *testing.T) {
 	s := newSite(t)
-	for range 25 {
-		p := s.script(`trap 'timeout 600 sleep 0.05; exit $?' TERM; echo ready; until read x; do :; done`)
-		p.await("ready").signal(syscall.SIGTERM).wantExit(0)
+	for range 15 {
+		for _, cleanUp := range []string{`sleep 0.05; echo cleaned`, `(sleep 0.05; echo cleaned) &`} { // the second outlives its leader
+			p := s.script(`trap 'timeout 600 sh -c "` + cleanUp + `"; exit $?' TERM; echo ready; until read x; do :; done`)
+			p.await("ready").signal(syscall.SIGTERM).wantExit(0).wantOutput("cleaned")
+		}
 	}
 }
 
