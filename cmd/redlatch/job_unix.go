@@ -6,13 +6,12 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"os/signal"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -25,6 +24,7 @@ const (
 // timeout(1) does. A shell script's work is done by its children, so all those groups get each
 // signal, and the job ends only when they are empty. A process leaves it by starting a session.
 type job struct {
+	command    int                     // its process id
 	ended      chan syscall.WaitStatus // gets the command's
 	watchdog   *watchdog
 	ownsTheTTY bool // until the command has ended
@@ -32,8 +32,10 @@ type job struct {
 
 	groups atomic.Pointer[[]int] // as of the last survey
 
-	surveying sync.Mutex // guards foreign. A survey is slow on a large host, so no signal to a known group waits for one.
-	foreign   []int      // the groups of children that this process had from its caller
+	// surveying guards foreign, and puts off reaping, so that a process that forks and exits during a survey
+	// still shows. A survey is slow on a large host, so no signal to a known group waits for one.
+	surveying sync.Mutex
+	foreign   []int // the groups of children that this process had from its caller
 }
 
 // foreignGroups are those of the children that this process has before it starts any, as when a shell
@@ -56,12 +58,13 @@ func startJob(program []string, variable string, foreign []int) (*job, error) {
 		j.close()
 		return nil, err
 	}
-	groups := []int{cmd.Process.Pid}
+	j.command = cmd.Process.Pid
+	groups := []int{j.command}
 	j.groups.Store(&groups)
 	dog.guard(groups)
 	go j.keepSurveying()
 	go func() {
-		status := await(cmd.Process.Pid)
+		status := j.awaitCommand()
 		j.takeTerminalBack()
 		j.awaitLeftovers()
 		j.ended <- status
@@ -106,18 +109,23 @@ func isEmpty(group int) bool { return errors.Is(syscall.Kill(-group, 0), syscall
 // signal reaches the known groups at once, and the others after a survey. It spares a group that
 // was made by a process younger than the signals: that is a clean-up, which they have set off.
 func (j *job) signal(signals ...syscall.Signal) {
-	older := map[int]bool{} // the groups that exist, and those that the processes can make
-	for _, pid := range listPIDs() {
-		group, _ := unix.Getpgid(pid) // fails if it has just ended
-		older[pid], older[group] = true, true
-	}
-	known := *j.groups.Load()
+	known, before := *j.groups.Load(), newestPID()
 	send(known, signals...)
 	go func() {
-		send(slices.DeleteFunc(slices.Clone(j.survey()), func(group int) bool {
-			return !older[group] || slices.Contains(known, group)
+		groups := slices.Clone(j.survey())
+		after := newestPID()
+		send(slices.DeleteFunc(groups, func(group int) bool {
+			return slices.Contains(known, group) || givenBetween(group, before, after) // a group has its maker's id
 		}), signals...)
 	}()
+}
+
+// givenBetween reports whether a process id was given out after one and no later than another. Ids wrap around.
+func givenBetween(pid, before, after int) bool {
+	if before <= after {
+		return before < pid && pid <= after
+	}
+	return before < pid || pid <= after
 }
 
 // kill is signal that spares nothing.
@@ -134,15 +142,28 @@ func send(groups []int, signals ...syscall.Signal) {
 	}
 }
 
-// await also reaps the orphans that this process adopts.
-func await(command int) syscall.WaitStatus {
+// reap collects the children that have ended, adopted ones too. It gives the command's status if that is among them.
+func (j *job) reap() (ending syscall.WaitStatus, ended bool) {
+	j.surveying.Lock()
+	defer j.surveying.Unlock()
 	for {
 		var status syscall.WaitStatus
-		switch pid, err := syscall.Wait4(-1, &status, 0, nil); {
-		case pid == command:
+		switch pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil); {
+		case pid <= 0: // all are running, or there is none
+			return ending, ended
+		case pid == j.command:
+			ending, ended = status, true
+		}
+	}
+}
+
+func (j *job) awaitCommand() syscall.WaitStatus {
+	childEnded := make(chan os.Signal, 1)
+	signal.Notify(childEnded, syscall.SIGCHLD)
+	defer signal.Stop(childEnded)
+	for ; ; <-childEnded {
+		if status, ended := j.reap(); ended {
 			return status
-		case err != nil && !errors.Is(err, syscall.EINTR):
-			panic(err) // the command is a child until it is reaped here
 		}
 	}
 }
@@ -151,12 +172,9 @@ func await(command int) syscall.WaitStatus {
 func (j *job) awaitLeftovers() {
 	notice := time.AfterFunc(leftoverNotice, func() { note("the command has ended; holding the lock for the processes that it left running") })
 	defer notice.Stop()
-	// Nothing is reaped during this survey, so a process that forks and exits meanwhile still shows.
 	for groups := j.survey(); len(groups) > 0; groups = j.survey() {
-		for !isEmpty(groups[0]) && slices.Contains(*j.groups.Load(), groups[0]) {
-			if reaped, _ := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); reaped <= 0 {
-				time.Sleep(leftoverPoll)
-			}
+		for j.reap(); !isEmpty(groups[0]) && slices.Contains(*j.groups.Load(), groups[0]); j.reap() {
+			time.Sleep(leftoverPoll)
 		}
 	}
 }

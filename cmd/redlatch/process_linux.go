@@ -16,7 +16,14 @@ func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
 // ownExecutable still works after an upgrade has replaced the file.
 func ownExecutable() (string, error) { return "/proc/self/exe", nil }
 
-// listPIDs is much quicker than listProcesses.
+// newestPID is the id that the last process or thread was given. A sandbox may always give 0,
+// so that none counts as new.
+func newestPID() int {
+	load, _ := os.ReadFile("/proc/loadavg") // the id is its last field
+	pid, _ := strconv.Atoi(string(bytes.TrimSpace(load[bytes.LastIndexByte(load, ' ')+1:])))
+	return pid
+}
+
 func listPIDs() (pids []int) {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return nil // it has the ids of another namespace

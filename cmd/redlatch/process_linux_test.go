@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"slices"
 	"strconv"
 	"syscall"
 	"testing"
@@ -40,12 +41,38 @@ func TestSignalReachesAGroupThatIsJustBeingMade(t *testing.T) {
 	}
 }
 
+// The group has no leader, and each member starts its successor and exits.
+func TestSignalReachesAGroupWhoseMembersKeepChanging(t *testing.T) {
+	s := newSite(t)
+	for range 15 {
+		p := s.script(`step='sh -c "$0" "$0" &'; timeout 600 sh -c "$step" "$step"; echo ready; read x`)
+		p.await("ready").signal(syscall.SIGTERM).wantExit(exitSignal + 15)
+	}
+}
+
 func TestSignalSparesTheCleanUpThatItStarts(t *testing.T) {
 	s := newSite(t)
 	for range 15 {
 		for _, cleanUp := range []string{`sleep 0.05; echo cleaned`, `(sleep 0.05; echo cleaned) &`} { // the second outlives its leader
 			p := s.script(`trap 'timeout 600 sh -c "` + cleanUp + `"; exit $?' TERM; echo ready; until read x; do :; done`)
 			p.await("ready").signal(syscall.SIGTERM).wantExit(0).wantOutput("cleaned")
+		}
+	}
+}
+
+func TestNewProcessIsToldByItsIDAlsoAsIDsWrapAround(t *testing.T) {
+	for _, c := range []struct {
+		before, after int
+		young, old    []int
+	}{
+		{before: 500, after: 510, young: []int{501, 510}, old: []int{499, 500, 511}},
+		{before: 32760, after: 310, young: []int{32761, 300, 310}, old: []int{32760, 311}},
+		{before: 0, after: 0, old: []int{2, 500}},
+	} {
+		for _, pid := range slices.Concat(c.young, c.old) {
+			if got := givenBetween(pid, c.before, c.after); got != slices.Contains(c.young, pid) {
+				t.Errorf("%d between %d and %d: %t", pid, c.before, c.after, got)
+			}
 		}
 	}
 }

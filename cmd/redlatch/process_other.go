@@ -12,4 +12,4 @@ func ownExecutable() (string, error) { return os.Executable() }
 // listProcesses finds none without Linux's /proc, so a job is only the command's own group.
 func listProcesses() processTable { return nil }
 
-func listPIDs() []int { return nil }
+func newestPID() int { return 0 }
