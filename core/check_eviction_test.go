@@ -18,9 +18,7 @@ import (
 func (w *world) evictionWarnings(l *core.Locker) int {
 	w.Helper()
 	await(w, "the look at the policy is over", func() bool { return !l.Checking() })
-	w.logs.mu.Lock()
-	defer w.logs.mu.Unlock()
-	return strings.Count(w.logs.text.String(), "code=eviction")
+	return strings.Count(w.logs.String(), "code=eviction")
 }
 
 func (w *world) cycle(l *core.Locker) {

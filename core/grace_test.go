@@ -49,9 +49,7 @@ func (w *world) promote(server *redistest.Server) {
 }
 
 func (w *world) logged(text string) int {
-	w.logs.mu.Lock()
-	defer w.logs.mu.Unlock()
-	return strings.Count(w.logs.text.String(), text)
+	return strings.Count(w.logs.String(), text)
 }
 
 func TestGraceWithholdsEveryKindOfGrant(t *testing.T) {

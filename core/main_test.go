@@ -1,7 +1,6 @@
 package core_test
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -297,22 +296,9 @@ func equal[T comparable](tb testing.TB, got, want T) {
 
 func errOf[T any](_ T, err error) error { return err }
 
-type logBuffer struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
+type logBuffer struct{ redistest.Transcript }
 
-func (b *logBuffer) Write(p []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.text.Write(p)
-}
-
-func (b *logBuffer) has(text string) bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return strings.Contains(b.text.String(), text)
-}
+func (b *logBuffer) has(text string) bool { return strings.Contains(b.String(), text) }
 
 // gate holds up the first request that carries op until it is opened.
 func gate(w *world, proxy *redistest.Proxy, op string) (arrived <-chan struct{}, open func()) {

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -12,7 +11,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 	"testing"
 
@@ -116,30 +114,12 @@ func (s *site) wantState(key string, state core.RecordState) {
 	}
 }
 
-// A transcript is what a process has written so far.
-type transcript struct {
-	mu   sync.Mutex
-	text bytes.Buffer
-}
-
-func (w *transcript) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.text.Write(p)
-}
-
-func (w *transcript) String() string {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.text.String()
-}
-
 // A process is one run of the command.
 type process struct {
 	*testing.T
 	cmd            *exec.Cmd
 	stdin          io.WriteCloser
-	stdout, stderr transcript
+	stdout, stderr redistest.Transcript
 	ended          chan struct{} // closed when it has exited, and nothing else has its output open
 }
 

@@ -107,8 +107,6 @@ func TestBodyPastTheBudgetIsRefusedAndMayBeRetried(t *testing.T) {
 }
 
 func (s *site) logLines() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	return strings.Count(s.logs.String(), "level=ERROR")
 }
 

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -53,16 +52,14 @@ type site struct {
 	locker    *core.Locker
 	client    *http.Client
 	runs      atomic.Int64 // of handlers given to serve
-
-	mu   sync.Mutex
-	logs bytes.Buffer
+	logs      redistest.Transcript
 }
 
 func newSite(t *testing.T, framework string, rdb redis.UniversalClient, opts ...core.Option) *site {
 	s := &site{T: t, framework: framework, rdb: rdb, prefix: fmt.Sprintf("t%d:", prefixes.Add(1))}
 	s.client = &http.Client{Transport: &http.Transport{DisableCompression: true}, Timeout: redistest.Patience}
 	var err error
-	s.locker, err = core.New(rdb, append(opts, core.WithPrefix(s.prefix), core.WithLogger(slog.New(slog.NewTextHandler(s, nil))))...)
+	s.locker, err = core.New(rdb, append(opts, core.WithPrefix(s.prefix), core.WithLogger(slog.New(slog.NewTextHandler(&s.logs, nil))))...)
 	s.ok(err)
 	t.Cleanup(func() {
 		s.client.CloseIdleConnections()
@@ -270,20 +267,10 @@ func (s *site) waiters(name string, n int) {
 	})
 }
 
-func (s *site) Write(p []byte) (int, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.logs.Write(p)
-}
-
 // logged waits for text, since a timer's log line can follow the answer.
 func (s *site) logged(text string) {
 	s.Helper()
-	await(s, "the log has "+text, func() bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return strings.Contains(s.logs.String(), text)
-	})
+	await(s, "the log has "+text, func() bool { return strings.Contains(s.logs.String(), text) })
 }
 
 func (s *site) ok(err error) {

@@ -27,9 +27,7 @@ func TestOutageIsLoggedOnceForEachMiddlewareAndThenOver(t *testing.T) {
 		for range 20 {
 			s.answered(s.post(url, "", key), 200, "false")
 		}
-		s.mu.Lock()
 		lines := strings.Count(s.logs.String(), "\n")
-		s.mu.Unlock()
 		equal(s, lines, 2)
 
 		proxy.Set(nil)

@@ -78,24 +78,12 @@ func mount[M any](tr *trial, lock, idempotent constructor[M]) (built []M) {
 	return built
 }
 
-// syncLog is a log that a test may read while it is written.
-type syncLog struct {
-	mu   sync.Mutex
-	text strings.Builder
-}
-
-func (l *syncLog) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.text.Write(p)
-}
+type syncLog struct{ redistest.Transcript }
 
 func (l *syncLog) require(t *testing.T, text string) {
 	t.Helper()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !strings.Contains(l.text.String(), text) {
-		t.Errorf("the log lacks %q:\n%s", text, &l.text)
+	if got := l.String(); !strings.Contains(got, text) {
+		t.Errorf("the log lacks %q:\n%s", text, got)
 	}
 }
 
