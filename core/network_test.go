@@ -230,6 +230,45 @@ func TestScriptCacheFlushedAtEveryStep(t *testing.T) {
 	equal(w, once(w, l, "key", "second"), "replayed first")
 }
 
+// A restart or a failover empties the cache just when all leases are in need of renewal.
+func TestServerThatLacksTheScriptGetsItOnceForAWholeRoundTrip(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{redistest.OneAddress, redistest.ClusterMasters} {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			d := redistest.Deploy(t, kind)
+			w := newWorld(t, d.Target)
+			var mu sync.Mutex // keeps one round trip's flush out of another
+			var mostCalls, mostSources int
+			l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+				if !carries(cmds, "renew") {
+					return send(cmds)
+				}
+				mu.Lock()
+				defer mu.Unlock()
+				for _, node := range d.Nodes {
+					node.Admin.ScriptFlush(bg)
+				}
+				sources := 0
+				for _, cmd := range cmds {
+					sources += carried(cmd, "eval")
+				}
+				mostCalls, mostSources = max(mostCalls, len(cmds)), max(mostSources, sources)
+				return send(cmds)
+			}, core.WithTimeout(time.Minute))
+			k := must(l.LockAll(bg, numbered(200), core.WithTTL(time.Hour)))(w)
+			await(w, "renewals have travelled together", func() bool {
+				w.ok(k.Extend(bg, time.Hour))
+				mu.Lock()
+				defer mu.Unlock()
+				return mostCalls >= 10
+			})
+			equal(w, mostSources, 1)
+			w.ok(k.Unlock(bg))
+		})
+	}
+}
+
 func (w *world) lockerAs(server *redistest.Server, rules ...string) *core.Locker {
 	w.Helper()
 	documented := strings.Fields("on >secret ~" + w.prefix + "* resetchannels &" + w.prefix + "* +@read +@write +@scripting +@pubsub +@connection -@dangerous +info +time")

@@ -54,10 +54,23 @@ func (b *Batcher) try(ctx context.Context, to route, attempts []attempt) {
 }
 
 // run sends the attempts to Redis, and the script too if Redis lacks it.
+//
+// The source is hundreds of times the size of a call, and one call that has it loads it
+// for all behind it. Only where a proxy takes those to other servers does it take more,
+// and then their number doubles with each round trip.
 func (b *Batcher) run(ctx context.Context, to route, attempts []attempt) {
-	b.roundTrip(ctx, to, attempts, byDigest)
+	for left, sources := attempts, 0; len(left) > 0; left, sources = lackingScript(left), max(1, 2*sources) {
+		b.roundTrip(ctx, to, left, sources)
+		if sources >= len(left) {
+			break
+		}
+	}
+	b.learn(ctx, attempts)
+}
 
-	// A call that got NOSCRIPT ran nothing. Those are moved to the front, in order.
+// lackingScript returns the attempts that got NOSCRIPT, and so ran nothing. It moves
+// them to the front, in order.
+func lackingScript(attempts []attempt) []attempt {
 	n := 0
 	for i := range attempts {
 		if lacksScript(attempts[i].reply.Err) {
@@ -65,11 +78,7 @@ func (b *Batcher) run(ctx context.Context, to route, attempts []attempt) {
 			n++
 		}
 	}
-	if n > 0 {
-		b.roundTrip(ctx, to, attempts[:n], bySource)
-	}
-
-	b.learn(ctx, attempts)
+	return attempts[:n]
 }
 
 // learn passes on what the attempts show beyond their own Ops.

@@ -197,6 +197,36 @@ func TestOpsShareOnlyThePipelineUnlessTheKeyspaceIsOne(t *testing.T) {
 	})
 }
 
+func TestSourceGoesWithOneCallAndWithMoreOnlyIfThatWasNotEnough(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		r.oneKeyspace.Store(false)
+		free := r.occupy(Acquire)
+		var ops []*Op
+		for _, name := range []string{"a", "b", "c", "d", "e", "f"} {
+			ops = append(ops, r.start(r.op(name)))
+		}
+		free()
+		source := func(name string) string { return "[eval source 1 " + name + " do]" }
+		no, is := refusal("NOSCRIPT"), func(n int64) []any { return []any{n} }
+		r.next(alone("a")+alone("b")+alone("c")+alone("d")+alone("e")+alone("f")).answer(no, no, no, no, no, no)
+		r.next(source("a")+alone("b")+alone("c")+alone("d")+alone("e")+alone("f")).answer(is(0), no, is(2), no, no, no)
+		r.next(source("b")+source("d")+alone("e")+alone("f")).answer(is(1), is(3), no, is(5))
+		r.next(source("e")).answer(is(4))
+		for i, op := range ops {
+			r.ends(op, int64(i), nil, false)
+		}
+	})
+}
+
+func TestSourceThatIsRefusedAsMissingIsNotSentForEver(t *testing.T) {
+	inRig(t, 0, func(r *rig) {
+		a := r.start(r.op("a"))
+		r.next(alone("a")).answer(refusal("NOSCRIPT"))
+		r.next("[eval source 1 a do]").answer(refusal("NOSCRIPT"))
+		r.ends(a, 0, refusal("NOSCRIPT"), false)
+	})
+}
+
 func TestRefusedSharedCallIsTriedOneByOne(t *testing.T) {
 	inRig(t, 0, func(r *rig) {
 		free := r.occupy(Acquire)

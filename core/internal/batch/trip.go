@@ -37,22 +37,16 @@ type command struct{ *redis.Cmd }
 
 func (command) NoRetry() bool { return true }
 
-// scriptForm is how a call names the script.
-type scriptForm bool
-
-const (
-	byDigest scriptForm = false
-	bySource scriptForm = true // which also has Redis cache it
-)
-
-func (b *Batcher) roundTrip(ctx context.Context, to route, attempts []attempt, form scriptForm) {
-	t := b.plan(ctx, to, attempts, form)
+// roundTrip sends the attempts once. The first so many calls carry the script's source,
+// which also has Redis cache it, and the others its digest.
+func (b *Batcher) roundTrip(ctx context.Context, to route, attempts []attempt, sources int) {
+	t := b.plan(ctx, to, attempts, sources)
 	b.send(ctx, &t)
 	t.interpret(b.config.Replicas)
 }
 
 // plan turns attempts into commands.
-func (b *Batcher) plan(ctx context.Context, to route, attempts []attempt, form scriptForm) trip {
+func (b *Batcher) plan(ctx context.Context, to route, attempts []attempt, sources int) trip {
 	perCall := 1
 	anyAlone := slices.ContainsFunc(attempts, func(a attempt) bool { return a.alone })
 	if len(attempts) > 1 && !to.shortcut && !anyAlone && b.config.OneKeyspace() {
@@ -63,7 +57,7 @@ func (b *Batcher) plan(ctx context.Context, to route, attempts []attempt, form s
 		carried := attempts[i*perCall:][:perCall]
 		args := carried[0].op.Shortcut
 		if !to.shortcut {
-			args = b.scriptArgs(carried, form)
+			args = b.scriptArgs(carried, i < sources)
 		}
 		t.calls[i] = call{command{redis.NewCmd(ctx, args...)}, carried}
 	}
@@ -78,13 +72,13 @@ func (b *Batcher) replicaWait() time.Duration {
 	return max(time.Millisecond, min(b.config.Timeout/2, maxReplicaWait))
 }
 
-func (b *Batcher) scriptArgs(attempts []attempt, form scriptForm) []any {
+func (b *Batcher) scriptArgs(attempts []attempt, withSource bool) []any {
 	keys, others := 0, 0
 	for i := range attempts {
 		keys, others = keys+len(attempts[i].op.Keys), others+len(attempts[i].op.Args)
 	}
 	args := append(make([]any, 0, 4+keys+others), "evalsha", b.digest, keys)
-	if form == bySource {
+	if withSource {
 		args[0], args[1] = "eval", b.config.Script
 	}
 	for i := range attempts {
