@@ -37,9 +37,21 @@ func inFakeTime(t *testing.T, h hook, test func(*world, *core.Locker)) {
 // hearsFirst waits for k to be lost, and checks that Redis still has it then.
 func (w *world) hearsFirst(k *core.Lock, name string) {
 	w.Helper()
-	<-k.Context().Done()
-	w.is(context.Cause(k.Context()), core.ErrLost)
+	w.lost(k)
 	equal(w, w.rdb.Get(bg, w.prefix+name).Val(), k.Token())
+}
+
+func TestTimerTellsTheHolderWhileRedisStillHasTheName(t *testing.T) {
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if carries(cmds, "renew") {
+			<-time.After(time.Minute)
+		}
+		return send(cmds)
+	}, func(w *world, l *core.Locker) {
+		w.hearsFirst(w.take(l, "fixed", core.WithTTL(lease), core.WithoutRenewal()), "fixed")
+		w.hearsFirst(w.take(l, "limited", core.WithTTL(time.Hour), core.WithMaxHold(lease)), "limited")
+		w.hearsFirst(w.take(l, "cut off", core.WithTTL(lease)), "cut off")
+	})
 }
 
 func TestRenewalIsCountedFromBeforeItsRequest(t *testing.T) {

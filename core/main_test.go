@@ -70,6 +70,7 @@ type world struct {
 	target redistest.Target
 	prefix string
 	logs   logBuffer
+	opts   []core.Option // for each of its Lockers
 }
 
 func newWorld(t *testing.T, target redistest.Target) *world {
@@ -90,11 +91,15 @@ func everywhere(t *testing.T, test func(*world)) {
 	for _, kind := range []string{"embedded", redistest.Standalone, redistest.Sentinel, redistest.Cluster, redistest.OneAddress} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
+			var w *world
 			if kind == "embedded" {
-				test(embeddedWorld(t))
+				w = embeddedWorld(t)
 			} else {
-				test(newWorld(t, deployment(t, kind).Target))
+				w = newWorld(t, deployment(t, kind).Target)
 			}
+			// These servers come to no harm, so only a busy machine could time a call out.
+			w.opts = []core.Option{core.WithTimeout(redistest.Patience)}
+			test(w)
 		})
 	}
 }
@@ -123,7 +128,7 @@ func (w *world) locker(opts ...core.Option) *core.Locker { return w.lockerOn(w.r
 func (w *world) lockerOn(rdb redis.UniversalClient, opts ...core.Option) *core.Locker {
 	w.Helper()
 	defaults := []core.Option{core.WithPrefix(w.prefix), core.WithLogger(slog.New(slog.NewTextHandler(&w.logs, nil)))}
-	l := must(core.New(rdb, append(defaults, opts...)...))(w)
+	l := must(core.New(rdb, slices.Concat(defaults, w.opts, opts)...))(w)
 	w.Cleanup(func() { _ = l.Close() })
 	return l
 }
@@ -196,15 +201,10 @@ func (w *world) lost(k *core.Lock) {
 	w.is(context.Cause(k.Context()), core.ErrLost)
 }
 
-// heard reports whether ctx's Done is closed. Err would look at the clock, and so
-// hide a timer that failed.
+// heard reports whether ctx tells of a loss now. Err looks at the clock, since on a busy
+// machine any timer can be late. The timer is tested in fake time, by hearsFirst.
 func heard(ctx context.Context) bool {
-	select {
-	case <-ctx.Done():
-		return errors.Is(context.Cause(ctx), core.ErrLost)
-	default:
-		return false
-	}
+	return ctx.Err() != nil && errors.Is(context.Cause(ctx), core.ErrLost)
 }
 
 // staysHeld watches k for a span that the promise under test names.

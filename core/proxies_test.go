@@ -32,6 +32,7 @@ func (w *world) routedByName(prefix string) (rdb redis.UniversalClient, keyless 
 	rdb, keyless = w.client(w.target), new(atomic.Int64)
 	other := redistest.Start(w).Admin
 	rdb.AddHook(hook(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		var here []redis.Cmder
 		for _, cmd := range cmds {
 			keys := cmd.Args()[1:]
 			if strings.HasPrefix(cmd.Name(), "eval") {
@@ -44,8 +45,11 @@ func (w *world) routedByName(prefix string) (rdb redis.UniversalClient, keyless 
 			case strings.HasPrefix(fmt.Sprint(keys[0]), prefix):
 				_ = other.Process(bg, cmd)
 			default:
-				_ = send([]redis.Cmder{cmd})
+				here = append(here, cmd)
 			}
+		}
+		if len(here) > 0 {
+			_ = send(here) // together, or a probe's keys could expire before it counts them
 		}
 		return cmds[0].Err()
 	}))
@@ -176,9 +180,12 @@ func TestClusterBehindOneAddressRefusesOnlyTheProbe(t *testing.T) {
 	t.Parallel()
 	d := redistest.Deploy(t, redistest.OneAddress)
 	w := newWorld(t, d.Target)
-	l := w.locker()
-	k := must(l.LockAll(bg, numbered(1000), core.WithTTL(3*lease)))(w)
-	w.staysHeld(k, 3*lease)
+	l, names := w.locker(core.WithTimeout(time.Minute)), numbered(1000)
+	k := must(l.LockAll(bg, names, core.WithTTL(time.Minute)))(w)
+	w.ok(k.Extend(bg, time.Hour)) // the renewals that its timer would send
+	for _, name := range names {
+		equal(w, w.pttl(name) > time.Minute, true)
+	}
 	w.ok(k.Unlock(bg))
 	w.isExact(l)
 	equal(w, crossSlots(d.Nodes[0]), 1)
