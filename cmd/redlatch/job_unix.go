@@ -3,9 +3,9 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"os"
-	"os/exec"
 	"os/signal"
 	"slices"
 	"sync"
@@ -42,26 +42,32 @@ type job struct {
 // has run it with exec.
 func foreignGroups() []int { return listProcesses().withDescendants(nil, os.Getpid(), nil) }
 
-func startJob(program []string, variable string, foreign []int) (*job, error) {
+// serveAsHelper returns only if this process was not started as one of a job's two helpers.
+func serveAsHelper() {
+	switch os.Args[0] {
+	case watchdogName:
+		serveAsWatchdog()
+	case launcherName:
+		serveAsLauncher(os.Args[1], os.Args[2], os.Args[3:])
+	default:
+		return
+	}
+	os.Exit(0)
+}
+
+// startJob starts nothing once safe has ended.
+func startJob(safe context.Context, program []string, variable string, foreign []int) (*job, error) {
 	adoptOrphans()
 	dog, err := startWatchdog()
 	if err != nil {
-		return nil, err
+		return nil, cannotRun(err)
 	}
 	j := &job{ended: make(chan syscall.WaitStatus, 1), watchdog: dog, ownsTheTTY: canLendTerminal(), closed: make(chan struct{}), foreign: foreign}
-	cmd := exec.Command(program[0], program[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	cmd.Env = append(os.Environ(), variable)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Foreground: j.ownsTheTTY, Ctty: syscall.Stdin}
-	if err := cmd.Start(); err != nil {
+	if err := j.launch(safe, program, variable); err != nil {
 		j.takeTerminalBack()
 		j.close()
 		return nil, err
 	}
-	j.command = cmd.Process.Pid
-	groups := []int{j.command}
-	j.groups.Store(&groups)
-	dog.guard(groups)
 	go j.keepSurveying()
 	go func() {
 		status := j.awaitCommand()
@@ -70,6 +76,26 @@ func startJob(program []string, variable string, foreign []int) (*job, error) {
 		j.ended <- status
 	}()
 	return j, nil
+}
+
+// launch has the command guarded from its first step.
+func (j *job) launch(safe context.Context, program []string, variable string) error {
+	launcher, err := startLauncher(program, variable, j.ownsTheTTY)
+	if err != nil {
+		return cannotRun(err)
+	}
+	defer launcher.close()
+	j.command = launcher.pid
+	groups := []int{j.command}
+	j.groups.Store(&groups)
+	j.watchdog.guard(groups)
+	if safe.Err() != nil {
+		return notRun(context.Cause(safe))
+	}
+	if err := launcher.launch(); err != nil {
+		return cannotRun(err)
+	}
+	return nil
 }
 
 // survey finds the job's groups, and tells the watchdog. It also continues a process that has

@@ -22,7 +22,7 @@ import (
 )
 
 func main() {
-	serveAsWatchdog()
+	serveAsHelper()
 	logging.Disable() // what go-redis would log comes back as an error
 
 	in, err := parse(os.Args[1:])

@@ -89,8 +89,8 @@ func TestOtherGroupsOfTheCommandAreStoppedOnALoss(t *testing.T) {
 
 func TestOtherGroupsOfTheCommandDieWithAKilledRedlatch(t *testing.T) {
 	s := newSite(t)
-	p := s.script("read x; " + underTimeout(ignoresTerm))
-	p.send("\n").pid()
+	p := s.script(underTimeout(ignoresTerm))
+	p.pid()
 	p.signal(syscall.SIGKILL).wantExit(-1)
 }
 

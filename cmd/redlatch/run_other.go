@@ -9,4 +9,4 @@ var errNeedsUnix = usagef("run needs a Unix system, whose process groups let it 
 func (*session) validRun(context.Context) error { return errNeedsUnix }
 func (*session) run(context.Context) error      { return errNeedsUnix }
 
-func serveAsWatchdog() {}
+func serveAsHelper() {}

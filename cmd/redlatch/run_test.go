@@ -231,8 +231,8 @@ func TestCommandDoesNotRunWithoutItsFence(t *testing.T) {
 // The process ends only when all that share its output have.
 func TestCommandDiesWithAKilledRedlatch(t *testing.T) {
 	s := newSite(t)
-	p := s.script("read x; " + stubborn)
-	p.send("\n").await("ready").pid()
+	p := s.script(stubborn)
+	p.await("ready").pid()
 	must(t, syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL))
 	p.wantExit(-1)
 }

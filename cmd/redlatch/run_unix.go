@@ -58,10 +58,10 @@ func (s *session) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	job, err := startJob(s.program, "REDLATCH_FENCE="+strconv.FormatInt(turn.fence, 10), foreign)
+	job, err := startJob(turn.safe, s.program, "REDLATCH_FENCE="+strconv.FormatInt(turn.fence, 10), foreign)
 	if err != nil {
 		s.giveBack(ctx, turn.lock)
-		return cannotRun(err)
+		return err
 	}
 	ending, err := s.supervise(job, turn.safe.Done(), signals)
 	switch released := turn.lock.Unlock(ctx); {

@@ -39,11 +39,7 @@ func (w *watchdog) dismiss() {
 	_ = w.pipe.Close()
 }
 
-// serveAsWatchdog returns at once unless this process was started as a watchdog.
 func serveAsWatchdog() {
-	if os.Args[0] != watchdogName {
-		return
-	}
 	var groups []int
 	for lists := json.NewDecoder(os.Stdin); lists.Decode(&groups) == nil; {
 		continue
@@ -51,5 +47,4 @@ func serveAsWatchdog() {
 	for _, group := range listProcesses().withDescendants(groups, os.Getpid(), nil) {
 		_ = syscall.Kill(-group, syscall.SIGKILL)
 	}
-	os.Exit(0)
 }
