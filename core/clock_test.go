@@ -54,6 +54,18 @@ func TestTimerTellsTheHolderWhileRedisStillHasTheName(t *testing.T) {
 	})
 }
 
+func TestTimerRenewsEveryNameOfALargeLock(t *testing.T) {
+	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error { return send(cmds) }, func(w *world, l *core.Locker) {
+		names := numbered(200)
+		k := must(l.LockAll(bg, names, core.WithTTL(lease)))(w)
+		time.Sleep(2 * lease)
+		for _, name := range names {
+			equal(w, w.rdb.Get(bg, w.prefix+name).Val(), k.Token())
+		}
+		w.ok(k.Unlock(bg))
+	})
+}
+
 func TestRenewalIsCountedFromBeforeItsRequest(t *testing.T) {
 	var renewals atomic.Int64
 	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {

@@ -182,7 +182,7 @@ func TestClusterBehindOneAddressRefusesOnlyTheProbe(t *testing.T) {
 	w := newWorld(t, d.Target)
 	l, names := w.locker(core.WithTimeout(time.Minute)), numbered(1000)
 	k := must(l.LockAll(bg, names, core.WithTTL(time.Minute)))(w)
-	w.ok(k.Extend(bg, time.Hour)) // the renewals that its timer would send
+	w.ok(k.Extend(bg, time.Hour))
 	for _, name := range names {
 		equal(w, w.pttl(name) > time.Minute, true)
 	}

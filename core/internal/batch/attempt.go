@@ -56,8 +56,8 @@ func (b *Batcher) try(ctx context.Context, to route, attempts []attempt) {
 // run sends the attempts to Redis, and the script too if Redis lacks it.
 //
 // The source is hundreds of times the size of a call, and one call that has it loads it
-// for all behind it. Only where a proxy takes those to other servers does it take more,
-// and then their number doubles with each round trip.
+// for all behind it. Where it takes more, as when a proxy takes those to other servers,
+// their number doubles with each round trip.
 func (b *Batcher) run(ctx context.Context, to route, attempts []attempt) {
 	for left, sources := attempts, 0; len(left) > 0; left, sources = lackingScript(left), max(1, 2*sources) {
 		b.roundTrip(ctx, to, left, sources)
