@@ -3,7 +3,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"os"
 	"os/signal"
@@ -41,62 +40,6 @@ type job struct {
 // foreignGroups are those of the children that this process has before it starts any, as when a shell
 // has run it with exec.
 func foreignGroups() []int { return listProcesses().withDescendants(nil, os.Getpid(), nil) }
-
-// serveAsHelper returns only if this process was not started as one of a job's two helpers.
-func serveAsHelper() {
-	switch os.Args[0] {
-	case watchdogName:
-		serveAsWatchdog()
-	case launcherName:
-		serveAsLauncher(os.Args[1], os.Args[2], os.Args[3:])
-	default:
-		return
-	}
-	os.Exit(0)
-}
-
-// startJob starts nothing once safe has ended.
-func startJob(safe context.Context, program []string, variable string, foreign []int) (*job, error) {
-	adoptOrphans()
-	dog, err := startWatchdog()
-	if err != nil {
-		return nil, cannotRun(err)
-	}
-	j := &job{ended: make(chan syscall.WaitStatus, 1), watchdog: dog, ownsTheTTY: canLendTerminal(), closed: make(chan struct{}), foreign: foreign}
-	if err := j.launch(safe, program, variable); err != nil {
-		j.takeTerminalBack()
-		j.close()
-		return nil, err
-	}
-	go j.keepSurveying()
-	go func() {
-		status := j.awaitCommand()
-		j.takeTerminalBack()
-		j.awaitLeftovers()
-		j.ended <- status
-	}()
-	return j, nil
-}
-
-// launch has the command guarded from its first step.
-func (j *job) launch(safe context.Context, program []string, variable string) error {
-	launcher, err := startLauncher(program, variable, j.ownsTheTTY)
-	if err != nil {
-		return cannotRun(err)
-	}
-	defer launcher.close()
-	j.command = launcher.pid
-	groups := []int{j.command}
-	j.groups.Store(&groups)
-	j.watchdog.guard(groups)
-	if safe.Err() != nil {
-		return notRun(context.Cause(safe))
-	}
-	if err := launcher.launch(); err != nil {
-		return cannotRun(err)
-	}
-	return nil
-}
 
 // survey finds the job's groups, and tells the watchdog. It also continues a process that has
 // stopped with the terminal, as a pager does on ^Z: no shell would take the terminal back.
@@ -203,6 +146,15 @@ func (j *job) awaitLeftovers() {
 			time.Sleep(leftoverPoll)
 		}
 	}
+}
+
+// interruptTarget is for whom a SIGINT that has ended the command is raised again. A ^C on a
+// terminal that the job has reaches nobody else, so then that is the caller's whole group.
+func (j *job) interruptTarget() int {
+	if j.ownsTheTTY {
+		return 0 // kill's name for this process's group
+	}
+	return os.Getpid()
 }
 
 func (j *job) close() {

@@ -3,10 +3,16 @@
 package main
 
 import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -20,12 +26,33 @@ func TestCommandDiesWithARedlatchThatIsKilledAsItStarts(t *testing.T) {
 	}
 }
 
-// startSlowly returns while the launcher is not yet ready, with its pid.
-func (s *site) startSlowly(flag string) (*process, int) {
-	s.Helper()
+// stallAt names a step at which the launcher prints its pid, and waits for SIGUSR1.
+const (
+	stallAt     = "REDLATCH_TEST_STALL"
+	beforeReady = "before ready"
+	afterReady  = "after ready"
+)
+
+func stallIfAsked() {
+	step := os.Getenv(stallAt)
+	if os.Args[0] != launcherName || step == "" {
+		return
+	}
+	goOn := make(chan os.Signal, 1)
+	signal.Notify(goOn, syscall.SIGUSR1)
+	if step == afterReady {
+		line, _ := strconv.Atoi(os.Args[1])
+		_, _ = syscall.Write(line, []byte{0})
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(line), Events: unix.POLLIN}}, -1) // for the word to go
+	}
+	fmt.Println("pid", os.Getpid())
+	<-goOn
+}
+
+func (s *site) stalling(step, flag string) *process {
 	p := s.prepare("run", flag, "job", "--", "echo", "ran")
-	p.cmd.Env = append(p.cmd.Env, slowLauncher+"=1")
-	return p, p.start().pid()
+	p.cmd.Env = append(p.cmd.Env, stallAt+"="+step)
+	return p
 }
 
 func (p *process) wantNotRun() *process {
@@ -36,28 +63,59 @@ func (p *process) wantNotRun() *process {
 	return p
 }
 
-func TestLauncherOfAKilledRedlatchRunsNothing(t *testing.T) {
-	p, _ := newSite(t).startSlowly("-ttl=1h")
-	p.signal(syscall.SIGKILL)
-	redistest.Await(t, "it has ended", func() bool { return isGone(p.cmd.Process.Pid) })
-	p.send("\n").wantExit(-1).wantNotRun()
+func TestLauncherRunsNothingUnlessItIsToldTo(t *testing.T) {
+	t.Setenv("GORACE", "atexit_sleep_ms=0")
+	for _, told := range []bool{true, false} {
+		trace := t.TempDir() + "/ran"
+		l, err := startLauncher([]string{"touch", trace}, beTheCommand+"=1")
+		must(t, err)
+		if redistest.Receive(t, l.ready); told {
+			must(t, l.launch())
+		}
+		l.close()
+		l.reap()
+		if _, err := os.Stat(trace); (err == nil) != told {
+			t.Errorf("told: %t, and the command's trace: %v", told, err)
+		}
+	}
 }
 
-func TestKilledLauncherLeavesNoMinimumHold(t *testing.T) {
+func TestSignalThatEndsTheLauncherIsReportedAndLeavesNoMinimumHold(t *testing.T) {
 	s := newSite(t)
-	p, launcher := s.startSlowly("-min-hold=1h")
-	must(t, syscall.Kill(launcher, syscall.SIGKILL))
-	p.wantExit(exitCannotRun).wantError("was not run").wantNotRun()
+	for _, step := range []string{beforeReady, afterReady} {
+		p := s.stalling(step, "-min-hold=1h").start()
+		must(t, syscall.Kill(p.pid(), syscall.SIGTERM))
+		p.wantExit(exitSignal + 15).wantNotRun()
+		s.wantMode("job", core.ModeFree)
+	}
+}
+
+func TestSignalEndsASlowStart(t *testing.T) {
+	s := newSite(t)
+	p := s.stalling(beforeReady, "-min-hold=1h").start()
+	p.pid()
+	p.signal(syscall.SIGTERM).wantExit(exitSignal + 15).wantNotRun()
 	s.wantMode("job", core.ModeFree)
 }
 
-func TestLeaseThatRunsOutDuringASlowStartStartsNothing(t *testing.T) {
+func TestLostLockEndsASlowStart(t *testing.T) {
 	s := newSite(t)
-	proxy := s.behindProxy()
-	p, _ := s.startSlowly("-ttl=3s")
-	proxy.Set(redistest.Always(redistest.Swallow))
+	p := s.stalling(beforeReady, "-ttl=5s").start()
+	p.pid()
+	must(t, s.locker.ForceUnlock(t.Context(), "job"))
+	p.wantExit(exitUnavailable).wantError("was not run").wantNotRun()
+}
+
+// On waking, redlatch finds the launcher ready, perhaps before any timer has fired.
+func TestLeaseThatRanOutInAPauseStartsNothing(t *testing.T) {
+	s := newSite(t)
+	p := s.stalling(beforeReady, "-ttl=3s").start()
+	launcher := p.pid()
+	p.signal(syscall.SIGSTOP)
+	_, err := syscall.Wait4(p.cmd.Process.Pid, nil, syscall.WUNTRACED, nil)
+	must(t, errors.Join(err, syscall.Kill(launcher, syscall.SIGUSR1)))
 	redistest.Await(t, "the lease has run out", func() bool { return s.inspect("job").Mode == core.ModeFree })
-	p.send("\n").wantExit(exitUnavailable).wantError("was not run").wantNotRun()
+	p.signal(syscall.SIGCONT).wantExit(exitUnavailable).wantError("was not run").wantNotRun()
 }
 
 func TestCommandGetsItsCallersDescriptorsAndNoOthers(t *testing.T) {

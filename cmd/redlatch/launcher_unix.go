@@ -5,6 +5,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -21,13 +22,15 @@ const launcherName = "lock-launcher"
 //	parent:   a byte, to have it become the command; or a hang-up, to have it exit
 //	launcher: the number of an error, if it could not; or else a hang-up
 type launcher struct {
-	pid  int
-	path string
-	line *os.File
+	process *os.Process
+	path    string // of the command
+	line    *os.File
+	ready   chan struct{} // closed when all that it has left to do is quick, or it has ended
 }
 
-// startLauncher returns when all that is left to do is quick.
-func startLauncher(program []string, variable string, foreground bool) (*launcher, error) {
+var errLauncherEnded = errors.New("its process ended first")
+
+func startLauncher(program []string, variable string) (*launcher, error) {
 	path, err := exec.LookPath(program[0])
 	if err != nil {
 		return nil, err
@@ -45,30 +48,38 @@ func startLauncher(program []string, variable string, foreground bool) (*launche
 	line := os.NewFile(uintptr(ends[0]), launcherName)
 	cmd := &exec.Cmd{
 		Path: self, Args: append([]string{launcherName, strconv.Itoa(ends[1]), path}, program...), Env: append(os.Environ(), variable),
-		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,
-		SysProcAttr: &syscall.SysProcAttr{Setpgid: true, Foreground: foreground, Ctty: syscall.Stdin},
+		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: &syscall.SysProcAttr{Setpgid: true},
 	}
 	if err := errors.Join(cmd.Start(), syscall.Close(ends[1])); err != nil {
 		return nil, errors.Join(err, line.Close())
 	}
-	if _, err := line.Read(make([]byte, 1)); err != nil {
-		return nil, errors.Join(errLauncherEnded, line.Close())
-	}
-	return &launcher{pid: cmd.Process.Pid, path: path, line: line}, nil
+	l := &launcher{process: cmd.Process, path: path, line: line, ready: make(chan struct{})}
+	go func() {
+		defer close(l.ready)
+		_, _ = line.Read(make([]byte, 1)) // if it fails, so does launch
+	}()
+	return l, nil
 }
-
-var errLauncherEnded = errors.New("the command was not run: its process ended first")
 
 // launch returns when the process has become the command.
 func (l *launcher) launch() error {
-	if _, err := l.line.Write([]byte{0}); err != nil {
+	_, unsent := l.line.Write([]byte{0})
+	answer, unread := io.ReadAll(l.line) // a hang-up that leaves the byte unread is a reset
+	if unsent != nil || unread != nil {
 		return errLauncherEnded
 	}
-	var failure syscall.Errno
-	if _, _ = fmt.Fscan(l.line, &failure); failure != 0 {
-		return &fs.PathError{Op: "exec", Path: l.path, Err: failure}
+	if failure, err := strconv.Atoi(string(answer)); err == nil {
+		return &fs.PathError{Op: "exec", Path: l.path, Err: syscall.Errno(failure)}
 	}
 	return nil
+}
+
+// reap waits for the process to end.
+func (l *launcher) reap() (status syscall.WaitStatus) {
+	if state, err := l.process.Wait(); err == nil {
+		status = state.Sys().(syscall.WaitStatus)
+	}
+	return status
 }
 
 func (l *launcher) close() { _ = l.line.Close() }

@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -24,15 +23,9 @@ import (
 // beTheCommand makes the test binary run main, so that -race covers the command too.
 const beTheCommand = "REDLATCH_TEST_MAIN"
 
-// slowLauncher has the launcher print its pid, and wait for a line before it gets ready.
-const slowLauncher = "REDLATCH_TEST_SLOW_LAUNCHER"
-
 func TestMain(m *testing.M) {
 	if os.Getenv(beTheCommand) != "" {
-		if os.Args[0] == launcherName && os.Getenv(slowLauncher) != "" {
-			fmt.Println("pid", os.Getpid())
-			_, _ = fmt.Scanln()
-		}
+		stallIfAsked()
 		main()
 	}
 	redistest.Main(m, nil, nil)

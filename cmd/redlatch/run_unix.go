@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"strconv"
 	"syscall"
 	"time"
 
@@ -58,7 +57,7 @@ func (s *session) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	job, err := startJob(turn.safe, s.program, "REDLATCH_FENCE="+strconv.FormatInt(turn.fence, 10), foreign)
+	job, err := startJob(turn, s.program, foreign, signals)
 	if err != nil {
 		s.giveBack(ctx, turn.lock)
 		return err
@@ -92,11 +91,7 @@ func endedBy(sig syscall.Signal, pid int) *exit {
 func (s *session) supervise(job *job, mustStop <-chan struct{}, signals <-chan os.Signal) (*exit, error) {
 	defer job.close()
 	var mustDie <-chan time.Time
-	// A ^C on a terminal that the job has reaches nobody else, so then it is raised for the caller's whole group.
-	interrupted := os.Getpid()
-	if job.ownsTheTTY {
-		interrupted = 0 // kill's name for this process's group
-	}
+	interrupted := job.interruptTarget()
 	for {
 		select {
 		case sig := <-signals:

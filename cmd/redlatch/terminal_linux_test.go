@@ -112,6 +112,16 @@ func TestInterruptStopsTheCallingScriptToo(t *testing.T) {
 	redistest.Await(t, "the lock is free", func() bool { return s.inspect("job").Mode == core.ModeFree })
 }
 
+func TestInterruptDuringTheStartStopsTheCallingScriptToo(t *testing.T) {
+	s := newSite(t)
+	for _, step := range []string{beforeReady, afterReady} {
+		p := s.stalling(step, "-min-hold=1h").calledBy(`"$@"; echo next step`)
+		p.onTerminal().await("pid ").send("\x03")
+		redistest.Await(t, "the lock is free", func() bool { return s.inspect("job").Mode == core.ModeFree })
+		p.wantExit(-1).wantNotRun()
+	}
+}
+
 func TestInterruptReachesWhatTheCommandLeftInAnotherGroup(t *testing.T) {
 	s := newSite(t)
 	s.prepare("run", "job", "--", "sh", "-c", "timeout 600 sleep 600 &").onTerminal().await("left running").send("\x03").wantExit(0)

@@ -26,6 +26,10 @@ func ownGroup() int {
 	return group
 }
 
+func (j *job) lendTerminal() {
+	j.ownsTheTTY = canLendTerminal() && unix.IoctlSetPointerInt(syscall.Stdin, unix.TIOCSPGRP, j.command) == nil
+}
+
 func (j *job) takeTerminalBack() {
 	if j.ownsTheTTY {
 		_ = unix.IoctlSetPointerInt(syscall.Stdin, unix.TIOCSPGRP, ownGroup()) // fails if the terminal has gone

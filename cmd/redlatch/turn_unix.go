@@ -20,6 +20,17 @@ type turn struct {
 	safe  context.Context // ends when the command must stop
 }
 
+// lapsed says why it is too late to start the command, if it is. The lock's context reads
+// the clock, so it knows of a pause before any timer has fired.
+func (t *turn) lapsed() error {
+	for _, ctx := range []context.Context{t.lock.Context(), t.safe} {
+		if ctx.Err() != nil {
+			return notRun(context.Cause(ctx))
+		}
+	}
+	return nil
+}
+
 func (s *session) takeTurnUnlessSignalled(ctx context.Context, signals <-chan os.Signal) (*turn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
