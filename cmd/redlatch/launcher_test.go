@@ -90,6 +90,12 @@ func TestSignalThatEndsTheLauncherIsReportedAndLeavesNoMinimumHold(t *testing.T)
 	}
 }
 
+func TestWatchdogKnowsOfTheLauncherBeforeThatIsToldToGo(t *testing.T) {
+	p := newSite(t).stalling(afterReady, "-ttl=1h").start()
+	p.pid()
+	p.signal(syscall.SIGKILL).wantExit(-1)
+}
+
 func TestSignalEndsASlowStart(t *testing.T) {
 	s := newSite(t)
 	p := s.stalling(beforeReady, "-min-hold=1h").start()
