@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -122,6 +123,14 @@ func TestLeaseThatRanOutInAPauseStartsNothing(t *testing.T) {
 	must(t, errors.Join(err, syscall.Kill(launcher, syscall.SIGUSR1)))
 	redistest.Await(t, "the lease has run out", func() bool { return s.inspect("job").Mode == core.ModeFree })
 	p.signal(syscall.SIGCONT).wantExit(exitUnavailable).wantError("was not run").wantNotRun()
+}
+
+func TestTurnLapsesWithItsLockThoughNoAlarmHasGoneOff(t *testing.T) {
+	s := newSite(t)
+	turn := &turn{lock: s.hold("job"), safe: t.Context()}
+	must(t, errors.Join(turn.lapsed(), s.locker.ForceUnlock(t.Context(), "job")))
+	wantErr(t, turn.lock.Extend(t.Context(), time.Minute), core.ErrLost)
+	wantErr(t, turn.lapsed(), core.ErrLost)
 }
 
 func TestCommandGetsItsCallersDescriptorsAndNoOthers(t *testing.T) {
