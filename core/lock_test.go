@@ -80,9 +80,9 @@ func TestLeaseIsRenewedAndOutlivesItsAcquiringContext(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker()
 		ctx, cancel := context.WithCancel(context.WithValue(bg, key{}, "value"))
-		k, reader := must(l.Lock(ctx, "n", core.WithTTL(lease)))(w), w.take(l, "r", core.WithShared(), core.WithTTL(lease))
+		k, reader := must(l.Lock(ctx, "n", core.WithTTL(keptLease)))(w), w.take(l, "r", core.WithShared(), core.WithTTL(keptLease))
 		cancel()
-		w.staysHeld(k, 2*lease)
+		w.staysHeld(k, keptLease+lease)
 		equal(w, k.Context().Value(key{}).(string), "value")
 		inner, _ := core.FromContext(k.Context())
 		equal(w, inner, k)
@@ -223,13 +223,13 @@ func TestWrap(t *testing.T) {
 func TestCloseFailsWaitersAndKeepsHolds(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker()
-		k := w.take(l, "n", core.WithTTL(lease))
+		k := w.take(l, "n", core.WithTTL(keptLease))
 		waiter := w.queue(bg, l, "n")
 		w.ok(l.Close())
 		w.ok(l.Close())
 		w.is(redistest.Receive(w, waiter).err, core.ErrClosed)
 		w.is(errOf(l.TryLock(bg, "other")), core.ErrClosed)
-		w.staysHeld(k, lease)
+		w.staysHeld(k, keptLease)
 		w.ok(k.Unlock(bg))
 		w.emptied()
 	})

@@ -19,8 +19,11 @@ import (
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-// lease is short enough to wait out, and long enough to renew on a busy machine.
+// lease is short enough to wait out.
 const lease = 900 * time.Millisecond
+
+// keptLease is for a hold that must outlast it by renewal. It survives a stall of 1.6 s.
+const keptLease = 3 * lease
 
 var (
 	bg    = context.Background()

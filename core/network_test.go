@@ -80,8 +80,8 @@ func TestSilentConnectionsDoNotBlockRenewals(t *testing.T) {
 		go func() { _ = k.Extend(ctx, time.Hour) }()
 		redistest.Receive(w, swallowed)
 	}
-	other := w.take(l, "other", core.WithTTL(2*lease))
-	w.staysHeld(other, 2*lease)
+	other := w.take(l, "other", core.WithTTL(keptLease))
+	w.staysHeld(other, keptLease)
 	w.ok(other.Unlock(bg))
 	w.ok(k.Unlock(bg))
 }

@@ -187,14 +187,14 @@ func TestSmallPoolManyWaitersHalfCancelled(t *testing.T) {
 	var all sync.WaitGroup
 	var served atomic.Int64
 	for _, name := range numbered(100) {
-		holders = append(holders, w.take(l, name, core.WithTTL(2*lease)))
+		holders = append(holders, w.take(l, name, core.WithTTL(keptLease)))
 		for _, ctx := range []context.Context{ctx, bg} {
 			all.Go(func() { _ = l.Do(ctx, name, func(context.Context) error { served.Add(1); return nil }) })
 		}
 	}
 	await(w, "all wait", func() bool { return l.Seated() == 200 })
 	cancel()
-	w.staysHeld(holders[0], 2*lease)
+	w.staysHeld(holders[0], keptLease)
 	for _, k := range holders {
 		w.ok(k.Unlock(bg))
 	}

@@ -134,23 +134,13 @@ func TestWhatCountsAsTheSameRequest(t *testing.T) {
 func TestDuplicatesOfASlowHandler(t *testing.T) {
 	alone(t)
 	eachReal(t, func(s *site) {
-		// On a busy machine a Locker's first connections and its probe can take most of a lease.
-		await(s, "the client has connections to spare", func() bool {
-			var calls sync.WaitGroup
-			for i := range 4 {
-				calls.Go(func() { _ = s.rdb.Do(bg, "blpop", s.prefix+"nothing", "0.01") })
-				calls.Go(func() { _ = s.locker.Do(bg, fmt.Sprint(i), func(context.Context) error { return nil }) })
-			}
-			calls.Wait()
-			return s.rdb.PoolStats().IdleConns >= 4
-		})
 		d := s.door()
-		url := s.serve("/p", d.handle, idempotent("s", httplock.WithTTL(lease))) + "/p"
+		url := s.serve("/p", d.handle, idempotent("s", httplock.WithTTL(keptLease))) + "/p"
 		patient := s.serve("/p", d.handle, idempotent("s", httplock.WithWait(time.Hour), httplock.WithMaxWaiters(1))) + "/p"
 		first := s.start(bg, url, "", key)
 		redistest.Receive(s, d.entered)
 		waiting := s.start(bg, patient, "", key)
-		for end := time.Now().Add(2 * lease); time.Now().Before(end); <-time.After(lease / 20) {
+		for end := time.Now().Add(keptLease + lease); time.Now().Before(end); <-time.After(lease / 20) {
 			s.refused(s.post(url, "", key), 409, "request_in_progress")
 		}
 		s.refused(s.post(url, "other", key), 422, "idempotency_key_reused")

@@ -20,6 +20,9 @@ import (
 
 const lease = 900 * time.Millisecond
 
+// keptLease is for a hold that must outlast it by renewal. It survives a stall of 1.6 s.
+const keptLease = 3 * lease
+
 func TestHeldResourceGets409(t *testing.T) {
 	each(t, func(s *site) {
 		d := s.door()
@@ -178,13 +181,13 @@ func TestFlushingAllOfAResponseDeliversIt(t *testing.T) {
 func TestEventStreamAndTrailers(t *testing.T) {
 	alone(t)
 	eachProxied(t, func(s *site, _ *redistest.Proxy) {
-		read := make(chan struct{})
+		read := make(chan struct{}, 1) // the handler may have been told to stop
 		url := s.serve("/o/{id}", func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Trailer", "X-Sum")
 			if err := http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Hour)); err != nil {
 				s.Error(err)
 			}
-			for end := time.Now().Add(3 * lease); time.Now().Before(end) && r.Context().Err() == nil; {
+			for end := time.Now().Add(keptLease + lease); time.Now().Before(end) && r.Context().Err() == nil; {
 				_, _ = io.WriteString(w, "data: tick\n")
 				w.(http.Flusher).Flush()
 				select {
@@ -194,7 +197,7 @@ func TestEventStreamAndTrailers(t *testing.T) {
 				}
 			}
 			w.Header().Set("X-Sum", strconv.FormatBool(r.Context().Err() == nil))
-		}, lock("{id}", httplock.WithTTL(lease))) + "/o/1"
+		}, lock("{id}", httplock.WithTTL(keptLease))) + "/o/1"
 		response, err := s.client.Do(s.request(bg, url, ""))
 		s.ok(err)
 		defer response.Body.Close()
