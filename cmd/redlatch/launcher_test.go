@@ -13,8 +13,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
@@ -44,10 +42,17 @@ func stallIfAsked() {
 	if step == afterReady {
 		line, _ := strconv.Atoi(os.Args[1])
 		_, _ = syscall.Write(line, []byte{0})
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(line), Events: unix.POLLIN}}, -1) // for the word to go
+		redistest.Poll(func() bool { // for the word to go, which stays unread
+			n, _, _ := syscall.Recvfrom(line, make([]byte, 1), syscall.MSG_PEEK)
+			return n > 0
+		})
 	}
 	fmt.Println("pid", os.Getpid())
-	<-goOn
+	select {
+	case <-goOn:
+	case <-time.After(3 * redistest.Patience): // the test has failed
+		os.Exit(1)
+	}
 }
 
 func (s *site) stalling(step, flag string) *process {
@@ -64,17 +69,31 @@ func (p *process) wantNotRun() *process {
 	return p
 }
 
-func TestLauncherRunsNothingUnlessItIsToldTo(t *testing.T) {
+// readyLauncher is not for parallel tests, whose children would inherit its socket.
+func readyLauncher(t *testing.T, program ...string) *launcher {
 	t.Setenv("GORACE", "atexit_sleep_ms=0")
+	l, err := startLauncher(program, beTheCommand+"=1")
+	must(t, err)
+	t.Cleanup(func() { _ = l.process.Kill() })
+	redistest.Receive(t, l.ready)
+	return l
+}
+
+func hangUpOn(t *testing.T, l *launcher) syscall.WaitStatus {
+	l.close()
+	ended := make(chan syscall.WaitStatus, 1)
+	go func() { ended <- l.reap() }()
+	return redistest.Receive(t, ended)
+}
+
+func TestLauncherRunsNothingUnlessItIsToldTo(t *testing.T) {
 	for _, told := range []bool{true, false} {
 		trace := t.TempDir() + "/ran"
-		l, err := startLauncher([]string{"touch", trace}, beTheCommand+"=1")
-		must(t, err)
-		if redistest.Receive(t, l.ready); told {
+		l := readyLauncher(t, "touch", trace)
+		if told {
 			must(t, l.launch())
 		}
-		l.close()
-		l.reap()
+		hangUpOn(t, l)
 		if _, err := os.Stat(trace); (err == nil) != told {
 			t.Errorf("told: %t, and the command's trace: %v", told, err)
 		}
@@ -125,12 +144,14 @@ func TestLeaseThatRanOutInAPauseStartsNothing(t *testing.T) {
 	p.signal(syscall.SIGCONT).wantExit(exitUnavailable).wantError("was not run").wantNotRun()
 }
 
-func TestTurnLapsesWithItsLockThoughNoAlarmHasGoneOff(t *testing.T) {
+func TestLostLockStartsNothingThoughNoAlarmHasGoneOff(t *testing.T) {
 	s := newSite(t)
 	turn := &turn{lock: s.hold("job"), safe: t.Context()}
-	must(t, errors.Join(turn.lapsed(), s.locker.ForceUnlock(t.Context(), "job")))
+	must(t, s.locker.ForceUnlock(t.Context(), "job"))
 	wantErr(t, turn.lock.Extend(t.Context(), time.Minute), core.ErrLost)
-	wantErr(t, turn.lapsed(), core.ErrLost)
+	ready := make(chan struct{})
+	close(ready)
+	wantErr(t, new(job).begin(&launcher{ready: ready}, turn, nil), core.ErrLost)
 }
 
 func TestCommandGetsItsCallersDescriptorsAndNoOthers(t *testing.T) {

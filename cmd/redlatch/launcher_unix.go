@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"os/signal"
 	"strconv"
 	"syscall"
 )
@@ -61,7 +62,7 @@ func startLauncher(program []string, variable string) (*launcher, error) {
 	return l, nil
 }
 
-// launch returns when the process has become the command.
+// launch returns nil if the command may have begun.
 func (l *launcher) launch() error {
 	_, unsent := l.line.Write([]byte{0})
 	answer, unread := io.ReadAll(l.line) // a hang-up that leaves the byte unread is a reset
@@ -85,6 +86,11 @@ func (l *launcher) reap() (status syscall.WaitStatus) {
 func (l *launcher) close() { _ = l.line.Close() }
 
 func serveAsLauncher(descriptor, path string, program []string) {
+	for _, sig := range passedOn {
+		if !signal.Ignored(sig) {
+			dropHandler(sig.(syscall.Signal))
+		}
+	}
 	end, _ := strconv.Atoi(descriptor)
 	syscall.CloseOnExec(end)
 	line := os.NewFile(uintptr(end), launcherName)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -12,6 +14,14 @@ import (
 // adoptOrphans lets this process find and reap what the command leaves behind. A container's
 // first process may not reap, and a zombie would keep its group from ever being empty.
 func adoptOrphans() { _ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) }
+
+// dropHandler leaves a signal to the kernel. signal.Reset would leave it to Go's own handler,
+// which swallows some, answers SIGQUIT with a stack dump, and can lose any to an exec.
+func dropHandler(sig syscall.Signal) {
+	const maskSize = 8
+	var byDefault [4]uint64 // a struct sigaction of zeros
+	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&byDefault)), 0, maskSize, 0, 0)
+}
 
 // ownExecutable still works after an upgrade has replaced the file.
 func ownExecutable() (string, error) { return "/proc/self/exe", nil }

@@ -2,10 +2,13 @@ package main
 
 import (
 	"os"
+	"os/signal"
 	"slices"
 	"strconv"
 	"syscall"
 	"testing"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -92,6 +95,17 @@ func TestOtherGroupsOfTheCommandDieWithAKilledRedlatch(t *testing.T) {
 	p := s.script(underTimeout(ignoresTerm))
 	p.pid()
 	p.signal(syscall.SIGKILL).wantExit(-1)
+}
+
+func TestReadyLauncherEndsByASignalAsACommandWould(t *testing.T) {
+	for _, sig := range slices.DeleteFunc(slices.Clone(passedOn), signal.Ignored) {
+		l := readyLauncher(t, "true")
+		must(t, unix.Prlimit(l.process.Pid, unix.RLIMIT_CORE, new(unix.Rlimit), nil))
+		must(t, l.process.Signal(sig))
+		if status := hangUpOn(t, l); status.Signal() != sig {
+			t.Errorf("after %v its status is %#x", sig, status)
+		}
+	}
 }
 
 func TestDaemonIsNoPartOfTheCommand(t *testing.T) {

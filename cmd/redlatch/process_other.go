@@ -2,10 +2,16 @@
 
 package main
 
-import "os"
+import (
+	"os"
+	"syscall"
+)
 
 // adoptOrphans leaves them to init, which reaps them.
 func adoptOrphans() {}
+
+// dropHandler has no system call to do it by, so Go's handler stays until the exec.
+func dropHandler(syscall.Signal) {}
 
 func ownExecutable() (string, error) { return os.Executable() }
 

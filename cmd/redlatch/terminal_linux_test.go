@@ -133,6 +133,14 @@ func TestCommandThatStopsItselfDoesNotHangTheTerminal(t *testing.T) {
 	s.prepare("run", "job", "--", "sh", "-c", `sh -c 'kill -STOP $$'; exit 5`).onTerminal().wantExit(5)
 }
 
+func TestCommandThatCannotStartGivesTheTerminalBack(t *testing.T) {
+	s := newSite(t)
+	program := s.file("no interpreter is named")
+	must(t, os.Chmod(program, 0o700))
+	p := s.prepare("run", "job", "--", program).calledBy(`"$@"; read x; echo "caller read $x"`)
+	p.onTerminal().await("exec format error").send("one\n").await("caller read one").wantExit(0)
+}
+
 func TestCommandHasTheTerminalAndGivesItBack(t *testing.T) {
 	s := newSite(t)
 	const job = `trap 'echo interrupted' INT; echo ready; until read x; do :; done; echo "job read $x"`
