@@ -170,9 +170,9 @@ func TestRunningAttemptKeepsItsMarkAmongShards(t *testing.T) {
 	atOnce(16, func(i int) {
 		key := fmt.Sprint(i)
 		_, _, _ = l.Once(bg, key, nil, func(context.Context) ([]byte, error) {
-			<-time.After(4 * lease)
+			<-time.After(2*keptLease + lease)
 			return nil, core.ErrOutcomeUnknown
-		}, core.WithTTL(lease), core.WithRetention(2*lease))
+		}, core.WithTTL(keptLease), core.WithRetention(keptLease))
 		if err := refused(w, l, key, ""); !errors.Is(err, core.ErrOutcomeUnknown) {
 			w.Errorf("got %v", err)
 		}

@@ -117,8 +117,8 @@ func TestLockAllKeepsNothingIfItFails(t *testing.T) {
 func TestLockAllKeepsEarlierNamesAliveWhileItWaits(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker()
-		w.take(l, "b", core.WithTTL(2*lease), core.WithoutRenewal())
-		k := must(l.LockAll(bg, []string{"a", "b"}, core.WithTTL(lease), core.WithoutRenewal()))(w)
+		w.take(l, "b", core.WithTTL(keptLease+lease), core.WithoutRenewal())
+		k := must(l.LockAll(bg, []string{"a", "b"}, core.WithTTL(keptLease), core.WithoutRenewal()))(w)
 		equal(w, w.rdb.Get(bg, w.prefix+"a").Val(), k.Token())
 		w.lost(k) // and from then on the lease is fixed
 	})

@@ -63,8 +63,8 @@ func TestRenewalRidesOutAResetAndABusyRedis(t *testing.T) {
 	w := standalone(t)
 	l, proxy := w.proxied()
 	applied := proxy.Next("renew", redistest.Reset, redistest.Pass, redistest.Busy)
-	k := w.take(l, "n", core.WithTTL(lease))
-	w.staysHeld(k, 3*time.Second)
+	k := w.take(l, "n", core.WithTTL(keptLease))
+	w.staysHeld(k, 2*keptLease)
 	redistest.Receive(w, applied)
 	w.ok(k.Unlock(bg))
 }

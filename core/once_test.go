@@ -203,9 +203,9 @@ func TestOnceThatOutlastsItsRetentionStillLeavesItsMark(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker()
 		w.is(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
-			<-time.After(3 * lease)
+			<-time.After(2*keptLease + lease)
 			return nil, fmt.Errorf("the bank did not answer: %w", core.ErrOutcomeUnknown)
-		}, core.WithTTL(lease), core.WithRetention(lease))), core.ErrOutcomeUnknown)
+		}, core.WithTTL(keptLease), core.WithRetention(keptLease))), core.ErrOutcomeUnknown)
 		w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
 	})
 }

@@ -39,7 +39,7 @@ func TestCrashAtEveryStep(t *testing.T) {
 			t.Run(fmt.Sprintf("%s, queued %t, reaches Redis %t", step.op, step.queued, fault == redistest.DropReply), func(t *testing.T) {
 				t.Parallel()
 				s := realSite(t, "gin")
-				layers := []layer{idempotent("s", patient, httplock.WithTTL(3*lease)), lock("l", patient, httplock.WithTTL(3*lease))}
+				layers := []layer{idempotent("s", patient, httplock.WithTTL(keptLease)), lock("l", patient, httplock.WithTTL(keptLease))}
 				s.crash(step.op, fault, step.queued, layers)
 				begun := s.runs.Load()
 				await(s, "the claim has run out", func() bool { return s.rdb.Exists(bg, s.prefix+"once\x1fs:k1").Val() == 0 })

@@ -318,7 +318,7 @@ func TestComposesWithLock(t *testing.T) {
 func TestLossOfAnOuterLockReachesTheHandler(t *testing.T) {
 	each(t, func(s *site) {
 		d := s.door()
-		s.start(bg, s.serve("/p", d.handle, lock("a", httplock.WithTTL(3*lease)), lock("b"), idempotent("s"))+"/p", "", key)
+		s.start(bg, s.serve("/p", d.handle, lock("a", httplock.WithTTL(keptLease)), lock("b"), idempotent("s"))+"/p", "", key)
 		ctx := redistest.Receive(s, d.entered)
 		s.ok(s.locker.ForceUnlock(bg, "a"))
 		redistest.Receive(s, ctx.Done())
@@ -334,7 +334,7 @@ func TestSilenceAfterBeingToldToStopIsNotSuccess(t *testing.T) {
 				s.rdb.Del(bg, s.prefix+"once\x1fs:k1")
 			}
 			<-r.Context().Done()
-		}, idempotent("s", httplock.WithTTL(lease)))
+		}, idempotent("s", httplock.WithTTL(keptLease)))
 		url := s.listen(router) + "/p"
 		s.refused(s.post(url, "", key), 500, "outcome_unknown")
 		s.refused(s.post(url, "", key), 500, "outcome_unknown")

@@ -34,7 +34,7 @@ func (s *site) stopsOnce(entered chan<- struct{}) http.HandlerFunc {
 }
 
 func TestOutageEndsALockBesideIdempotent(t *testing.T) {
-	claim, held := idempotent("s", httplock.WithTTL(time.Hour)), lock("l", httplock.WithTTL(lease))
+	claim, held := idempotent("s", httplock.WithTTL(time.Hour)), lock("l", httplock.WithTTL(keptLease))
 	for name, layers := range map[string][]layer{"inside": {claim, held}, "outside": {held, claim}} {
 		t.Run(name, func(t *testing.T) {
 			eachProxied(t, func(s *site, proxy *redistest.Proxy) {
@@ -165,7 +165,7 @@ func TestClaimLostWhileOnlyWaitingForALock(t *testing.T) {
 	eachReal(t, func(s *site) {
 		k, err := s.locker.Lock(bg, "l")
 		s.ok(err)
-		url := s.serve("/p", done, idempotent("s", httplock.WithTTL(lease)), lock("l", httplock.WithWait(time.Hour))) + "/p"
+		url := s.serve("/p", done, idempotent("s", httplock.WithTTL(keptLease)), lock("l", httplock.WithWait(time.Hour))) + "/p"
 		first := s.start(bg, url, "", key)
 		s.waiters("l", 1)
 		s.ok(s.rdb.Del(bg, s.prefix+"once\x1fs:k1").Err())
