@@ -75,12 +75,12 @@ func readyLauncher(t *testing.T, program ...string) *launcher {
 	l, err := startLauncher(program, beTheCommand+"=1")
 	must(t, err)
 	t.Cleanup(func() { _ = l.process.Kill() })
+	t.Cleanup(l.close)
 	redistest.Receive(t, l.ready)
 	return l
 }
 
-func hangUpOn(t *testing.T, l *launcher) syscall.WaitStatus {
-	l.close()
+func endOf(t *testing.T, l *launcher) syscall.WaitStatus {
 	ended := make(chan syscall.WaitStatus, 1)
 	go func() { ended <- l.reap() }()
 	return redistest.Receive(t, ended)
@@ -93,7 +93,8 @@ func TestLauncherRunsNothingUnlessItIsToldTo(t *testing.T) {
 		if told {
 			must(t, l.launch())
 		}
-		hangUpOn(t, l)
+		l.close()
+		endOf(t, l)
 		if _, err := os.Stat(trace); (err == nil) != told {
 			t.Errorf("told: %t, and the command's trace: %v", told, err)
 		}

@@ -102,7 +102,7 @@ func TestReadyLauncherEndsByASignalAsACommandWould(t *testing.T) {
 		l := readyLauncher(t, "true")
 		must(t, unix.Prlimit(l.process.Pid, unix.RLIMIT_CORE, new(unix.Rlimit), nil))
 		must(t, l.process.Signal(sig))
-		if status := hangUpOn(t, l); status.Signal() != sig {
+		if status := endOf(t, l); status.Signal() != sig {
 			t.Errorf("after %v its status is %#x", sig, status)
 		}
 	}
