@@ -1,54 +1,95 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/store"
 	"github.com/redlatch/redlatch/internal/bridge"
+	"github.com/redlatch/redlatch/internal/retry"
+)
+
+var (
+	errLostBeforeWork = fmt.Errorf("%w: %w", ErrUnavailable, bridge.AnsweredError("the claim was lost before the work could begin"))
+	errPanicked       = errors.New("the work panicked")
 )
 
 // attempt runs fn as attempt n under the claim's lock k, and records how it ended.
 func (c *claim) attempt(ctx context.Context, k *Lock, n int, fn func(context.Context) ([]byte, error)) (result []byte, err error) {
 	run := &bridge.Attempt{Key: c.key, Number: n, Mark: c}
 	c.mark.attempt = n
-	known := false
+	work := c.hold.bind(bridge.WithAttempt(ctx, run))
+	if work.Err() != nil {
+		return nil, c.carryOut(ctx, k, retry.TakenBack, nil, cmp.Or(ctx.Err(), errLostBeforeWork))
+	}
+
+	var facts retry.Facts
 	defer func() { // also if fn does not return
-		switch {
-		case known:
-		case run.NotBegun:
-			c.disclaim(ctx)
-		default: // releasing the claim alone leaves the mark
-			c.markForGood(ctx)
-			err = k.finish(ctx, err)
+		verdict, cause := cmp.Or(run.Verdict, retry.Decide(facts)), cmp.Or(err, errPanicked)
+		if run.Stay != nil {
+			c.carryOutAfter(ctx, run.Stay, k, verdict, result)
+		} else {
+			err = c.carryOut(ctx, k, verdict, result, err)
+		}
+		if verdict == retry.Unknown {
+			c.reportNewUnknown(cause)
 		}
 	}()
-	work := c.hold.bind(bridge.WithAttempt(ctx, run))
 	result, err = fn(work)
-	if run.NotBegun || err != nil && c.cutOff(work, err) {
-		return nil, err
-	}
-	known = true
-
-	end := record{state: stateDone, attempt: n, fingerprint: c.terms.Fingerprint, claim: c.terms.Token[:uuidLen], result: result}
+	facts = factsOf(err, run.NothingDone.Load())
 	if err != nil {
-		end.state, end.result = stateFailed, nil
-		c.conclude(ctx, end)
 		return nil, err
-	}
-	if c.conclude(ctx, end) == store.Refused {
-		return result, because(ErrLost, "a newer attempt began, or this one was resolved, so its result was not stored")
 	}
 	return result, nil
 }
 
-// cutOff reports whether work that failed with err may have been stopped halfway.
-func (c *claim) cutOff(work context.Context, err error) bool {
-	// The context tells of any lock that it ends with, but it keeps only its first
-	// cause. So a loss of the claim after a cancellation shows only in the hold.
-	stoppedByLoss := work.Err() != nil && errors.Is(context.Cause(work), ErrLost)
-	return stoppedByLoss || c.hold.isLost() || errors.Is(err, ErrLost) || errors.Is(err, ErrOutcomeUnknown)
+// factsOf describes a function that has returned err.
+func factsOf(err error, nothingDone bool) retry.Facts {
+	f := retry.Facts{Returned: true, NothingDone: nothingDone, Failed: err != nil, Whole: true}
+	switch {
+	case err == nil:
+		f.Answer = retry.Final
+	case !errors.Is(err, ErrOutcomeUnknown):
+		f.Answer = retry.Doubtful
+	}
+	return f
+}
+
+// carryOut leaves in Redis what the verdict asks for, and releases the claim. It returns the
+// call's error, given the work's.
+func (c *claim) carryOut(ctx context.Context, k *Lock, verdict retry.Verdict, result []byte, workErr error) error {
+	end := record{attempt: c.mark.attempt, fingerprint: c.terms.Fingerprint, claim: c.terms.Token[:uuidLen]}
+	switch verdict {
+	case retry.TakenBack:
+		c.disown(ctx, func() store.Command { return c.store.Unclaim(c.hold.names[0], c.terms, 0) })
+	case retry.NotBegun:
+		c.disown(ctx, func() store.Command { return c.store.Disclaim(c.hold.names[0], c.terms) })
+	case retry.Runs:
+		end.state = stateFailed
+		c.conclude(ctx, end)
+	case retry.Replay, retry.Gone:
+		end.state, end.result = stateDone, result
+		if c.conclude(ctx, end) == store.Refused {
+			return because(ErrLost, "a newer attempt began, or this one was resolved, so its result was not stored")
+		}
+	case retry.Unknown: // releasing the claim alone leaves the mark
+		c.markForGood(ctx)
+		return k.finish(ctx, workErr)
+	}
+	return workErr
+}
+
+// carryOutAfter is carryOut for work that goes on. The claim is renewed meanwhile.
+func (c *claim) carryOutAfter(ctx context.Context, stay bridge.Stay, k *Lock, verdict retry.Verdict, result []byte) {
+	unfinished := &c.hold.locker.unfinished.attempts
+	unfinished.Add(1)
+	stay(c.hold.ttl, func() {
+		defer unfinished.Add(-1)
+		_ = c.carryOut(ctx, k, verdict, result, nil) // the call has returned, and a loss is logged
+	})
 }
 
 // conclude stores the end of the attempt and releases the claim. That works after
@@ -60,11 +101,10 @@ func (c *claim) conclude(ctx context.Context, end record) store.Outcome {
 	return c.end(ctx, c.store.Conclude(name, c.terms, stored), func() store.Command { return c.store.Restore(name, c.terms, stored) })
 }
 
-// disclaim ends an attempt whose work has not begun, so that it does not count.
-func (c *claim) disclaim(ctx context.Context) {
+// disown ends an attempt whose work has not begun, with a command after which it does not count.
+func (c *claim) disown(ctx context.Context, command func() store.Command) {
 	c.mark.freeze()
 	c.disclaimed.Store(true)
-	command := func() store.Command { return c.store.Disclaim(c.hold.names[0], c.terms) }
 	c.end(ctx, command(), command)
 }
 
@@ -93,12 +133,14 @@ func (c *claim) end(ctx context.Context, first store.Command, again func() store
 	}
 	h.locker.unfinished.attempts.Add(1)
 	again().Stubbornly().Until(time.Now().Add(storeFor)).GoThen(func(reply store.Reply) {
+		defer h.locker.unfinished.attempts.Add(-1)
+		defer h.logObserversPanic()
 		finish()
 		if reply.Outcome == store.Unanswered {
 			h.logError("redlatch: gave up storing a Once record", reply.Err)
 			h.locker.noteDropped()
+			c.reportNewUnknown(reply.Err)
 		}
-		h.locker.unfinished.attempts.Add(-1)
 	})
 	h.logError("redlatch: storing a Once record failed; retrying", reply.Err)
 	return store.Unanswered

@@ -69,7 +69,10 @@ func (c *claim) unclaim(name keys.Set, begun int) store.Command {
 // insideItself reports whether the call was made in a live attempt at the same key.
 func (c *claim) insideItself() bool {
 	for run := bridge.AttemptOf(c.hold.parent); run != nil; {
-		outer, _ := run.Mark.(*claim)
+		outer, claimed := run.Mark.(*claim)
+		if !claimed { // it has failed open
+			break
+		}
 		if outer.key == c.key && outer.store == c.store && outer.hold.live() {
 			return true
 		}

@@ -190,7 +190,11 @@ func (c *lateClaim) runFirst(w *world, err error) {
 	c.land, c.direct = make(chan struct{}), w.rdb
 	first := w.locker()
 	go func() {
-		_, _, _ = first.Once(bg, "k", nil, func(context.Context) ([]byte, error) { time.Sleep(time.Second); return nil, err })
+		_, _, _ = first.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) {
+			time.Sleep(time.Second)
+			core.NothingDone(ctx)
+			return nil, err
+		})
 	}()
 	synctest.Wait()
 }

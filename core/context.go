@@ -45,6 +45,16 @@ func Attempt(ctx context.Context) int {
 	return 0
 }
 
+// NothingDone says, inside the function of a [Locker.Once], that if this attempt fails it has
+// changed nothing, so the next call may run. Call it just before the failing return: it cannot
+// be taken back. It does not cover a panic, or an error that wraps [ErrOutcomeUnknown], and
+// speaks only for the innermost Once in ctx. Elsewhere it does nothing.
+func NothingDone(ctx context.Context) {
+	if a := bridge.AttemptOf(ctx); a != nil {
+		a.NothingDone.Store(true)
+	}
+}
+
 type lockKey struct{}
 
 // bind returns a child of ctx that carries the Lock and ends with it.

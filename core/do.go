@@ -3,6 +3,8 @@ package core
 import (
 	"context"
 	"errors"
+
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // Do waits for the lock as [Locker.Lock] does, and holds it until fn returns or
@@ -24,7 +26,13 @@ func (l *Locker) DoAll(ctx context.Context, names []string, fn func(context.Cont
 	if err != nil {
 		return err
 	}
-	defer func() { err = k.finish(ctx, err) }()
+	defer func() {
+		if stay := bridge.StayOf(k); stay != nil {
+			stay(k.hold.ttl, func() { _ = k.finish(ctx, nil) })
+		} else {
+			err = k.finish(ctx, err)
+		}
+	}()
 	return fn(k.bind(ctx))
 }
 

@@ -34,7 +34,7 @@ var (
 	// ErrMismatch means that a Once key was first used with another fingerprint.
 	ErrMismatch = errors.New("redlatch: key was used with another fingerprint")
 
-	// ErrOutcomeUnknown means that an earlier Once attempt began and left no
+	// ErrOutcomeUnknown means that an earlier Once attempt began, and failed or left no
 	// result. Its work may or may not have been done.
 	ErrOutcomeUnknown = errors.New("redlatch: outcome of an earlier attempt is unknown")
 )

@@ -404,13 +404,34 @@ func ExampleOnceKey() {
 	// found payout:7 <nil>
 }
 
+// The first attempt fails before it has changed anything, and the second after it may have.
+func ExampleNothingDone() {
+	locker, stop := newLocker()
+	defer stop()
+
+	for range 3 {
+		_, _, err := locker.Once(context.Background(), "refund:5", nil, func(ctx context.Context) ([]byte, error) {
+			if core.Attempt(ctx) == 1 {
+				core.NothingDone(ctx)
+				return nil, errors.New("the order could not be read")
+			}
+			return nil, errors.New("the provider timed out")
+		})
+		fmt.Println(err)
+	}
+	// Output:
+	// the order could not be read
+	// the provider timed out
+	// redlatch: outcome of an earlier attempt is unknown
+}
+
 // The provider has no such refund, so let its retry run.
 func ExampleLocker_ForgetUnknown() {
 	locker, stop := newLocker()
 	defer stop()
 	ctx := context.Background()
 	_, _, _ = locker.Once(ctx, "refund:9", nil, func(context.Context) ([]byte, error) {
-		return nil, fmt.Errorf("the provider timed out: %w", core.ErrOutcomeUnknown)
+		return nil, errors.New("the provider timed out")
 	})
 
 	fmt.Println(locker.ForgetUnknown(ctx, "refund:9", 1))
@@ -457,9 +478,8 @@ func ExampleLocker_Unresolved() {
 	ctx := context.Background()
 	for key, outcome := range map[string]error{
 		"refund:1": nil,
-		"refund:2": errors.New("declined"),
-		"refund:3": core.ErrOutcomeUnknown,
-		"charge:4": core.ErrOutcomeUnknown,
+		"refund:3": context.DeadlineExceeded,
+		"charge:4": context.DeadlineExceeded,
 	} {
 		_, _, _ = locker.Once(ctx, key, nil, func(context.Context) ([]byte, error) { return nil, outcome })
 	}

@@ -1,7 +1,6 @@
 package core_test
 
 import (
-	"context"
 	"fmt"
 	"sync/atomic"
 	"testing"
@@ -17,7 +16,7 @@ func TestForgetUnknownDropsNoOtherRecord(t *testing.T) {
 		l := w.locker()
 		panicOnce(l, "unknown")
 		once(w, l, "done", "receipt")
-		w.is(failOnce(l, "failed", context.Canceled), context.Canceled)
+		w.is(onceErr(l.Once(bg, "failed", nil, changesNothing)), errBank)
 		finish := w.running(l, "running")
 
 		for key, want := range map[string]error{"done": core.ErrNotHeld, "failed": core.ErrNotHeld, "running": core.ErrHeld} {

@@ -94,7 +94,7 @@ func TestLateMessageForACancelledOnceWaiterLeavesNoUnknownOutcome(t *testing.T) 
 	fail, failed, left, next := make(chan struct{}), make(chan error, 1), make(chan error, 1), make(chan error, 1)
 	work := func(context.Context) ([]byte, error) { return nil, nil }
 	go func() {
-		failed <- onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { <-fail; return nil, errOpen }))
+		failed <- onceErr(l.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) { <-fail; return changesNothing(ctx) }))
 	}()
 	await(w, "the first attempt runs", func() bool { return w.rdb.Exists(bg, w.recordKey("k")).Val() == 1 })
 	go func() { left <- onceErr(d.leaver.Once(d.ctx, "k", nil, work, core.WithTTL(time.Hour))) }()
@@ -102,7 +102,7 @@ func TestLateMessageForACancelledOnceWaiterLeavesNoUnknownOutcome(t *testing.T) 
 	go func() { next <- onceErr(l.Once(bg, "k", nil, work)) }()
 	await(w, "the next one waits", func() bool { return l.Seated() == 1 })
 
-	d.play(func() { close(fail); w.is(redistest.Receive(w, failed), errOpen) }, left)
+	d.play(func() { close(fail); w.is(redistest.Receive(w, failed), errBank) }, left)
 	if claim := w.rdb.Get(bg, w.prefix+"once\x1fk").Val(); claim == "" || !strings.Contains(w.rdb.Get(bg, w.recordKey("k")).Val(), claim[:36]) {
 		w.Error("the claim was passed on while its record said that an attempt had begun")
 	}

@@ -2,7 +2,6 @@ package core
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"sync"
@@ -82,9 +81,6 @@ func (h *hold) endIfOverdue() error { return phaseErrors[h.update((*lease.Lease)
 
 // live reports whether the hold has yet to be ended, be it overdue or not.
 func (h *hold) live() bool { return h.update(func(*lease.Lease, time.Time) {}).Live() }
-
-// isLost reports whether the hold has ended against its holder's will.
-func (h *hold) isLost() bool { return errors.Is(h.endIfOverdue(), ErrLost) }
 
 // add takes the next name, which Redis granted for length at some time after start.
 // It reports false if that may be over by now.

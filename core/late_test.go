@@ -13,6 +13,7 @@ import (
 	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/internal/bridge"
 	"github.com/redlatch/redlatch/internal/redistest"
+	"github.com/redlatch/redlatch/internal/retry"
 )
 
 // straggler returns a Locker, and the means to hold up one of its requests. Once
@@ -262,7 +263,7 @@ func TestLateClaimOfWorkThatNeverBeganLeavesNoMark(t *testing.T) {
 	w := standalone(t)
 	l, land := w.lateCopy("claim")
 	w.is(onceErr(l.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) {
-		bridge.AttemptOf(ctx).NotBegun = true
+		bridge.AttemptOf(ctx).Verdict = retry.NotBegun
 		return nil, errOpen
 	}, core.WithTTL(time.Hour))), errOpen)
 	land()

@@ -8,11 +8,13 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/store"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // A Lock is one granted acquisition. It is safe for concurrent use. Unless it is
 // lost, it is held, and renewed, until [Lock.Unlock].
 type Lock struct {
+	bridgeTenure
 	hold   *hold
 	fences atomic.Pointer[[]atomic.Int64] // by name. Each is 0 until it is drawn, and then never changes.
 
@@ -22,6 +24,9 @@ type Lock struct {
 	unlocking gate // lets one Unlock run at a time, and guards released
 	released  bool // Redis has answered the release of every name
 }
+
+// bridgeTenure is an alias so that the embedded field is not exported.
+type bridgeTenure = bridge.Tenure
 
 // Token identifies this hold, for [Locker.Unlock] and [Locker.Extend]. It starts
 // with a fresh UUIDv7; treat the rest as opaque.

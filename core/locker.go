@@ -33,6 +33,7 @@ type Locker struct {
 	checking  atomic.Int64 // checks of Redis that are under way, asked for or not
 
 	unfinished unfinished
+	unknownLog unknownLog
 
 	// evictionDue is when a call may next start a look at the eviction policy. It is
 	// nil while one is under way, and for good once one has settled the matter.

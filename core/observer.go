@@ -15,8 +15,8 @@ import (
 // belongs to. It is called from many goroutines, among them those that renew
 // leases, so it must return quickly and must not call the Locker.
 //
-// If it panics on EventReleased or EventLost, that is logged. On any other event
-// the panic reaches the caller, and nothing stays held.
+// If it panics on EventReleased or EventLost, or after the call has returned, that is
+// logged. Otherwise the panic reaches the caller, and nothing stays held.
 type Observer func(context.Context, Event)
 
 // An Event is a step in the life of one acquisition.
@@ -50,8 +50,9 @@ const (
 	EventLost        EventKind = "lost"
 	EventFailedOpen  EventKind = "failed_open" // after EventUnavailable, a middleware ran its handler unguarded
 
-	// EventOutcomeUnknown follows the other events of a [Locker.Once] that returns
-	// [ErrOutcomeUnknown], be it from the record or from its function.
+	// EventOutcomeUnknown comes besides the other events of a [Locker.Once]: when its attempt
+	// leaves the outcome unknown, and when it is refused for an earlier one that did. With
+	// [WithRerun] there is neither, since the next call runs.
 	EventOutcomeUnknown EventKind = "outcome_unknown"
 )
 
@@ -103,17 +104,12 @@ func outcomeOf(err error) EventKind {
 	return EventCanceled
 }
 
-// reportEnd tells of the end of a hold that had begun. It often runs on a goroutine
-// of ours, where an observer's panic would end the process.
+// reportEnd tells of the end of a hold that had begun. It often runs on a goroutine of ours.
 func (h *hold) reportEnd() {
 	if h.claim == nil {
 		defer h.locker.unfinished.locks.Add(-1)
 	}
-	defer func() {
-		if value := recover(); value != nil {
-			h.logError("redlatch: the observer panicked", fmt.Errorf("%v", value))
-		}
-	}()
+	defer h.logObserversPanic()
 	kind := EventReleased
 	if err := h.endIfOverdue(); errors.Is(err, ErrLost) {
 		kind = EventLost
@@ -124,11 +120,11 @@ func (h *hold) reportEnd() {
 	}
 }
 
-// reportUnknown tells that a call ends in err, an ErrOutcomeUnknown, for this attempt.
-func (c *claim) reportUnknown(attempt int, err error) {
-	h := c.hold
-	h.locker.log().ErrorContext(h.parent, "redlatch: outcome_unknown", "key", c.key, "attempt", attempt, "label", h.label, "error", err)
-	h.locker.observe(h.parent, Event{Kind: EventOutcomeUnknown, Label: h.label})
+// logObserversPanic is deferred where a panic may reach no caller, and would end the process.
+func (h *hold) logObserversPanic() {
+	if value := recover(); value != nil {
+		h.logError("redlatch: the observer panicked", fmt.Errorf("%v", value))
+	}
 }
 
 // warnIfBehindItself tells of a call that queues for a name that an enclosing hold has.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/store"
@@ -14,7 +15,7 @@ import (
 // Once is a lock, the claim, with a record beside it. The operation that grants the
 // claim also marks the record, and the one that stores the attempt's end also
 // releases the claim. So a mark without a live claim means that work began and did
-// not end, and nobody knows what it did.
+// not end well, and nobody knows what it did. Package retry decides which way an attempt ends.
 //
 //	              claim, resume                conclude
 //	no record, ─────────────────► running ──────────────────► done, and replayed
@@ -23,23 +24,22 @@ import (
 //	   │        disclaim: to the   │  │ without any of these      │
 //	   │        record before      │  └─────────────────────► unknown
 //	   └───────────────────────────┘                          (with WithRerun, as failed)
-//	         conclude, after an error
+//	         conclude, after NothingDone
 
 // Once runs fn once for key, and gives its result to every later call, with
 // replayed true, for as long as [WithRetention]. Keys follow the rules of lock
-// names and never collide with them.
+// names and never collide with them. One whose last part is empty, as from [Name] with
+// a missing id, is [ErrInvalid].
 //
 // fn runs under a lock, as in [Locker.Do]. A duplicate waits for the result; with
 // [WithWait] it gives up with [ErrHeld]. The fingerprint stands for the input: a
 // call with another one gets [ErrMismatch].
 //
-// An error from fn is returned and not stored, so the next call runs fn again.
-// But nobody knows what was done if fn panics or its process dies, or if it fails
-// after a lock was lost: its own, one that ctx ends with, or one whose [ErrLost] it
-// returns. Later calls then get [ErrOutcomeUnknown] unless they have [WithRerun].
-// fn can say the same, after a timeout for example, by returning an error that
-// wraps ErrOutcomeUnknown. [Locker.Resolve] and [Locker.Forget] settle such a key. A
-// record that cannot be read is an error, and never a reason to run fn.
+// An error from fn is returned as it is. Nobody knows what was done then, nor if fn panics
+// or its process dies. So later calls get [ErrOutcomeUnknown], unless fn called [NothingDone]
+// before its error or they have [WithRerun]. [Locker.Resolve] and [Locker.ForgetUnknown]
+// settle such a key. If ctx ends before fn starts, it does not start, and the key stays
+// free. A record that cannot be read is an error, and never a reason to run fn.
 //
 // If the result cannot be stored, Once returns it all the same and keeps trying
 // for two minutes, which [Locker.Shutdown] waits for. If a newer attempt has begun, or
@@ -53,6 +53,8 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 		return nil, false, because(ErrInvalid, "WithShared, WithLimit, WithoutRenewal, WithMaxHold and WithMinHold do not apply to Once")
 	case fn == nil:
 		return nil, false, errNilFunc
+	case strings.HasSuffix(key, ":"):
+		return nil, false, because(ErrInvalid, "the key's last part is empty, so all calls that lack that id would count as one")
 	}
 	if err := cmp.Or(l.checkLease(s.ttl), l.admit(ctx, key)); err != nil {
 		return nil, false, err
@@ -72,9 +74,6 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 		return nil, false, err
 	case k != nil:
 		result, err = c.attempt(ctx, k, a.last.Attempt, fn)
-		if errors.Is(err, ErrOutcomeUnknown) {
-			c.reportUnknown(a.last.Attempt, err)
-		}
 		return result, false, err
 	}
 	stored := l.store.Fetch(ctx, h.names[0], a.last)
@@ -90,7 +89,7 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 	if err != nil {
 		a.observe(EventRefused)
 		if errors.Is(err, ErrOutcomeUnknown) {
-			c.reportUnknown(rec.attempt, err)
+			c.reportOldUnknown(rec.attempt)
 		}
 		return nil, false, err
 	}

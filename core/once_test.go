@@ -101,16 +101,6 @@ func TestOnceDuplicatesWaitAndReplaysAreNeverHeld(t *testing.T) {
 	})
 }
 
-func TestOnceErrorIsNotStored(t *testing.T) {
-	failure := errors.New("declined")
-	everywhere(t, func(w *world) {
-		l := w.locker()
-		w.is(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { return []byte("x"), failure })), failure)
-		w.is(refused(w, l, "k", "other"), core.ErrMismatch)
-		equal(w, once(w, l, "k", "paid"), "paid at attempt 2")
-	})
-}
-
 func TestOnceAfterAPanicIsUnknownUntilRerunOrForgotten(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker()
@@ -226,8 +216,7 @@ func TestLateCopyOfAClaimIsNotAnAttempt(t *testing.T) {
 	w := standalone(t)
 	direct := w.locker()
 	l, proxy := w.proxied()
-	failure := errors.New("declined")
-	fail := func(context.Context) ([]byte, error) { return nil, failure }
+	failure, fail := errBank, changesNothing
 	var open func()
 	done := make(chan error, 1)
 	w.is(onceErr(direct.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) {

@@ -105,7 +105,8 @@ func (o LockOption) apply(s *settings) {
 	o(s)
 }
 
-// WithRetention sets how long a record is kept. The default is 24 hours.
+// WithRetention sets how long a result is kept. The default is 24 hours. An unknown
+// outcome is kept 35 times as long, up to 35 days and never for less than d.
 func WithRetention(d time.Duration) OnceOption {
 	return onceOption(func(s *settings) { s.retention = d })
 }

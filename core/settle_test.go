@@ -63,7 +63,7 @@ func TestUnresolvedListsOnlyUnknownOutcomes(t *testing.T) {
 		}
 		w.is(failOnce(l, "twice", core.ErrOutcomeUnknown, core.WithRerun()), core.ErrOutcomeUnknown)
 		once(w, l, "a:done", strings.Repeat("large", 10_000))
-		w.is(failOnce(l, "a:failed", context.Canceled), context.Canceled)
+		w.is(onceErr(l.Once(bg, "a:failed", nil, changesNothing)), errBank)
 		finish := w.running(l, "a:running")
 		w.ok(w.rdb.Set(bg, w.recordKey("a:corrupt"), "1 running x\n", time.Hour).Err())
 		held := w.take(l, "a:lock")
@@ -136,7 +136,7 @@ func TestResolveChangesNoOtherRecord(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker()
 		once(w, l, "done", "paid")
-		w.is(failOnce(l, "failed", context.Canceled), context.Canceled)
+		w.is(onceErr(l.Once(bg, "failed", nil, changesNothing)), errBank)
 		finish := w.running(l, "running")
 		for key, want := range map[string]error{"done": core.ErrNotHeld, "failed": core.ErrNotHeld, "running": core.ErrHeld, "none": core.ErrNotHeld} {
 			before := w.rdb.Get(bg, w.recordKey(key)).Val()
@@ -179,20 +179,6 @@ func TestResolveThatLosesARace(t *testing.T) {
 	open()
 	w.is(redistest.Receive(w, done), core.ErrNotHeld)
 	equal(w, once(w, l, "k", "again"), "replayed rerun at attempt 2")
-}
-
-func TestEachUnknownOutcomeIsLoggedAndObserved(t *testing.T) {
-	w := standalone(t)
-	var kinds []core.EventKind
-	l := w.locker(core.WithObserver(func(_ context.Context, e core.Event) { kinds = append(kinds, e.Kind) }))
-	panicOnce(l, "pay 1")
-	w.is(refused(w, l, "pay 1", "other input"), core.ErrMismatch)
-	equal(w, w.logs.has("outcome_unknown"), false)
-	w.is(refused(w, l, "pay 1", ""), core.ErrOutcomeUnknown)
-	equal(w, w.logs.has(`outcome_unknown" key="pay 1" attempt=1`), true)
-	w.is(failOnce(l, "pay 1", core.ErrOutcomeUnknown, core.WithRerun()), core.ErrOutcomeUnknown)
-	equal(w, w.logs.has(`outcome_unknown" key="pay 1" attempt=2`), true)
-	equal(w, fmt.Sprint(kinds), "[granted released refused refused outcome_unknown granted released outcome_unknown]")
 }
 
 func TestOnceKey(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/bridge"
+	"github.com/redlatch/redlatch/internal/retry"
 )
 
 // progress is what an attempt knows of its handler from the guards further in on
@@ -58,7 +59,7 @@ var (
 
 // disclaim tells core that the handler of the claim in ctx has not begun.
 func disclaim(ctx context.Context) error {
-	bridge.AttemptOf(ctx).NotBegun = true
+	bridge.AttemptOf(ctx).Verdict = retry.NotBegun
 	return errNotBegun
 }
 
@@ -66,6 +67,7 @@ func disclaim(ctx context.Context) error {
 // attempt as good as not begun, unless the request had got through before.
 func (a *attempt) disclaim() error {
 	if a.begunBefore.Load() {
+		core.NothingDone(a.ctx)
 		return errNotStored
 	}
 	return disclaim(a.ctx)
@@ -213,6 +215,7 @@ func (a *attempt) conclude(f facts) ([]byte, error) {
 	case notBegun:
 		return nil, a.disclaim()
 	case runAgain:
+		core.NothingDone(a.ctx)
 		return nil, errNotStored
 	case unknown:
 		// Silence would reach the client as 200. After a deadline, answering is left

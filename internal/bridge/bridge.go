@@ -1,7 +1,8 @@
 // Package bridge is what httplock needs of core and users do not.
 //
 // A core.Locker embeds a [Link]. A Link has no exported field or method, so it
-// adds nothing to the Locker's API, yet it makes the Locker a [Host].
+// adds nothing to the Locker's API, yet it makes the Locker a [Host]. A core.Lock
+// embeds a [Tenure] in the same way.
 package bridge
 
 import (
@@ -28,56 +29,6 @@ func GraceLeft(err error) (_ time.Duration, inGrace bool) {
 		return 0, false
 	}
 	return grace.GraceLeft(), true
-}
-
-// An Attempt is one run of a Once function.
-type Attempt struct {
-	Key    string
-	Number int
-	Mark   Mark
-
-	// NotBegun is for the function to set, on its own goroutine, if its work is known
-	// not to have begun. It must then fail, and the attempt does not count.
-	NotBegun bool
-}
-
-// A Mark is what says in Redis that an attempt's work may have begun. It is safe for
-// concurrent use.
-type Mark interface {
-	// Suspend has the record say, soon, that nothing has begun. It does not block.
-	Suspend()
-
-	// Resume undoes any Suspend. The work must not begin unless it returns nil. It
-	// sends nothing if there is nothing to undo.
-	Resume(ctx context.Context) error
-}
-
-type queuedKey struct{}
-
-// OnQueued returns a child of ctx in which each acquisition that has to wait calls
-// queued, on its own goroutine.
-func OnQueued(ctx context.Context, queued func()) context.Context {
-	return context.WithValue(ctx, queuedKey{}, queued)
-}
-
-// Queued calls the innermost function that [OnQueued] has put in ctx, if there is one.
-func Queued(ctx context.Context) {
-	if queued, ok := ctx.Value(queuedKey{}).(func()); ok {
-		queued()
-	}
-}
-
-type attemptKey struct{}
-
-// WithAttempt returns a child of ctx in which [AttemptOf] finds a.
-func WithAttempt(ctx context.Context, a *Attempt) context.Context {
-	return context.WithValue(ctx, attemptKey{}, a)
-}
-
-// AttemptOf returns the innermost Attempt that ctx belongs to, or nil.
-func AttemptOf(ctx context.Context) *Attempt {
-	a, _ := ctx.Value(attemptKey{}).(*Attempt)
-	return a
 }
 
 // Link is a Locker's side of the bridge.
