@@ -19,7 +19,7 @@ var (
 
 // attempt runs fn as attempt n under the claim's lock k, and records how it ended.
 func (c *claim) attempt(ctx context.Context, k *Lock, n int, fn func(context.Context) ([]byte, error)) (result []byte, err error) {
-	run := &bridge.Attempt{Key: c.key, Number: n, Mark: c}
+	run := &bridge.Attempt{Key: c.key, Number: n, Mark: c, Outer: bridge.AttemptOf(ctx)}
 	c.mark.attempt = n
 	work := c.hold.bind(bridge.WithAttempt(ctx, run))
 	if work.Err() != nil {

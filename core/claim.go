@@ -68,15 +68,10 @@ func (c *claim) unclaim(name keys.Set, begun int) store.Command {
 
 // insideItself reports whether the call was made in a live attempt at the same key.
 func (c *claim) insideItself() bool {
-	for run := bridge.AttemptOf(c.hold.parent); run != nil; {
-		outer, claimed := run.Mark.(*claim)
-		if !claimed { // it has failed open
-			break
-		}
-		if outer.key == c.key && outer.store == c.store && outer.hold.live() {
+	for run := bridge.AttemptOf(c.hold.parent); run != nil; run = run.Outer {
+		if outer, claimed := run.Mark.(*claim); claimed && outer.key == c.key && outer.store == c.store && outer.hold.live() {
 			return true
 		}
-		run = bridge.AttemptOf(outer.hold.parent)
 	}
 	return false
 }

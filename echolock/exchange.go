@@ -1,6 +1,7 @@
 package echolock
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"slices"
@@ -65,11 +66,25 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 			}
 		}()
 	}
+	response, ours := x.c.Response(), x.c.Request().Context()
+	writer := response.Writer
 	x.Pass()
-	if x.err != nil {
-		return httplock.Failed
+	tap.NoteError(x.err)
+	switch {
+	case ours.Err() != nil && response.Writer != writer && hasDeadline(x.c.Request().Context()):
+		// Echo's Timeout also gives up at a hang-up. Its writer stays until the handler returns.
+		return httplock.Abandoned
+	case x.err == nil:
+		return httplock.Answered
+	case x.routing == httplock.NoRoute && (errors.Is(x.err, echo.ErrNotFound) || errors.Is(x.err, echo.ErrMethodNotAllowed)):
+		return httplock.Unrouted
 	}
-	return httplock.Answered
+	return httplock.Failed
+}
+
+func hasDeadline(ctx context.Context) bool {
+	_, has := ctx.Deadline()
+	return has
 }
 
 // leave goes back to the outer Response, unless the chain has left one of its own.

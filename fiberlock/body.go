@@ -36,7 +36,10 @@ type body struct {
 // attach makes b the Body of r.
 func (b *body) attach(c fiber.Ctx, r *http.Request) {
 	b.request = c.Request()
-	r.Body, r.ContentLength = b, int64(max(b.request.Header.ContentLength(), -1))
+	r.Body, r.ContentLength = b, int64(b.request.Header.ContentLength())
+	if r.ContentLength < -1 { // neither a length nor chunks
+		r.ContentLength = 0
+	}
 	b.boundary = string(b.request.Header.MultipartFormBoundary())
 	if b.boundary == "" {
 		return

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/gofiber/fiber/v3"
 	"github.com/valyala/fasthttp"
@@ -35,11 +36,24 @@ type exchange struct {
 // response by their sharing that map.
 type headerKey struct{ response *fasthttp.Response }
 
+// selfKey finds the first exchange among the locals, and so c from any context that descends from it.
+type selfKey struct{}
+
+func init() {
+	httplock.RegisterContext(func(ctx context.Context) context.Context {
+		if x, ok := ctx.Value(selfKey{}).(*exchange); ok {
+			return x.c.Context()
+		}
+		return nil
+	})
+}
+
 func newExchange(c fiber.Ctx) *exchange {
 	x := &exchange{c: c, route: c.Route(), arrived: c.Context()}
 	header, nested := x.arrived.Value(headerKey{c.Response()}).(http.Header)
 	if !nested {
 		header = http.Header{}
+		c.Locals(selfKey{}, x)
 	}
 	x.ours = context.WithValue(x.arrived, headerKey{c.Response()}, header)
 	x.w = writer{response: c.Response(), header: header}
@@ -108,19 +122,27 @@ func (x *exchange) Pass() {
 func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	below := &headerOnly{x.w.header}
 	tapped := tap.Wrap(below)
-	tap.StatusSet()
 	x.Pass()
-	if !tap.Records() {
-		return httplock.Answered // Fiber sends nothing until the lock has been released
-	}
+	tap.NoteError(x.err)
 	if x.timedOut() {
 		below.header = x.w.loaded // a guard further in may be writing to the shared one
-		return httplock.Bypassed
+		if deadline, timed := x.ours.Deadline(); x.c.IsAbandoned() && (!timed || time.Now().Before(deadline)) {
+			return httplock.Abandoned
+		}
+		return httplock.Bypassed // a timeout further out has answered, and the handler has returned
+	}
+	if x.c.Response().IsBodyStream() {
+		watchStream(x.c.Response(), tap.Streams())
+	}
+	if !tap.Records() {
+		return httplock.Answered // Fiber sends nothing until the middleware has returned
 	}
 	x.w.loadAnswer()
 	switch {
 	case (x.err != nil || x.w.silent()) && x.dropped(), x.err != nil && x.c.Response().IsBodyStream():
 		return httplock.Bypassed
+	case !x.c.Matched() && (errors.Is(x.err, fiber.ErrNotFound) || errors.Is(x.err, fiber.ErrMethodNotAllowed)):
+		return httplock.Unrouted
 	case x.err != nil: // the ErrorHandler's answer replaces whatever has been written
 		return httplock.Failed
 	case x.c.RequestCtx().Hijacked() || x.c.Response().IsBodyStream():

@@ -6,8 +6,8 @@
 // in c.Context(), not in c, and that context ends if the lock is lost.
 //
 // Fiber does not tell of a client's hang-up, so a request that waits stays in the queue. A
-// body that is streamed, as by SendStream, SendStreamWriter or SendFile, is sent after the
-// lock is released, and is never replayed. Fiber's timeout middleware belongs around the
+// body that is streamed, as by SendStream, SendStreamWriter or SendFile, keeps the lock
+// until it is sent, and is never replayed. Fiber's timeout middleware belongs around the
 // outermost of these middlewares, not around the handler:
 //
 //	app.Post("/orders/:id/pay", timeout.New(fiberlock.Lock(locker, "order:{id}"), config), pay)

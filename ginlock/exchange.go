@@ -1,8 +1,8 @@
 package ginlock
 
 import (
+	"errors"
 	"net/http"
-	"reflect"
 	"strings"
 
 	"github.com/gin-gonic/gin"
@@ -13,15 +13,8 @@ import (
 // exchange is an [httplock.Exchange].
 type exchange struct {
 	c         *gin.Context
-	gate      gate   // leads to the writer that c had at the start
 	continued bool   // the later handlers were started
 	inner     writer // what they write to, from Next on
-
-	// What tells whether c is still ours; see reuse.go.
-	keys     reflect.Value // c.Keys, whose type depends on Gin's version; only its identity matters
-	request  *http.Request // the last that we found in c, or put there
-	guarding bool          // the guard itself is running: it has neither lent c nor returned
-	inDoubt  bool          // c was reset, either by the application or for another request
 }
 
 func (x *exchange) Route() (string, httplock.Routing) {
@@ -52,74 +45,61 @@ func (x *exchange) CachedBody() []byte {
 
 func (x *exchange) TooLarge(error) bool { return false }
 
-func (x *exchange) SwapRequest(r *http.Request) *http.Request {
-	if !x.ownsContext() {
-		return r
-	}
-	before := x.c.Request
-	x.c.Request, x.request = r, r
+// SameChain sees through gin-contrib/timeout, which keeps the later handlers' header apart.
+func (x *exchange) SameChain(other httplock.Exchange) bool {
+	sibling, ok := other.(*exchange)
+	return ok && sibling.c == x.c
+}
+
+func (x *exchange) SwapRequest(r *http.Request) (before *http.Request) {
+	before, x.c.Request = x.c.Request, r
 	return before
 }
 
 func (x *exchange) Pass() {
-	if x.ownsContext() {
-		x.runChain()
-	}
-}
-
-func (x *exchange) runChain() {
 	x.continued = true
-	x.lend(x.c.Next)
+	x.c.Next()
 }
 
 func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
-	if !x.ownsContext() {
-		return httplock.NotRun
-	}
-	c, outer, inner := x.c, x.gate.ResponseWriter, &x.inner
-	inner.ResponseWriter, inner.tap, inner.through = outer, tap, tap.Wrap(&x.gate)
-	inner.writtenBefore, inner.statusBefore = outer.Written(), outer.Status()
+	c, outer, inner := x.c, x.c.Writer, &x.inner
+	*inner = writer{ResponseWriter: outer, through: tap.Wrap(outer), writtenBefore: outer.Written(), statusBefore: outer.Status()}
+	inner.deadline, _ = c.Request.Context().Deadline()
+	_, routing := x.Route()
 	errorsBefore := len(c.Errors)
 	c.Writer = inner
-	returned := false
 	defer func() {
-		if !x.ownsContext() {
-			return
-		}
 		c.Writer = outer
-		if !returned { // recovery middleware is to find the status as it was set
-			inner.leaveStatus()
-		}
+		inner.leaveStatus() // for a recovery, or for the middleware that renders errors
 	}()
-	x.runChain()
-	returned = true
+	x.Pass()
 
-	if !x.ownsContext() {
-		return httplock.Bypassed
+	var err error
+	for _, left := range c.Errors[min(errorsBefore, len(c.Errors)):] {
+		err = errors.Join(err, left)
 	}
-	return x.ending(len(c.Errors) > errorsBefore)
+	tap.NoteError(err)
+	return x.ending(err != nil, routing)
 }
 
 // ending passes on a status that was set but not yet written, and says how the
 // later handlers ended.
-func (x *exchange) ending(hasErrors bool) httplock.Ending {
-	inner, outer := &x.inner, x.inner.ResponseWriter
+func (x *exchange) ending(hasErrors bool, routing httplock.Routing) httplock.Ending {
+	inner := &x.inner
 	switch {
-	case inner.suspect:
-		inner.commit()
+	case inner.bypassed || !inner.begun && inner.writtenBelow(): // as by HandleContext, which resets c.Writer
+		inner.through.WriteHeader(inner.ResponseWriter.Status())
 		return httplock.Bypassed
 	case inner.size > 0 && hasErrors && x.c.IsAborted(): // as when rendering fails midway
 		return httplock.Failed
-	case inner.begun.Load():
+	case inner.begun:
 		return httplock.Answered
-	case inner.writtenBelow(): // HandleContext resets c.Writer
-		inner.through.WriteHeader(outer.Status())
-		return httplock.Bypassed
 	case hasErrors:
-		inner.leaveStatus()
 		return httplock.Failed
-	case inner.status != 0 || outer.Status() != http.StatusOK:
-		inner.through.WriteHeader(inner.Status()) // which Gin only notes
+	case inner.status == 0 && routing == httplock.NoRoute:
+		return httplock.Unrouted
+	case inner.status != 0 || inner.statusBefore != http.StatusOK:
+		inner.commit() // which Gin only notes
 	}
 	return httplock.Answered
 }

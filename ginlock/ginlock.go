@@ -4,9 +4,12 @@
 //
 // Patterns, options and answers are those of [httplock]. Handlers find the lock
 // in c.Request.Context(), which also ends if the lock is lost.
+//
+// The constructors panic in a program that is built with gin-contrib/timeout before 1.2.1.
 package ginlock
 
 import (
+	"context"
 	"net/http"
 
 	"github.com/gin-gonic/gin"
@@ -16,6 +19,15 @@ import (
 )
 
 var adapter httplock.Adapter[*exchange]
+
+func init() {
+	httplock.RegisterContext(func(ctx context.Context) context.Context {
+		if r, _ := ctx.Value(gin.ContextRequestKey).(*http.Request); r != nil {
+			return r.Context()
+		}
+		return nil
+	})
+}
 
 // Lock holds the lock named by pattern while the later handlers run; see
 // [httplock.Lock].
@@ -30,8 +42,8 @@ func LockAll(l *core.Locker, patterns []string, opts ...httplock.Option) gin.Han
 
 // Idempotent runs the later handlers once for each Idempotency-Key; see
 // [httplock.Idempotent]. If they add to c.Errors and write nothing, the answer is
-// left to middleware further out and cannot be replayed. It counts with the status
-// that they set, or else as a 500.
+// left to middleware further out and cannot be replayed. Unless they set a status
+// below 400 it counts as a 500, so mount the middleware that renders errors after this one.
 func Idempotent(l *core.Locker, scope string, opts ...httplock.Option) gin.HandlerFunc {
 	return adapt(adapter.Idempotent(l, scope, opts...))
 }
@@ -47,13 +59,7 @@ func WithVar(name string, value func(*gin.Context) (string, error)) httplock.Opt
 	if value == nil {
 		return httplock.WithVar(name, nil)
 	}
-	return adapter.WithVar(name, func(x *exchange) (text string, err error) {
-		if !x.ownsContext() {
-			return "", http.ErrHandlerTimeout
-		}
-		x.lend(func() { text, err = value(x.c) })
-		return text, err
-	})
+	return adapter.WithVar(name, func(x *exchange) (string, error) { return value(x.c) })
 }
 
 // WithRefusal is [httplock.WithRefusal] with Gin's arguments. The chain is
@@ -66,19 +72,16 @@ func WithRefusal(render func(*gin.Context, *httplock.Problem)) httplock.Option {
 }
 
 func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) gin.HandlerFunc {
+	refuseOldTimeout()
 	return func(c *gin.Context) {
-		x := &exchange{c: c, guarding: true}
-		x.gate = gate{c.Writer, x, c.Writer.Header()}
-		x.mark()
+		x := &exchange{c: c}
 		// Gin runs the later handlers unless it is told not to, even after a panic
 		// that middleware further out has recovered from.
 		defer func() {
-			x.guarding = false
-			if !x.continued && x.ownsContext() {
+			if !x.continued {
 				c.Abort()
 			}
 		}()
-		serve(x, &x.gate, c.Request)
-		x.leaveIfReused()
+		serve(x, c.Writer, c.Request)
 	}
 }

@@ -11,22 +11,19 @@ import (
 // refuse aborts the chain and has render answer. Under an Idempotent, it returns the
 // status that render has set, if any.
 func (x *exchange) refuse(render func(*gin.Context, *httplock.Problem), p *httplock.Problem) int {
-	if !x.ownsContext() {
-		return 0
-	}
 	c := x.c
 	c.Abort()
 	w := &statusWatcher{ResponseWriter: c.Writer}
 	if httplock.Attempt(c.Request.Context()) > 0 {
 		c.Writer = w
 		defer func() {
-			if !x.wasReset() && c.Writer == gin.ResponseWriter(w) {
+			if c.Writer == gin.ResponseWriter(w) {
 				c.Writer = w.ResponseWriter
 			}
 		}()
 	}
-	x.lend(func() { render(c, p) })
-	if w.status == 0 && !x.wasReset() && c.Writer.Written() { // as by HandleContext
+	render(c, p)
+	if w.status == 0 && c.Writer.Written() { // as by HandleContext
 		return c.Writer.Status()
 	}
 	return w.status

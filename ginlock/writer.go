@@ -2,118 +2,67 @@ package ginlock
 
 import (
 	"bufio"
+	"cmp"
 	"net"
 	"net/http"
-	"sync/atomic"
+	"time"
 
 	"github.com/gin-gonic/gin"
-
-	"github.com/redlatch/redlatch/httplock"
 )
 
 // writer sends what Gin's handlers write through httplock's writer, which passes
 // it on to the embedded one. Like Gin's own, it keeps the status until the first
-// write.
-//
-//	unwritten --a write, Flush or Hijack--> begun
-//	    |                                     |
-//	    '--------a timeout's abort------------'--> overtaken
-//
-// It keeps that state itself, since writers further out disagree on what Size and
-// Written mean before a write.
-//
-// A timeout middleware may answer on the writer below. It aborts through c.Writer
-// from its own goroutine, and lets Gin reuse the context while the handler still
-// runs. Its status is not the handler's, so from then on nothing goes through
-// httplock's writer. The two atomic fields are all that this other goroutine
-// changes here.
+// write. It also keeps its own account of what has been written, since writers further
+// out disagree on what Size and Written mean before that.
 type writer struct {
 	gin.ResponseWriter
-	tap           httplock.Tap
-	through       http.ResponseWriter
-	writtenBefore bool // the embedded writer said Written from the start, so that shows nothing
-	statusBefore  int  // of the embedded writer, at the start
+	through http.ResponseWriter
 
-	status  int  // 0 until one is set
-	size    int  // of the body
-	suspect bool // the status is a failure that may not be the handler's last word
+	// As they were at the start:
+	writtenBefore bool // the embedded writer said Written already, so that shows nothing
+	statusBefore  int
+	deadline      time.Time // the request's, or zero
 
-	begun, overtaken atomic.Bool // neither is ever cleared
+	status   int // 0 until one is set
+	size     int // of the body
+	begun    bool
+	bypassed bool // the answer began on the embedded writer
 }
 
-func (w *writer) Written() bool                     { return w.begun.Load() || w.ResponseWriter.Written() }
+func (w *writer) Written() bool                     { return w.begun || w.ResponseWriter.Written() }
 func (w *writer) Unwrap() http.ResponseWriter       { return w.through }
 func (w *writer) WriteString(s string) (int, error) { return w.Write([]byte(s)) }
 
 func (w *writer) Size() int {
-	if w.begun.Load() {
+	if w.begun && !w.bypassed {
 		return w.size
 	}
 	return w.ResponseWriter.Size()
 }
 
 func (w *writer) Status() int {
-	if w.overtaken.Load() || w.status == 0 {
+	if w.status == 0 || w.bypassed {
 		return w.ResponseWriter.Status()
 	}
 	return w.status
 }
 
-// writtenBelow reports whether the embedded writer has been written to since the
-// handlers began.
-func (w *writer) writtenBelow() bool { return !w.writtenBefore && w.ResponseWriter.Written() }
-
-// noticeOvertaking reports whether the writer is overtaken. Before it has begun, any
-// write below shows that.
-func (w *writer) noticeOvertaking() bool {
-	// begun is read again: commit sets it before it writes, so a write of our own is
-	// never taken for someone else's.
-	if !w.begun.Load() && w.writtenBelow() && !w.begun.Load() {
-		w.overtaken.Store(true)
-	}
-	return w.overtaken.Load()
-}
-
 func (w *writer) WriteHeader(status int) {
-	if w.isTimeouts(status) {
-		w.overtaken.Store(true)
-	}
-	switch {
-	case w.noticeOvertaking():
-		w.ResponseWriter.WriteHeader(status) // which may be a guard's too, and must notice
-	case status <= 0:
-	case !w.begun.Load():
+	if status > 0 && !w.begun {
 		w.status = status
-		w.tap.StatusSet()
-	case status < http.StatusBadRequest: // whoever began the answer, the handler went on
-		w.suspectTimeout()
 	}
 }
 
-// suspectTimeout notes that the status is no ground for a second run, if it is one that
-// a timeout gives. A guard just further out has been given the same status.
-func (w *writer) suspectTimeout() {
-	if w.status != http.StatusRequestTimeout && w.status < http.StatusInternalServerError {
-		return
-	}
-	w.suspect = true
-	if outer, ok := w.ResponseWriter.(*writer); ok {
-		outer.suspect = true
-	}
-}
-
-// isTimeouts reports whether status comes from a timeout's abort. That is known by its
-// caller. Under a second timeout it is not, but a handler's own 408 is the first answer,
-// and gin-contrib/timeout's comes second: to the handler's, or to the one that it gave below.
-func (w *writer) isTimeouts(status int) bool {
-	second := w.begun.Load() || w.ResponseWriter.Status() != w.statusBefore
-	return status == http.StatusRequestTimeout && second || status >= http.StatusBadRequest && calledFromFurtherOut()
+// writtenBelow reports whether the later handlers have written to the embedded writer
+// themselves. After the deadline, what is there may be the answer of a timeout further out.
+func (w *writer) writtenBelow() bool {
+	return !w.writtenBefore && (w.deadline.IsZero() || time.Now().Before(w.deadline)) && w.ResponseWriter.Written()
 }
 
 // leaveStatus leaves a status that was set but not written to middleware further
 // out, which is to write the answer.
 func (w *writer) leaveStatus() {
-	if w.status != 0 && !w.begun.Load() {
+	if w.status != 0 && !w.begun && !w.writtenBelow() {
 		w.ResponseWriter.WriteHeader(w.status)
 	}
 }
@@ -122,11 +71,14 @@ func (w *writer) leaveStatus() {
 // does not send the header: a writer further out may still change that at the
 // first write.
 func (w *writer) commit() http.ResponseWriter {
-	if w.noticeOvertaking() {
-		return w.ResponseWriter
+	if !w.begun {
+		w.begun, w.bypassed = true, w.writtenBelow()
+		if !w.bypassed {
+			w.through.WriteHeader(cmp.Or(w.status, w.statusBefore))
+		}
 	}
-	if !w.begun.Swap(true) {
-		w.through.WriteHeader(w.Status())
+	if w.bypassed {
+		return w.ResponseWriter
 	}
 	return w.through
 }
@@ -147,7 +99,7 @@ func (w *writer) Flush() { _ = http.NewResponseController(w.commit()).Flush() }
 func (w *writer) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	conn, rw, err := http.NewResponseController(w.through).Hijack()
 	if err == nil {
-		w.begun.Store(true)
+		w.begun = true
 	}
 	return conn, rw, err
 }

@@ -1,11 +1,13 @@
 package httplock
 
 import (
+	"context"
 	"net/http"
 	"reflect"
 	"slices"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // An Adapter makes this package's middlewares for a framework whose requests are
@@ -115,6 +117,18 @@ type LooseBinder interface {
 	BindsLoosely() bool
 }
 
+// A Chained is an Exchange whose framework has middleware that gives later handlers a
+// header map of their own, by which the middlewares of one request otherwise know each other.
+type Chained interface {
+	// SameChain reports whether other is of this same request. It may be called on any goroutine.
+	SameChain(other Exchange) bool
+}
+
+// RegisterContext lets handlers pass their framework's own context to [Key], [Attempt], [Keep]
+// and [NothingDone]. find returns the request's context if ctx is the framework's or descends
+// from it, and otherwise nil. Call RegisterContext from an init function only.
+func RegisterContext(find func(ctx context.Context) context.Context) { bridge.AddFinder(find) }
+
 // A Tap is where a middleware sees the chain's response.
 type Tap interface {
 	// Wrap is called once, before the chain runs, with the writer that the response
@@ -125,10 +139,13 @@ type Tap interface {
 	// middleware further out does to it must happen below Wrap's writer.
 	Records() bool
 
-	// StatusSet is called when the chain sets a status that the framework keeps until
-	// a write, or until the chain ends. If the framework does not tell, it is called
-	// before the chain runs.
-	StatusSet()
+	// NoteError is told of the error that the chain has left, if the framework has errors.
+	NoteError(error)
+
+	// Streams is called if the chain has left a body that is produced while the framework
+	// sends it. The lock or claim, and its context, then last until sent is called, which
+	// may be on any goroutine and more than once.
+	Streams() (sent func())
 }
 
 // Routing is how far a request has come.
@@ -138,7 +155,7 @@ type Routing int
 const (
 	Routed   Routing = iota // it has a route, or the framework cannot tell
 	TooEarly                // routing is still to come: the route is misconfigured
-	NoRoute                 // routing found nothing: the request passes
+	NoRoute                 // routing found nothing: the request passes if a pattern needs a parameter that it lacks
 )
 
 // Ending is how the rest of the chain ended.
@@ -156,7 +173,10 @@ const (
 	// writer has been given the status if it is known to be the chain's.
 	Bypassed
 
-	// NotRun means that the chain was not started, because the framework is done with
-	// the request. Wrap need not have been called.
-	NotRun
+	// Abandoned means that a timeout further in has answered, and the handler may still be
+	// running. A timeout that leaves its deadline in the request's context is noticed without it.
+	Abandoned
+
+	// Unrouted means that no handler took the request, and the router gives its own 404 or 405.
+	Unrouted
 )

@@ -3,6 +3,8 @@ package httplock
 import (
 	"sync"
 	"sync/atomic"
+
+	"github.com/redlatch/redlatch/internal/throttle"
 )
 
 // processBudget is the budget of every middleware without WithBodyBudget.
@@ -30,7 +32,7 @@ const (
 // to the end of its body.
 type budget struct {
 	limit   int64
-	busyLog throttle
+	busyLog throttle.Throttle
 
 	mu     sync.Mutex
 	used   int64    // Invariant: the sum of what all accounts hold.

@@ -4,7 +4,6 @@ import (
 	"math/rand/v2"
 	"slices"
 	"testing"
-	"time"
 )
 
 // Requests arrive without end and take turns at random, so the budget is always short.
@@ -51,17 +50,5 @@ func TestReleasedChargeCannotBeShared(t *testing.T) {
 	c.release()
 	if c.share() {
 		t.Error("it was shared")
-	}
-}
-
-func TestThrottleCountsWhatItLeavesOut(t *testing.T) {
-	var log throttle
-	var got []int
-	start := time.Now()
-	for _, after := range []time.Duration{0, time.Second, 59 * time.Second, time.Minute} {
-		got = append(got, log.note(start.Add(after)))
-	}
-	if want := []int{1, 0, 0, 3}; !slices.Equal(got, want) {
-		t.Errorf("got %v, want %v", got, want)
 	}
 }

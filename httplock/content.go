@@ -65,10 +65,13 @@ func (q *request) readContent() *Problem {
 // the body, given what was left of it.
 func (q *request) readBefore(left []byte) bool {
 	r := q.r
+	blank := len(bytes.TrimSpace(left)) == 0
 	switch {
+	case blank && r.ContentLength < 0 && r.Header.Get("Content-Type") != "":
+		return true // nothing tells it from a chunked body that was sent empty
 	case len(left) == 0:
 		return r.ContentLength > 0 || len(r.PostForm) > 0 || r.MultipartForm != nil || len(q.x.CachedBody()) > 0
-	case r.MultipartForm != nil && len(bytes.TrimSpace(left)) == 0:
+	case r.MultipartForm != nil && blank:
 		return true // the parser stops at the last boundary
 	}
 	// A decompressed body may well be shorter than was declared. That shows in the

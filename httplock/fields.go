@@ -20,7 +20,11 @@ import (
 // This file reads the placeholders that a client can spell in more than one way. The lock
 // must name what the handler acts on, so wherever parsers may disagree it is an error.
 
-var errCompressed = errors.New("cannot be read: the body is still compressed")
+var (
+	errCompressed = errors.New("cannot be read: the body is still compressed")
+	errElsewhere  = errors.New("is missing, though some parsers would find it in another spelling or place")
+	errEncoding   = errors.New("is not UTF-8, or has a replacement character")
+)
 
 // agreed returns the one value of the fields, of which one must have just this name.
 func agreed(name string, fields iter.Seq[form.Field]) (string, error) {
@@ -35,8 +39,11 @@ func agreed(name string, fields iter.Seq[form.Field]) (string, error) {
 		}
 		value, seen, named = f.Value, true, named || f.Name == name
 	}
-	if !named {
+	switch {
+	case !seen:
 		return "", errMissing
+	case !named:
+		return "", errElsewhere
 	}
 	return value, nil
 }
@@ -61,8 +68,11 @@ func (q *request) cookie(name string) (string, error) {
 		values = append(values, cookie.Value)
 	}
 	value, err := only(values)
-	if err == nil && q.cookiesLike(name) > len(values) { // net/http has dropped one that Fiber would read
+	if q.cookiesLike(name) > len(values) { // net/http has dropped one that Fiber would read
 		err = errAmbiguous
+		if len(values) == 0 {
+			err = errElsewhere
+		}
 	}
 	// Gin's handlers read %61 as "a" and "+" as a space. Every spelling of what
 	// they read must give one name.
@@ -92,6 +102,9 @@ func (q *request) formValue(name string) (string, error) {
 		return "", err
 	}
 	value, err := agreed(name, fields)
+	if errors.Is(err, errMissing) && form.Has(q.r.URL.RawQuery, like) {
+		err = errElsewhere
+	}
 	if err != nil {
 		return "", err
 	}
@@ -111,6 +124,7 @@ func (q *request) formValue(name string) (string, error) {
 func (q *request) formFields(wanted func(string) bool) (iter.Seq[form.Field], error) {
 	body := q.content.bytes
 	switch media, params, _ := mime.ParseMediaType(q.r.Header.Get("Content-Type")); {
+	case len(body) == 0 && q.content.origin == asSent && q.kind == forOnce:
 	case media != form.URLEncoded && media != form.Multipart:
 		return nil, errors.New("cannot be read: the Content-Type is not that of a form")
 	case q.formIsParsed(media): // whatever the method, which a field may have overridden since
@@ -151,20 +165,27 @@ func (q *request) members(path []string) ([]pattern.Value, error) {
 	if q.content.origin != asSent {
 		return nil, errConsumed
 	}
-	// A handler that binds by Content-Type may find another value than JSON has,
-	// as in the form {"id":1,"x":"&id=2&"}.
+	// A handler that binds by Content-Type may find another value than JSON has: in the
+	// query, or in the form {"id":1,"x":"&id=2&"}.
+	body := q.content.bytes
 	switch media, _, _ := mime.ParseMediaType(q.r.Header.Get("Content-Type")); {
 	case jsonscan.IsMediaType(media) && !startsAsAnotherType(media):
 	case q.r.Header.Get("Content-Type") == "" || media == "text/plain" || media == form.URLEncoded:
-		if form.Has(q.r.URL.RawQuery+"&"+string(q.content.bytes), bindsTo(path)) {
+		if field := bindsTo(path); form.Has(q.r.URL.RawQuery, field) || media == form.URLEncoded && form.Has(string(body), field) {
 			return nil, errors.New("is also sent as a form field, and the Content-Type is not JSON")
 		}
 	default:
 		return nil, errors.New("cannot be read: the Content-Type is not JSON")
 	}
-	values, err := jsonscan.Lookup(q.content.bytes, path, q.takesAll)
-	if errors.Is(err, jsonscan.ErrInvalid) && q.saysCompressed() && !isText(q.content.bytes) {
+	values, err := jsonscan.Lookup(body, path, q.takesAll)
+	switch {
+	case len(body) == 0 && q.kind == forOnce:
+		err = errMissing
+	case errors.Is(err, jsonscan.ErrInvalid) && q.saysCompressed() && !isText(body):
 		err = errCompressed
+	case err == nil && q.records() && strings.ContainsRune(values[0].Value, utf8.RuneError):
+		// Decoding gives many ids this one spelling. They can share a lock, but not a record.
+		err = errEncoding
 	}
 	return values, err
 }

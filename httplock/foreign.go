@@ -19,23 +19,23 @@ import (
 // that a shim's next handler needs the framework's context. So either it is a closure
 // that was made during the request, or it finds that context in the request's.
 type foreignFramework struct {
-	packages string   // how its import paths start; importing it would link it into every program
+	path     []string // what its shim's import path has; importing it would link it into every program
 	mounts   []string // its functions that call a mounted http.Handler, or code that sets routes up
-	unlocked bool     // its shim runs the handler after the middleware has returned
+	unlocked bool     // its shim runs the handler after the middleware has returned, so every request is refused
 	fix      error
 }
 
 var foreignFrameworks = []foreignFramework{
 	{
-		packages: "github.com/labstack/echo", mounts: []string{".WrapHandler."},
+		path: []string{"github.com/labstack/echo"}, mounts: []string{".WrapHandler."},
 		fix: errors.New("httplock cannot see the errors of Echo's handlers: use echolock in place of WrapMiddleware"),
 	},
 	{
-		packages: "github.com/gin-gonic/gin", mounts: []string{".WrapH.", ".WrapF.", ".(*Engine).With"},
+		path: []string{"github.com/gin-gonic/gin"}, mounts: []string{".WrapH.", ".WrapF.", ".(*Engine).With"},
 		fix: errors.New("httplock cannot see the answers of Gin's handlers: use ginlock"),
 	},
 	{
-		packages: "github.com/gofiber/fiber", mounts: []string{").Route"}, unlocked: true,
+		path: []string{"github.com/gofiber/", "/adaptor"}, unlocked: true,
 		fix: errors.New("the adaptor of Fiber runs a Fiber handler after httplock has returned, unguarded: use fiberlock"),
 	},
 }
@@ -44,18 +44,22 @@ var foreignFrameworks = []foreignFramework{
 // or nil. The slow search for a shim that was built at set-up is made only after a
 // handler has written nothing.
 func (q *request) shim(silent bool) *foreignFramework {
-	x, ok := q.x.(*plainExchange)
-	if !ok {
-		return nil
-	}
-	if f := x.builtIn(); f != nil || !silent {
-		return f
+	if _, plain := q.x.(*plainExchange); !plain || !silent || q.builtIn() != nil {
+		return q.builtIn()
 	}
 	// A walk of the context costs less than one of the stack.
 	if f := carriedBy(reflect.ValueOf(q.r.Context()), maxContexts); f != nil {
 		if _, mounted := nearestFramework(callers()); !mounted {
 			return f
 		}
+	}
+	return nil
+}
+
+// builtIn returns the framework whose shim gave a net/http middleware its next handler, or nil.
+func (q *request) builtIn() *foreignFramework {
+	if x, plain := q.x.(*plainExchange); plain {
+		return x.builtIn()
 	}
 	return nil
 }
@@ -95,7 +99,7 @@ func nearestFramework(stack []uintptr) (_ *foreignFramework, mounted bool) {
 
 func frameworkIn(path string) *foreignFramework {
 	for i := range foreignFrameworks {
-		if strings.Contains(path, foreignFrameworks[i].packages) {
+		if !slices.ContainsFunc(foreignFrameworks[i].path, func(part string) bool { return !strings.Contains(path, part) }) {
 			return &foreignFrameworks[i]
 		}
 	}

@@ -10,10 +10,11 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock/internal/pattern"
+	"github.com/redlatch/redlatch/internal/throttle"
 )
 
 // A guard is one middleware as it was set up: a Lock, a LockAll, an Idempotent or a Once.
-// All but waiters and outageLog is read-only once newGuard has returned.
+// All but waiters and the throttles is read-only once newGuard has returned.
 type guard struct {
 	config
 	constructor string // for messages
@@ -24,7 +25,8 @@ type guard struct {
 	needsBody   bool   // for a name or a fingerprint
 	takesAll    bool   // a pattern may give a name for each item of an array
 	waiters     waiters
-	outageLog   throttle
+
+	outageLog, overrunLog, eventLog throttle.Throttle
 }
 
 // newGuard checks a middleware's arguments, and panics if one is bad. exchange is
@@ -87,7 +89,11 @@ func (g *guard) checkWithCore() {
 	}
 	_, err := g.locker.LockAll(ended, shortest, g.lockOptions...)
 	if g.records() && !errors.Is(err, core.ErrInvalid) {
-		_, _, err = g.locker.Once(ended, "key", nil, func(context.Context) ([]byte, error) { return nil, nil }, g.onceOptions...)
+		key := shortest[0]
+		if g.kind == forIdempotent {
+			key = "key"
+		}
+		_, _, err = g.locker.Once(ended, key, nil, func(context.Context) ([]byte, error) { return nil, nil }, g.onceOptions...)
 	}
 	if errors.Is(err, core.ErrInvalid) {
 		g.misuse("%v", err)
@@ -107,8 +113,11 @@ func (g *guard) serve(x Exchange, w http.ResponseWriter, r *http.Request) {
 	if q.body != nil {
 		defer q.body.release()
 	}
-	_, routing := x.Route()
-	unguarded := routing == NoRoute || q.skipped()
+	if shim := q.builtIn(); shim != nil && shim.unlocked {
+		q.refuse(q.misconfigured(shim.fix))
+		return
+	}
+	unguarded := q.lacksRoute() || q.skipped()
 	switch {
 	case q.starved():
 		q.refuse(q.serverBusy())

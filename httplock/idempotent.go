@@ -9,6 +9,8 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock/internal/fingerprint"
+	"github.com/redlatch/redlatch/internal/bridge"
+	"github.com/redlatch/redlatch/internal/retry"
 )
 
 // Idempotent returns a middleware that runs the handler once for each
@@ -24,8 +26,9 @@ import (
 // not end the handler's context: the work finishes and its answer waits for the
 // retry. [Problem] lists the other answers.
 //
-// After a status that is not stored, such as a 5xx, a retry runs the handler again; see
-// [WithStoreIf] and [Keep].
+// A 5xx or a 408 may follow the work, so retries get 500 outcome_unknown, as after a crash.
+// A retry runs again after 401, 403, 409, 425 or 429, or where you say so: see [NothingDone],
+// [WithStoreIf] and [WithRerun].
 //
 // A request that only waits for a [Lock] further in has not begun, so a crash then
 // leaves its key free to run. Middleware between the two must be repeatable.
@@ -33,10 +36,6 @@ import (
 // Idempotent panics if the scope or an option is bad.
 func Idempotent(l *core.Locker, scope string, opts ...Option) func(http.Handler) http.Handler {
 	return middleware(plain.Idempotent(l, scope, opts...))
-}
-
-func storedByDefault(status int) bool {
-	return status < http.StatusInternalServerError && !slices.Contains([]int{401, 403, 408, 409, 425, 429}, status)
 }
 
 func (q *request) isSafeMethod() bool {
@@ -105,14 +104,14 @@ func (q *request) digest() ([]byte, *Problem) {
 func (q *request) runOnce(key string, digest []byte) {
 	q.scope.locks = locksOf(q.r.Context())
 	ctx, cleanUp := detach(q.r.Context(), q.scope.locks)
-	defer cleanUp()
+	defer q.afterWork(cleanUp)
 	// A hang-up ends a wait, but never the work. ignoreHangUp settles the race
 	// between the two: it reports false if the hang-up came first.
 	ignoreHangUp := func() bool { return true }
 	if q.wait > 0 {
 		var giveUp func()
 		ctx, giveUp = context.WithCancel(ctx)
-		defer giveUp()
+		defer q.afterWork(giveUp)
 		ignoreHangUp = context.AfterFunc(q.r.Context(), giveUp)
 		defer ignoreHangUp()
 	}
@@ -124,7 +123,8 @@ func (q *request) runOnce(key string, digest []byte) {
 	stored, replayed, err := q.locker.Once(ctx, key, digest, func(ctx context.Context) ([]byte, error) {
 		q.stopWaiting()
 		if err := q.resume(); err != nil || !ignoreHangUp() || ended(ctx) {
-			return nil, errors.Join(err, disclaim(ctx))
+			bridge.AttemptOf(ctx).Verdict = retry.NotBegun
+			return nil, errors.Join(err, errNotBegun)
 		}
 		attempted = true
 		return (&attempt{q: q}).run(ctx)
@@ -144,7 +144,7 @@ func (q *request) runOnce(key string, digest []byte) {
 func (q *request) notClaimed(err error) {
 	switch {
 	case errors.Is(err, core.ErrMismatch):
-		q.refuse(q.keyReused())
+		q.refuse(q.keyReused(errForeignRecord))
 	case errors.Is(err, core.ErrOutcomeUnknown):
 		q.refuse(outcomeUnknown())
 	case slices.ContainsFunc(denials, func(denial error) bool { return errors.Is(err, denial) }):
@@ -154,11 +154,12 @@ func (q *request) notClaimed(err error) {
 	}
 }
 
-func (q *request) keyReused() *Problem {
+// keyReused returns the 422. For a webhook that is the developer's fault, and fix is logged.
+func (q *request) keyReused(fix error) *Problem {
 	detail := "The key was used before for a different request."
 	switch {
 	case q.kind == forOnce:
-		q.log("redlatch: the route is misconfigured", errForeignRecord)
+		q.log("redlatch: the route is misconfigured", fix)
 	case q.fingerprint == nil && !q.unordered:
 		detail += " The order of query and form fields counts."
 	}

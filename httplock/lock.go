@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // Lock returns a middleware that holds the lock named by pattern while the
@@ -16,10 +17,13 @@ import (
 // The lock is released when the handler returns or panics, never earlier, and
 // before the client has the whole response unless the handler flushed all of it.
 // The request's context carries the lock, for [core.FromContext], and ends if it
-// is lost. Put an [http.TimeoutHandler] outside this middleware: inside, it
-// returns while the handler still runs.
+// is lost.
 //
-// Lock panics if the pattern or an option is bad.
+// Put a timeout outside this middleware. One inside may return while the handler still
+// runs, so once it has fired the lock is kept for one more TTL.
+//
+// Lock panics if the pattern or an option is bad, and the middleware if its handler is
+// an [http.TimeoutHandler].
 func Lock(l *core.Locker, pattern string, opts ...Option) func(http.Handler) http.Handler {
 	return middleware(plain.Lock(l, pattern, opts...))
 }
@@ -80,13 +84,12 @@ func (q *request) runLocked(ctx context.Context) {
 		a.innerLock.Store(&q.scope)
 	}
 	defer q.stopShowing()
-	q.run()
-
-	if q.out.status == 0 {
-		if shim := q.shim(false); shim != nil && shim.unlocked {
-			q.log("redlatch: the route is misconfigured", shim.fix)
+	defer func() {
+		if stay := q.stay(); stay != nil {
+			bridge.Prolong(own, stay)
 		}
-	}
+	}()
+	q.run()
 }
 
 // stopShowing leaves the attempts with the scope's last word, since its contexts are

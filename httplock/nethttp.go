@@ -2,14 +2,20 @@ package httplock
 
 import (
 	"net/http"
+	"reflect"
 	"strings"
 )
 
 // plain makes the net/http middlewares, on the same contract as any framework's.
 var plain Adapter[*plainExchange]
 
+var timeoutHandler = reflect.TypeOf(http.TimeoutHandler(nil, 0, ""))
+
 func middleware(serve func(*plainExchange, http.ResponseWriter, *http.Request)) func(http.Handler) http.Handler {
 	return func(next http.Handler) http.Handler {
+		if reflect.TypeOf(next) == timeoutHandler {
+			panic("redlatch: an http.TimeoutHandler returns while its handler still runs, which would leave that unguarded: put it outside the middleware")
+		}
 		builtIn := currentShim()
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			serve(&plainExchange{w, r, next, builtIn}, w, r)
@@ -47,6 +53,12 @@ func (x *plainExchange) SwapRequest(r *http.Request) *http.Request {
 
 func (x *plainExchange) Next(t Tap) Ending {
 	x.next.ServeHTTP(t.Wrap(x.w), x.r)
+	if mux, ok := x.next.(*http.ServeMux); ok && x.r.Pattern == "" {
+		// A mux further in may have cleared the Pattern.
+		if _, route := mux.Handler(x.r); route == "" {
+			return Unrouted
+		}
+	}
 	return Answered
 }
 

@@ -55,7 +55,8 @@ type config struct {
 	keyHeader   string
 	optionalKey bool
 	maxResponse int64
-	storeIf     func(status int) bool
+	storeIf     func(status int) bool // nil for the table in answerTo
+	anyPath     bool
 	fingerprint func(*http.Request, []byte) ([]byte, error)
 	unordered   bool
 }
@@ -66,7 +67,7 @@ type supplier func(q *request, r *http.Request) (string, error)
 func defaults() config {
 	return config{
 		maxWaiters: 1000, maxBody: 8 << 20, budget: processBudget, vars: map[string]supplier{},
-		keyHeader: "Idempotency-Key", maxResponse: 1 << 20, storeIf: storedByDefault,
+		keyHeader: "Idempotency-Key", maxResponse: 1 << 20,
 	}
 }
 
@@ -185,22 +186,31 @@ func WithKeyHeader(name string) Option {
 	return option{"WithKeyHeader", forIdempotent, visible(name), func(c *config) { c.keyHeader = http.CanonicalHeaderKey(name) }}
 }
 
-// WithOptionalKey makes Idempotent let a request without a key through.
+// WithOptionalKey makes Idempotent or Once let a request without a key through, unguarded.
+// For Once that is one which lacks a value of the pattern, such as a sender's check of the
+// URL. A value that is ambiguous, empty or unreadable still gets 400.
 func WithOptionalKey() Option {
-	return option{"WithOptionalKey", forIdempotent, true, func(c *config) { c.optionalKey = true }}
+	return option{"WithOptionalKey", forRecords, true, func(c *config) { c.optionalKey = true }}
+}
+
+// WithAnyPath makes Once replay an event that was done at another path, in place of answering
+// 422. It is for routes that share their work, such as an old and a new URL.
+func WithAnyPath() Option {
+	return option{"WithAnyPath", forOnce, true, func(c *config) { c.anyPath = true }}
 }
 
 // WithRetention sets how long an answer is kept. The default is 24 hours for
-// Idempotent, and 96 for Once.
+// Idempotent, and 96 for Once. An unknown outcome is kept longer; see [core.WithRetention].
 func WithRetention(d time.Duration) Option { return onceOption("WithRetention", core.WithRetention(d)) }
 
-// WithRerun makes Idempotent or Once run the handler again after an attempt that left
-// no answer, in place of answering 500. The handler must check, when [Attempt] is
+// WithRerun makes Idempotent or Once run the handler again after an attempt whose outcome
+// is unknown, in place of answering 500. The handler must check, when [Attempt] is
 // over 1, what was done before.
 func WithRerun() Option { return onceOption("WithRerun", core.WithRerun()) }
 
-// WithStoreIf sets which answers are stored. After any other, a retry runs the handler
-// again. Idempotent's default is all but 5xx, 401, 403, 408, 409, 425 and 429. Once's is 2xx.
+// WithStoreIf decides for every status: an answer that store accepts is replayed, and after
+// any other a retry runs the handler again. So reject only a status that never follows the
+// work. It replaces Idempotent's table, in which a 5xx is neither, and Once's "2xx".
 func WithStoreIf(store func(status int) bool) Option {
 	return option{"WithStoreIf", forRecords, store != nil, func(c *config) { c.storeIf = store }}
 }

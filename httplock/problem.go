@@ -18,9 +18,9 @@ import (
 //	409 request_in_progress      the first request with this key still runs
 //	410 response_gone            it was done, but its answer could not be kept
 //	413 body_too_large
-//	422 idempotency_key_reused   for another request
+//	422 idempotency_key_reused   for another request, or a webhook at another path
 //	500 misconfigured            the log says how to fix the route
-//	500 outcome_unknown          an attempt began and left no answer
+//	500 outcome_unknown          an attempt began, and failed or left no answer
 //	500 record_unreadable
 //	503 lock_unavailable
 //	503 server_busy              WithBodyBudget has no room for the body

@@ -103,13 +103,10 @@ func (rec *recorder) write(p []byte) {
 // dropBody gives up on the body: the answer can be reported, but not replayed.
 func (rec *recorder) dropBody() { rec.gone, rec.body = true, nil }
 
-// selfContained reports whether the body itself shows that nothing was cut off it.
-// Parsing as JSON is not enough: so does a first line of NDJSON, or of a CSV file
+// completeJSON reports whether the body is one JSON document, which shows that nothing was
+// cut off it. Parsing is not enough: so does a first line of NDJSON, or of a CSV file
 // that holds a number.
-func (rec *recorder) selfContained(h http.Header) bool {
-	if len(rec.body) == 0 {
-		return true
-	}
+func (rec *recorder) completeJSON(h http.Header) bool {
 	media, _, _ := mime.ParseMediaType(h.Get("Content-Type"))
 	text := bytes.TrimSpace(rec.body)
 	bracketed := bytes.HasPrefix(text, []byte("{")) || bytes.HasPrefix(text, []byte("["))

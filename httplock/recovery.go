@@ -11,19 +11,30 @@ import (
 	"strings"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // Attempt returns, in a handler under [Idempotent] or [Once], how many times it has been
 // started for the request's key, this time included. A request that a [Lock] further in
-// refused does not count. Elsewhere it returns 0.
+// refused does not count. Elsewhere, and in a request that has failed open, it returns 0.
+//
+// Here and in [Key], [Keep] and [NothingDone], ctx may also be Gin's or Fiber's own context.
 func Attempt(ctx context.Context) int { return core.Attempt(ctx) }
 
 // Key returns, in a handler under [Idempotent], the scope and the client's key as one
 // name, which is the same however the client spelt its key. Put it under a unique index
 // in the work's own transaction. It is what [Resolve] and [core.Locker.Forget] take.
-// Under [Once] it is the name that the pattern gave.
-// Elsewhere, as in a request that has failed open, it returns "".
+// Under [Once] it is the name that the pattern gave. A request that has failed open has its
+// key too. Elsewhere it returns "".
 func Key(ctx context.Context) string { return core.OnceKey(ctx) }
+
+// NothingDone says, under [Idempotent] or [Once], that if this attempt fails it has changed
+// nothing. After an error, or a status from 400 up, a retry then runs the handler again.
+//
+// Call it just before the failing return: it cannot be taken back. It does not cover a panic,
+// the answer of a timeout further in, or an error that wraps [core.ErrOutcomeUnknown], and
+// speaks only for the innermost attempt in ctx. [Keep] overrides it. Elsewhere it does nothing.
+func NothingDone(ctx context.Context) { core.NothingDone(ctx) }
 
 // Keep says, under [Idempotent] or [Once], that the work is done. The answer is then
 // stored whatever its status, even after a deadline or the loss of a lock, and the key
@@ -31,7 +42,7 @@ func Key(ctx context.Context) string { return core.OnceKey(ctx) }
 // A panic or a crash still leaves the outcome unknown. Elsewhere Keep does nothing.
 func Keep(ctx context.Context) {
 	var innermost *scope
-	for s := scopeOf(ctx); s != nil; s = s.outer {
+	for s := bridge.Find[*scope](ctx, scopeKey{}); s != nil; s = s.outer {
 		if s.attempt == nil {
 			continue
 		}

@@ -25,9 +25,12 @@ func (q *request) refuse(p *Problem) {
 		a.noteRefusal(status)
 	}
 	q.resumeForFallback()
+	if status < http.StatusBadRequest { // which the handler's own success could have too
+		status = p.Status
+	}
 	for s := range q.scope.enclosing {
 		if s.attempt != nil && !s.sameResponse(&q.scope) {
-			s.attempt.refusedElsewhere.Store(int32(p.Status))
+			s.attempt.refusedElsewhere.Store(int32(status))
 		}
 	}
 }
@@ -46,7 +49,7 @@ func (q *request) render(p *Problem) int {
 
 // statusOf has write answer the request, and returns its status if an attempt needs it.
 func (q *request) statusOf(write func(http.ResponseWriter)) int {
-	if len(q.attempts) == 0 {
+	if len(q.attempts) == 0 && core.Attempt(q.r.Context()) == 0 {
 		write(q.w)
 		return 0
 	}
@@ -88,6 +91,11 @@ func (q *request) failOpenAfter(outage error) {
 	}
 	q.logRarely(&q.outageLog, "redlatch: running the handler unguarded", outage)
 	bridge.FailedOpen(q.r.Context(), q.locker, q.label)
+	if q.records() { // the key needs no Redis, and under a unique index it is all that guards the work
+		keyed := bridge.WithAttempt(q.r.Context(), &bridge.Attempt{Key: q.scope.names[0]})
+		q.rewindBody()
+		defer q.handBack(q.give(keyed), keyed)
+	}
 	q.pass()
 }
 
@@ -125,5 +133,5 @@ func badLockKey(detail string) *Problem {
 }
 
 func outcomeUnknown() *Problem {
-	return problem(http.StatusInternalServerError, "outcome_unknown", "A request with this key began and left no answer. It may or may not have taken effect.")
+	return problem(http.StatusInternalServerError, "outcome_unknown", "A request with this key began and left no answer that can be repeated. It may or may not have taken effect.")
 }

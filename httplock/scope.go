@@ -6,18 +6,20 @@ import (
 	"net/http"
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlatch/redlatch/core"
 )
 
 // A scope is the context that a guard gives its handler. Through it a guard further
-// in finds those that enclose it. Its fields are set before the handler starts and
-// never after, so any goroutine of the handler may read them.
+// in finds those that enclose it. Its plain fields are set before the handler starts
+// and never after, so any goroutine of the handler may read them.
 type scope struct {
 	context.Context
 	outer    *scope // nil in the outermost guard
 	guard    *guard
+	exchange Exchange
 	response http.Header // its identity stands for the response
 	body     *body       // nil if the guard leaves it to stream
 	names    []string    // of the locks, or the one key of the claim
@@ -28,6 +30,7 @@ type scope struct {
 
 	attempt *attempt        // nil unless the guard records
 	arrived context.Context // the request's own; nil unless the guard is a Lock
+	overrun atomic.Bool     // a timeout further in has fired, and the handler may go on
 }
 
 type scopeKey struct{}
@@ -55,7 +58,8 @@ func (s *scope) enclosing(yield func(*scope) bool) {
 // which the handler made in-process. Writers wrap each other freely, but those of
 // one response share its header map.
 func (s *scope) sameResponse(other *scope) bool {
-	return reflect.ValueOf(s.response).Pointer() == reflect.ValueOf(other.response).Pointer()
+	chained, tells := s.exchange.(Chained)
+	return reflect.ValueOf(s.response).Pointer() == reflect.ValueOf(other.response).Pointer() || tells && chained.SameChain(other.exchange)
 }
 
 // locksOf returns the locks under which ctx was made; core knows the innermost only.
@@ -121,9 +125,11 @@ func (m mode) admits(other mode, holders int) bool {
 
 // ended reports whether ctx has ended or is due to. A connection that was given the
 // same deadline can fail before the context's timer has fired.
-func ended(ctx context.Context) bool {
+func ended(ctx context.Context) bool { return ctx.Err() != nil || overdue(ctx) }
+
+func overdue(ctx context.Context) bool {
 	deadline, timed := ctx.Deadline()
-	return ctx.Err() != nil || timed && !time.Now().Before(deadline)
+	return timed && !time.Now().Before(deadline)
 }
 
 // detach returns ctx without its cancellation, which is how a client's hang-up

@@ -15,8 +15,6 @@ import (
 
 var errNotResumed = errors.New("the idempotency record could not be marked as begun")
 
-func (a *attempt) mark() bridge.Mark { return bridge.AttemptOf(a.ctx).Mark }
-
 // suspendWhileQueued returns the context in which to ask for the lock. The handler's
 // context descends from it, and the locks that a handler takes suspend nothing, so
 // granted must be called before it runs.
@@ -28,7 +26,7 @@ func (q *request) suspendWhileQueued() (_ context.Context, granted func()) {
 	return bridge.OnQueued(q.r.Context(), func() {
 		for _, a := range q.attempts {
 			if !over.Load() && !a.begunBefore.Load() {
-				a.mark().Suspend()
+				a.shared.Mark.Suspend()
 			}
 		}
 	}), func() { over.Store(true) }
@@ -38,7 +36,7 @@ func (q *request) suspendWhileQueued() (_ context.Context, granted func()) {
 // begun. That takes no round trip unless the request has been in a queue.
 func (q *request) resume() error {
 	for _, a := range q.attempts {
-		if err := a.mark().Resume(q.r.Context()); err != nil {
+		if err := a.shared.Mark.Resume(q.r.Context()); err != nil {
 			return fmt.Errorf("%w: %w", errNotResumed, err)
 		}
 	}
@@ -51,7 +49,7 @@ func (q *request) resume() error {
 func (q *request) resumeForFallback() {
 	for _, a := range q.attempts {
 		if progress(a.progress.Load()) == refusalPending {
-			_ = a.mark().Resume(context.WithoutCancel(q.r.Context()))
+			_ = a.shared.Mark.Resume(context.WithoutCancel(q.r.Context()))
 		}
 	}
 }

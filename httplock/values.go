@@ -9,12 +9,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
 	"github.com/redlatch/redlatch/httplock/internal/pattern"
 )
 
 // The errors here end a sentence that starts with the placeholder.
 var (
-	errMissing   = errors.New("is missing")
+	errMissing   = jsonscan.ErrMissing // and no parser would find it
 	errAmbiguous = errors.New("is given more than once with different values")
 )
 
@@ -24,7 +25,7 @@ type setupError string
 func (e setupError) Error() string { return string(e) }
 
 // names reads as much of the body as the guard needs, and returns the names that
-// the patterns give, or the refusal.
+// the patterns give, or the refusal. There is neither for a webhook that may lack its id, and does.
 func (q *request) names() ([]string, *Problem) {
 	if _, routing := q.x.Route(); routing == TooEarly {
 		return nil, q.misconfigured(errors.New("the middleware runs before routing: put it on the route or in Use, not in Echo's Pre"))
@@ -38,6 +39,9 @@ func (q *request) names() ([]string, *Problem) {
 		q.rewindBody()
 	}
 	names, err := q.expand()
+	if q.kind == forOnce && q.optionalKey && errors.Is(err, errMissing) {
+		err = q.doubtAboutEvent()
+	}
 	switch {
 	case q.starved():
 		return nil, q.serverBusy()
@@ -45,6 +49,8 @@ func (q *request) names() ([]string, *Problem) {
 		return names, nil
 	case errors.As(err, new(setupError)):
 		return nil, q.misconfigured(err)
+	case q.kind == forOnce:
+		q.logBadEvent(err)
 	}
 	return nil, badLockKey("The " + err.Error() + ".")
 }
@@ -135,6 +141,32 @@ func (q *request) variable(name string) (string, error) {
 		return fmt.Sprint(stored), nil
 	}
 	return "", setupError(fmt.Sprintf("is a %T: store a string, an integer or a fmt.Stringer, or pick one out with the WithVar of your framework's package", stored))
+}
+
+// lacksRoute reports whether routing has found nothing, and so not the parameter that a pattern needs.
+func (q *request) lacksRoute() bool {
+	if _, routing := q.x.Route(); routing != NoRoute {
+		return false
+	}
+	for p := range q.placeholders {
+		if p.Source == pattern.Route {
+			if value, _ := q.x.Param(p.Key); value == "" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// placeholders yields those of all the guard's patterns.
+func (g *guard) placeholders(yield func(*pattern.Placeholder) bool) {
+	for _, p := range g.patterns {
+		for placeholder := range p.Placeholders {
+			if !yield(placeholder) {
+				return
+			}
+		}
+	}
 }
 
 // param returns the value of {name}.

@@ -1,70 +1,145 @@
 package httplock
 
-import "net/http"
+import (
+	"errors"
+	"fmt"
+	"net/http"
 
-// facts are all that decides what becomes of an attempt.
-type facts struct {
-	refused bool // a guard further in answered this request in place of the handler
-	kept    bool // the handler has said that its work is done
-	silent  bool // nothing was written and no error was left
-	status  int  // 200 if silent; 500 for an error whose answer is not known
-
-	// storable says that the status is one to store, and is not that of a refusal
-	// which may have been passed on from another writer.
-	storable bool
-
-	stopped   bool // the handler was told to stop: a lock or the claim was lost, or a deadline passed
-	beganLate bool // the answer began after that
-	bypassed  bool // the answer went, or may go, where it could not be seen
-	failed    bool // the handler left an error, or may have unseen, after its answer had begun
-
-	bodyLost      bool // the body was too long, hijacked, short of its Content-Length or not to be known
-	sized         bool // a Content-Length or the status says how long the body is
-	selfContained bool // the body is empty, or one complete JSON document
-}
-
-// A verdict is what a retry gets.
-type verdict int
-
-const (
-	replayIt verdict = iota // the answer
-	gone                    // 410: the work was done, but its answer cannot be repeated
-	runAgain                // a new attempt, unless the claim turns out to have been lost
-	notBegun                // a new attempt, even then
-	unknown                 // 500 outcome_unknown
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/retry"
 )
 
-// decide gives the verdict on an attempt.
-func decide(f facts) verdict {
-	// An answer that is not stored says "nothing was done, try again". That can be
-	// believed only of a handler that came to its own end, and whose own answer it is.
-	// The same goes for silence, which says 200.
-	doubtful := f.stopped || f.bypassed
-	switch {
-	case f.kept: // the only question is whether this is the work's whole answer
-	case f.refused:
-		return notBegun
-	case doubtful && (f.silent || !f.storable):
-		return unknown
-	case !f.storable:
-		return runAgain
+// This file puts what was seen of a handler into the words of package retry, which has the rule.
+
+// answerTo is the table of what a status says of the work.
+func (g *guard) answerTo(status int) retry.Answer {
+	if g.storeIf != nil {
+		if g.storeIf(status) {
+			return retry.Final
+		}
+		return retry.NotApplied
 	}
-	if f.refused || f.stopped && f.silent || f.bypassed || f.bodyLost || f.mayBeCut() {
-		return gone
+	switch status {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusConflict, http.StatusTooEarly, http.StatusTooManyRequests:
+		return retry.NotApplied
 	}
-	return replayIt
+	if status == http.StatusRequestTimeout || status >= http.StatusInternalServerError {
+		return retry.Doubtful
+	}
+	return retry.Final
 }
 
-// mayBeCut reports whether a success may lack the end of its body.
-func (f facts) mayBeCut() bool {
-	if f.sized || f.status >= http.StatusBadRequest {
+// An outcome is how a handler that has returned ended.
+type outcome struct {
+	retry.Facts
+	unrouted bool
+	status   int   // 200 if silent; 500 for an error whose status is not known
+	err      error // that the chain left
+
+	silent     bool // nothing was written and no error was left
+	bypassed   bool // the answer went, or may go, where it could not be seen
+	unrendered bool // the answer to the error is left to middleware further out
+	broken     bool // the handler left an error, or may have unseen, after its answer had begun
+}
+
+func (o *outcome) verdict() retry.Verdict {
+	if o.unrouted && !o.Kept && !o.Began {
+		return retry.TakenBack
+	}
+	return retry.Decide(o.Facts)
+}
+
+// observe completes the recorded answer, and returns what is known of it.
+func (a *attempt) observe(ending Ending) *outcome {
+	q := a.q
+	o := &outcome{unrouted: ending == Unrouted || a.unrouted.Load(), bypassed: ending == Bypassed || ending == Abandoned, err: q.err}
+	o.Facts = retry.Facts{Returned: true, Refused: a.refusalStands(ending), Began: a.begunBefore.Load(), Kept: a.kept.Load()}
+	if (o.Refused || o.unrouted) && !o.Began && !o.Kept {
+		return o
+	}
+	o.Cancelled = a.stopped() // first, so that a stop which comes only now does not count
+	out := a.complete(o, ending)
+	if shim := q.shim(o.silent); shim != nil {
+		a.allowForShim(o, out, shim)
+	}
+
+	o.Failed = o.status >= http.StatusBadRequest || ending == Failed
+	if o.status == int(a.refusedElsewhere.Load()) { // the handler may have passed that on
+		o.Refused, o.Began = true, true
+	}
+	timeouts := q.scope.overrun.Load() && o.Failed
+	switch {
+	case timeouts, o.silent && (o.bypassed || o.Cancelled):
+		o.Answer = retry.Unseen
+	case o.unrendered && o.status >= http.StatusBadRequest:
+		o.Answer = q.answerTo(http.StatusInternalServerError)
+	default:
+		o.Answer = q.answerTo(o.status)
+	}
+	o.NothingDone = a.shared.NothingDone.Load() && !o.bypassed && !errors.Is(o.err, core.ErrOutcomeUnknown)
+	o.Whole = !o.bypassed && !a.rec.gone && out.bytesLeft <= 0 && o.status >= http.StatusOK && !a.mayBeCut(o, out)
+	return o
+}
+
+// complete records what the handler has left unwritten, and returns the tap that saw the answer.
+func (a *attempt) complete(o *outcome, ending Ending) *tap {
+	out := &a.q.out
+	switch {
+	case !a.unanswered():
+		o.broken = ending == Failed
+	case ending == Failed:
+		out, o.unrendered = a.previewError()
+		o.Refused = o.Refused || progress(a.progress.Load()) == refusalPending && out.status == int(a.pendingStatus.Load())
+	default:
+		o.silent = true
+		out.commit(http.StatusOK)
+	}
+	o.status, a.rec.status = out.status, out.status
+	a.rec.trailers(out.w.Header())
+	return out
+}
+
+// allowForShim corrects the outcome of a handler whose errors cannot be seen.
+func (a *attempt) allowForShim(o *outcome, out *tap, shim *foreignFramework) {
+	header := out.w.Header()
+	// A Content-Type promises a body, so with one an empty body is not whole.
+	o.bypassed, o.broken = o.silent, !a.rec.completeJSON(header) && (len(a.rec.body) > 0 || header.Get("Content-Type") != "")
+	if o.bypassed || a.mayBeCut(o, out) {
+		a.q.log("redlatch: the route is misconfigured", shim.fix)
+	}
+}
+
+// mayBeCut reports whether a success of no declared length may lack its end.
+func (a *attempt) mayBeCut(o *outcome, out *tap) bool {
+	switch rec := &a.rec; {
+	case out.bytesLeft != unsized || o.status >= http.StatusBadRequest:
 		return false
+	case o.broken || !o.Cancelled:
+		return o.broken
+	case o.Kept: // such a handler gives its answer in spite of a stop, unless that comes midway
+		return !rec.beganLate && len(rec.body) > 0 && !rec.completeJSON(out.w.Header())
+	default: // what was flushed may be the first of several documents
+		return rec.headerFlushed || !rec.completeJSON(out.w.Header())
 	}
-	// That an answer began after the stop does not show it whole: a buffered writer
-	// sends its first bytes only when the stopped handler flushes it.
-	vouchedFor := f.beganLate && f.selfContained
-	if f.kept { // such a handler gives its answer in spite of a stop, unless that comes midway
-		vouchedFor = f.beganLate || f.selfContained
+}
+
+// doubt says, for the log, why the outcome is unknown.
+func (o *outcome) doubt() error {
+	var why string
+	switch {
+	case o.Refused:
+		why = "had begun, and then passed on a refusal"
+	case o.Cancelled:
+		why = "was cancelled, and left no whole success"
+	case o.Answer == retry.Unseen:
+		why = "answered where it could not be seen"
+	case o.unrendered:
+		why = "left an error unrendered, which counts as a 500 (mount the middleware that renders errors inside this one)"
+	default:
+		why = fmt.Sprint("answered ", o.status)
 	}
-	return f.failed || f.stopped && !vouchedFor
+	if o.err != nil {
+		return fmt.Errorf("the handler %s: %w", why, o.err)
+	}
+	return errors.New("the handler " + why)
 }

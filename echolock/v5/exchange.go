@@ -53,10 +53,14 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 		defer x.putBack(outer, tapped)
 		x.Pass()
 	}
-	if x.err != nil {
-		return httplock.Failed
+	tap.NoteError(x.err)
+	switch {
+	case x.err == nil:
+		return httplock.Answered
+	case x.routing == httplock.NoRoute && (errors.Is(x.err, echo.ErrNotFound) || errors.Is(x.err, echo.ErrMethodNotAllowed)):
+		return httplock.Unrouted
 	}
-	return httplock.Answered
+	return httplock.Failed
 }
 
 func (x *exchange) putBack(outer, ours http.ResponseWriter) {

@@ -13,6 +13,7 @@ type Attempt struct {
 	Key    string
 	Number int
 	Mark   Mark
+	Outer  *Attempt // the one in which it began, or nil
 
 	NothingDone atomic.Bool // see core.NothingDone
 

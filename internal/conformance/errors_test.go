@@ -63,10 +63,10 @@ func TestEchoErrorThatIsTranslatedFurtherOut(t *testing.T) {
 	url := s.listen(e)
 	const translated = `{"message":"translated"}` + "\n"
 
-	// The error handler makes a 500 of this one, so each retry runs and is translated.
+	// The error handler makes a 500 of this one.
 	s.answered(s.post(url+"/domain", "", key), 400, translated)
-	s.answered(s.post(url+"/domain", "", key), 400, translated)
-	equal(t, s.runs.Load(), 2)
+	s.staysUnknown(url+"/domain", key)
+	s.logged("the handler answered 500: no funds")
 
 	s.answered(s.post(url+"/http", "", key+"b"), 400, translated)
 	s.logged("the client got 400, and retries get 402")
@@ -356,7 +356,7 @@ func TestEchoErrorHandlerThatAnswersOnlyOnce(t *testing.T) {
 	s.replayed(s.post(url, "", key), 402, declined)
 }
 
-func TestGinClientErrorThatIsLeftToMiddlewareIsGivenAgain(t *testing.T) {
+func TestGinClientErrorThatIsLeftToMiddlewareCountsAsA500(t *testing.T) {
 	s := realSite(t, "gin")
 	r := gin.New()
 	r.POST("/p", func(c *gin.Context) {
@@ -366,7 +366,7 @@ func TestGinClientErrorThatIsLeftToMiddlewareIsGivenAgain(t *testing.T) {
 	}, ginlock.Idempotent(s.locker, "s"), func(c *gin.Context) { c.Status(400); _ = c.Error(io.EOF) })
 	url := s.listen(r) + "/p"
 	s.answered(s.post(url, "", key), 400, "amount is missing")
-	s.answered(s.post(url, "", key), 400, "amount is missing")
+	s.staysUnknown(url, key)
 }
 
 // Generated routers apply their middleware for each request.

@@ -295,7 +295,7 @@ func TestFiberBareStatusOfAStoppedHandlerIsNotReplayed(t *testing.T) {
 		return nil
 	})
 	s.answered(s.post(url, "", key), 201, "")
-	equal(t, s.refused(s.retry(url), 410, "response_gone").OriginalStatus, 201)
+	s.staysUnknown(url, key)
 }
 
 func TestFiberRequestIsLeftAsItWasSent(t *testing.T) {

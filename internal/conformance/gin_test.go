@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"sync"
 	"testing"
@@ -74,6 +73,7 @@ func TestGinUnwrittenAnswers(t *testing.T) {
 	}, ginlock.Idempotent(s.locker, "s"), ginlock.Lock(s.locker, "l"))
 	r.POST("/p", func(c *gin.Context) {
 		if httplock.Attempt(c.Request.Context()) == 1 {
+			httplock.NothingDone(c)
 			_ = c.Error(errors.New("upstream"))
 			return
 		}
@@ -140,13 +140,13 @@ func TestGinWriterWhoseSizeStartsAtZero(t *testing.T) {
 		}, ginlock.Idempotent(s.locker, "s"), ginlock.Lock(s.locker, "l"))
 		r.POST("/p", func(c *gin.Context) {
 			if httplock.Attempt(c.Request.Context()) == 1 {
-				c.JSON(500, "failed")
+				c.JSON(429, "failed")
 			} else {
 				c.Status(202)
 			}
 		})
 		url := s.listen(r) + "/p"
-		s.answered(s.post(url, "", key), 500, `"failed"`)
+		s.answered(s.post(url, "", key), 429, `"failed"`)
 		s.answered(s.post(url, "", key), 202, "")
 		s.replayed(s.post(url, "", key), 202, "")
 	}
@@ -211,20 +211,16 @@ func TestGinChainThatReplacesTheWriterAndTheRequest(t *testing.T) {
 	s.replayed(s.post(url+"/once", "", key), 200, "done")
 }
 
-// HandleContext resets the context, as Gin does when it gives it to another request.
-func TestGinHandleContextIsNotTakenForAnotherRequest(t *testing.T) {
+func TestGinHandleContextWithAnotherRequest(t *testing.T) {
 	s := realSite(t, "gin")
-	for name, test := range map[string]struct {
-		change func(*http.Request) *http.Request
-		retry  int
-	}{
-		"same":      {func(r *http.Request) *http.Request { return r }, 410},
-		"clone":     {func(r *http.Request) *http.Request { return r.Clone(r.Context()) }, 410},
-		"unrelated": {func(r *http.Request) *http.Request { return r.Clone(bg) }, 500},
+	for name, change := range map[string]func(*http.Request) *http.Request{
+		"same":      func(r *http.Request) *http.Request { return r },
+		"clone":     func(r *http.Request) *http.Request { return r.Clone(r.Context()) },
+		"unrelated": func(r *http.Request) *http.Request { return r.Clone(bg) },
 	} {
 		r := gin.New()
 		forward := func(c *gin.Context) {
-			c.Request = test.change(c.Request)
+			c.Request = change(c.Request)
 			c.Request.URL.Path = "/new"
 			r.HandleContext(c)
 		}
@@ -238,47 +234,9 @@ func TestGinHandleContextIsNotTakenForAnotherRequest(t *testing.T) {
 		for _, path := range []string{"/refused", "/once", "/nested", "/old"} {
 			s.answered(s.post(url+path, "", key), 201, "made")
 		}
-		equal(t, s.post(url+"/old", "", key).StatusCode, test.retry)
+		s.refused(s.post(url+"/old", "", key), 410, "response_gone")
 		s.answered(s.post(url+"/once", "", key, "X-Id: 1"), 200, "done")
 	}
-}
-
-func TestGinKeysAreTheApplicationsToReplace(t *testing.T) {
-	s := realSite(t, "gin")
-	r := gin.New()
-	r.POST("/p", func(c *gin.Context) {
-		c.Request = c.Request.WithContext(context.WithValue(c.Request.Context(), userKey{}, c))
-		if c.Next(); c.Query("empty") != "" {
-			c.Status(204)
-		}
-	}, ginlock.Lock(s.locker, "l", httplock.WithSkip(func(r *http.Request) bool {
-		r.Context().Value(userKey{}).(*gin.Context).Keys = nil
-		return false
-	})), func(c *gin.Context) {
-		c.Keys, c.Request = maps.Clone(c.Keys), c.Request.Clone(bg)
-		c.Status(201)
-		if text := c.Query("text"); text != "" {
-			c.Header("Content-Length", "4")
-			c.String(201, text)
-		}
-	})
-	url := s.listen(r)
-	s.answered(s.post(url+"/p", ""), 201, "")
-	s.answered(s.post(url+"/p?text=made", ""), 201, "made")
-	s.answered(s.post(url+"/p?empty=1", ""), 204, "")
-}
-
-// Under -race this fails if the guard writes to the map.
-func TestGinKeysMayBeReadOnAnotherGoroutine(t *testing.T) {
-	s := realSite(t, "gin")
-	r, user := gin.New(), make(chan any)
-	r.POST("/p", func(c *gin.Context) {
-		c.Set("user", "ann")
-		keys := c.Keys
-		go func() { user <- keys["user"] }()
-	}, ginlock.Lock(s.locker, "l"))
-	s.answered(s.post(s.listen(r)+"/p", ""), 200, "")
-	equal(t, <-user, "ann")
 }
 
 func TestGinFailureFromAnotherEngineOrGoroutineIsTheHandlers(t *testing.T) {

@@ -86,7 +86,7 @@ func goldenCases() []goldenCase {
 			equal(s, s.refused(got, 410, "response_gone").OriginalStatus, 201)
 			equal(s, got.Header.Get("Location"), "/orders/2")
 		}},
-		{"failed", "", "{}", isJSON, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(503) },
+		{"failed", "", "{}", isJSON, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(429) },
 			func(s *site, got reply) { s.answered(got, 200, "2") }},
 		{"unknown", "", "{}", isJSON, func(http.ResponseWriter, *http.Request) { panic("boom") },
 			func(s *site, got reply) { s.refused(got, 500, "outcome_unknown") }},

@@ -162,16 +162,17 @@ func TestDuplicatesOfASlowHandler(t *testing.T) {
 func TestWhichAnswersAreStored(t *testing.T) {
 	each(t, func(s *site) {
 		url := s.serve("/p", tellAttempt, idempotent("s", httplock.WithRetention(time.Hour))) + "/p"
-		for i, status := range []int{500, 503, 401, 403, 408, 409, 425, 429, 402} {
+		for i, status := range []int{401, 403, 409, 425, 429, 402} {
 			s.answered(s.post(url, "", key, fmt.Sprint("X-Status: ", status)), status, fmt.Sprint(i+1))
 		}
-		s.replayed(s.post(url, "", key), 402, "9")
+		s.replayed(s.post(url, "", key), 402, "6")
 		equal(s, s.rdb.PTTL(bg, s.keys()[0]).Val().Round(time.Hour), time.Hour)
 
 		url = s.serve("/p", tellAttempt, idempotent("own", httplock.WithStoreIf(func(status int) bool { return status == 500 }))) + "/p"
 		s.answered(s.post(url, "", key), 200, "1")
-		s.answered(s.post(url, "", key, "X-Status: 500"), 500, "2")
-		s.replayed(s.post(url, "", key), 500, "2")
+		s.answered(s.post(url, "", key, "X-Status: 503"), 503, "2")
+		s.answered(s.post(url, "", key, "X-Status: 500"), 500, "3")
+		s.replayed(s.post(url, "", key), 500, "3")
 	})
 }
 
@@ -383,6 +384,6 @@ func TestHandlerStoppedByAnInnerLockIsNotReplayedAsDone(t *testing.T) {
 		s.refused(s.postUntilRun(url, "", key), 500, "outcome_unknown")
 		s.refused(s.post(url, "", key), 500, "outcome_unknown")
 		s.answered(s.postUntilRun(url+"?begun", "", key+"b"), 200, "row 1,")
-		s.refused(s.post(url+"?begun", "", key+"b"), 410, "response_gone")
+		s.refused(s.post(url+"?begun", "", key+"b"), 500, "outcome_unknown")
 	})
 }

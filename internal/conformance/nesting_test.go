@@ -83,15 +83,6 @@ func TestRefusalThatForwardsToAnotherLock(t *testing.T) {
 	})
 }
 
-func TestRefusalThroughAnotherWriterIsNotStored(t *testing.T) {
-	eachReal(t, func(s *site) {
-		buffered := http.TimeoutHandler(httplock.Lock(s.locker, "{header:X-Id}")(http.HandlerFunc(done)), time.Hour, "")
-		url := s.serve("/p", buffered.ServeHTTP, idempotent("s")) + "/p"
-		s.refused(s.post(url, "", key), 400, "bad_lock_key")
-		s.answered(s.post(url, "", key, "X-Id: 1"), 200, "done")
-	})
-}
-
 func TestRefusalAfterTheAnswerBeganDoesNotUndoIt(t *testing.T) {
 	eachReal(t, func(s *site) {
 		quiet := httplock.WithRefusal(func(http.ResponseWriter, *http.Request, *httplock.Problem) {})

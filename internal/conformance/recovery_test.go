@@ -21,13 +21,13 @@ import (
 func TestKeyIsOneHoweverItIsSpelt(t *testing.T) {
 	each(t, func(s *site) {
 		url := s.serve("/p", func(w http.ResponseWriter, r *http.Request) {
-			w.WriteHeader(500)
+			w.WriteHeader(429)
 			_, _ = io.WriteString(w, httplock.Key(r.Context()))
 		}, idempotent("user:{header:X-User}", httplock.WithOptionalKey()), lock("l")) + "/p"
 		for _, spelling := range []string{`q/1`, `"q/1"`} {
-			s.answered(s.post(url, "", "Idempotency-Key: "+spelling, "X-User: ann"), 500, core.Name("user", "ann", "q/1"))
+			s.answered(s.post(url, "", "Idempotency-Key: "+spelling, "X-User: ann"), 429, core.Name("user", "ann", "q/1"))
 		}
-		s.answered(s.post(url, ""), 500, "")
+		s.answered(s.post(url, ""), 429, "")
 	})
 }
 
@@ -103,7 +103,7 @@ func TestKeepIsNotUndoneByARefusalNorPassedToACaller(t *testing.T) {
 		w.WriteHeader(500)
 	})))
 	s.answered(s.post(outer, "", key), 500, "")
-	equal(s, s.state("outer:k1"), "failed 1")
+	equal(s, s.state("outer:k1"), "unknown 1")
 	s.refused(s.post(s.listen(inner), "", key), 410, "response_gone")
 }
 

@@ -131,8 +131,11 @@ func TestGzipOutsideAndInside(t *testing.T) {
 		done(w, r)
 	})
 	each(t, func(s *site) {
-		for _, url := range []string{s.listen(zipped(s.router("/p", h, idempotent("out")))), s.serve("/p", zipped(h), idempotent("in"))} {
-			for _, encoding := range []string{"gzip", "identity", "gzip"} {
+		for url, encodings := range map[string][]string{
+			s.listen(zipped(s.router("/p", h, idempotent("out")))): {"gzip", "identity", "gzip"},
+			s.serve("/p", zipped(h), idempotent("in")):             {"gzip", "gzip"},
+		} {
+			for _, encoding := range encodings {
 				got := s.post(url+"/p", "", key, "Accept-Encoding: "+encoding)
 				s.ok(got.err)
 				if got.Header.Get("Content-Encoding") == "gzip" {

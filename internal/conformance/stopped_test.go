@@ -49,7 +49,7 @@ func TestOutageEndsALockBesideIdempotent(t *testing.T) {
 				proxy.Set(redistest.Always(redistest.Reset))
 				s.answered(redistest.Receive(s, first), 500, "done")
 				s.refused(s.retry(url), 500, "outcome_unknown")
-				s.logged("retries get outcome_unknown")
+				s.logged("the handler was cancelled")
 				equal(s, s.runs.Load(), 1)
 			})
 		})
@@ -131,28 +131,31 @@ func TestAnswerBegunAfterTheDeadline(t *testing.T) {
 	}
 	cases := map[string]struct {
 		h    http.HandlerFunc
-		gone bool
+		cut  bool
 		body string
 	}{
-		"csv": {gone: true, h: func(w http.ResponseWriter, _ *http.Request) {
+		"csv": {cut: true, h: func(w http.ResponseWriter, _ *http.Request) {
 			rows := csv.NewWriter(w)
 			_ = rows.Write([]string{"17"})
 			rows.Flush()
 		}},
-		"ndjson":    {gone: true, h: typed("application/x-ndjson", "{}\n")},
-		"half-json": {gone: true, h: typed("application/json", `[{},`)},
+		"ndjson":    {cut: true, h: typed("application/x-ndjson", "{}\n")},
+		"half-json": {cut: true, h: typed("application/json", `[{},`)},
 		"json":      {body: "17", h: typed("application/json", "17")},
 		"untyped":   {body: "{}\n", h: typed("", "{}\n")},
 		"sized":     {body: "1,2", h: sized("1,2", func(http.ResponseWriter) {})},
-		"empty":     {h: func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(200) }},
+		"flushed": {cut: true, h: func(w http.ResponseWriter, r *http.Request) {
+			typed("application/json", "{}\n")(w, r)
+			_ = http.NewResponseController(w).Flush()
+		}},
+		"empty": {cut: true, h: func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(200) }},
 	}
 	eachReal(t, func(s *site) {
 		for name, c := range cases {
 			switch got := s.retry(s.beyondDeadline(name, c.h)); {
-			case name == "empty" && s.framework == "fiber": // where that is what silence looks like
+			case name == "flushed" && s.framework == "fiber": // whose test route does not stream
+			case c.cut:
 				s.refused(got, 500, "outcome_unknown")
-			case c.gone:
-				equal(s, s.refused(got, 410, "response_gone").OriginalStatus, 200)
 			default:
 				s.replayed(got, 200, c.body)
 			}
@@ -274,7 +277,7 @@ func TestGinStatusSetBeforeAStopIsNotASuccess(t *testing.T) {
 		})
 		url := s.listen(r) + "/p"
 		s.answered(s.post(url, "", key), 504, "timed out")
-		s.refused(s.post(url, "", key), 410, "response_gone")
+		s.staysUnknown(url, key)
 	}
 }
 

@@ -113,7 +113,7 @@ func TestRefusalDoesNotCountAndKeepsTheFingerprint(t *testing.T) {
 				equal(s, s.state(scope+":k1"), state)
 			}
 			turnedAway("failed 0")
-			s.answered(s.post(url, "", key, "X-Status: 500"), 500, "1")
+			s.answered(s.post(url, "", key, "X-Status: 429"), 429, "1")
 			turnedAway("failed 1")
 			s.client.CloseIdleConnections() // or Go's client would send the next one again
 			equal(s, s.post(url, "", key, "X-Panic: 1").err != nil, true)
@@ -243,7 +243,7 @@ func TestWaitsThatSuspendNothing(t *testing.T) {
 			}))
 		},
 		"another response": func(_ *site, waits http.Handler) http.Handler {
-			return http.TimeoutHandler(waits, time.Hour, "")
+			return http.HandlerFunc(http.TimeoutHandler(waits, time.Hour, "").ServeHTTP)
 		},
 		"an answer that has begun": func(_ *site, waits http.Handler) http.Handler {
 			return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -288,7 +288,7 @@ func TestWaitsThatSuspendNothing(t *testing.T) {
 	}
 }
 
-func TestRefusalOfASecondPassCounts(t *testing.T) {
+func TestRefusalOfASecondPassLeavesTheFirstUnknown(t *testing.T) {
 	s := realSite(t, "mux")
 	step := httplock.Lock(s.locker, "free")(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
 	refuses := httplock.Lock(s.locker, "{header:X-Id}")(http.HandlerFunc(tellAttempt))
@@ -297,7 +297,7 @@ func TestRefusalOfASecondPassCounts(t *testing.T) {
 		refuses.ServeHTTP(w, r)
 	})))
 	s.refused(s.post(url, "", key), 400, "bad_lock_key")
-	s.answered(s.post(url, "", key, "X-Id: 1"), 200, "2")
+	s.staysUnknown(url, key, "X-Id: 1")
 }
 
 // The wait ends in a refusal, and then something else does the work.

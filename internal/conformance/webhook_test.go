@@ -108,11 +108,13 @@ func TestWebhookLetsAHandshakeThrough(t *testing.T) {
 	})
 }
 
-// The fingerprint was computed from the description in docs/storage.md.
+// The fingerprint and the path were computed from the description in docs/storage.md.
 func TestWebhookRecordKeepsItsFormat(t *testing.T) {
 	s := realSite(t, "mux")
 	s.post(s.serve("/hook", done, once("hook:{json:id}"))+"/hook", `{"id":1}`)
 	equal(t, strings.Fields(s.rdb.Get(bg, s.keys()[0]).Val())[3], "3b980cdf40e6b2f459ffcb15201f8d25fb1adcf98b5fe4e466e4872045059bbb")
+	const path = "\x2eRedlatch-Path-6fc2d0517addd2957c1bdebfd1e8a769\x01\x00" // its length, and added with no values
+	equal(t, strings.HasSuffix(s.record("hook:1"), path+"\x04done"), true)
 }
 
 func TestUnorderedFields(t *testing.T) {

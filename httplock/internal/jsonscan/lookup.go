@@ -17,7 +17,7 @@ const MaxMatches = 1000
 // Lookup's errors read as the end of a sentence about the member.
 var (
 	ErrInvalid   = errors.New("cannot be read: the body is not valid JSON, or is nested too deeply")
-	errMissing   = errors.New("is missing")
+	ErrMissing   = errors.New("is missing")
 	errKind      = errors.New("is neither a string nor a number")
 	errAmbiguous = errors.New("is given more than once with different values")
 	errEmpty     = errors.New("is in an empty array")
@@ -90,7 +90,7 @@ func (f *finder) find(path []string) error {
 		return f.findInItem(path)
 	}
 	f.skip()
-	return errMissing
+	return ErrMissing
 }
 
 func (f *finder) add(value text) error {
@@ -111,7 +111,7 @@ func (f *finder) descend(path []string, index int) error {
 func (f *finder) findInObject(path []string) error {
 	f.token()
 	start := f.mark()
-	err, seen, name := errMissing, false, text{rest: []byte(path[0])}
+	err, seen, name := ErrMissing, false, text{rest: []byte(path[0])}
 	for f.peek() != '}' {
 		if compareFolded(textOf(f.token()), name) != 0 {
 			f.skip()
@@ -142,7 +142,7 @@ func (f *finder) repeats(start, again mark) bool {
 func (f *finder) findInItem(path []string) error {
 	f.token()
 	wanted, _ := strconv.Atoi(path[0]) // one that is too great is clamped
-	err := errMissing
+	err := ErrMissing
 	for index := 0; f.peek() != ']'; index++ {
 		if index == wanted {
 			err = f.find(path[1:])

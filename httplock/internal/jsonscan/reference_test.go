@@ -217,11 +217,11 @@ func (s *refScanner) find(path []string) ([]byte, error) {
 		return nil, errKind
 	case first != '{':
 		s.skip()
-		return nil, errMissing
+		return nil, ErrMissing
 	}
 	s.token()
 	var value []byte
-	err, seen, name := errMissing, false, []byte(path[0])
+	err, seen, name := ErrMissing, false, []byte(path[0])
 	for s.peek() != '}' {
 		if !bytes.EqualFold(refUnquote(s.token()), name) {
 			s.skip()

@@ -129,6 +129,15 @@ func (p Pattern) Uses(source Source) bool {
 	return slices.ContainsFunc(p, func(part part) bool { return part.placeholder != nil && part.placeholder.Source == source })
 }
 
+// Placeholders yields them in their order.
+func (p Pattern) Placeholders(yield func(*Placeholder) bool) {
+	for _, part := range p {
+		if part.placeholder != nil && !yield(part.placeholder) {
+			return
+		}
+	}
+}
+
 // Shortest returns the shortest name that the pattern could give.
 func (p Pattern) Shortest() string {
 	texts := make([]string, len(p))

@@ -1,0 +1,234 @@
+package conformance
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/gofiber/fiber/v3"
+	"github.com/gofiber/fiber/v3/middleware/adaptor"
+	"github.com/valyala/fasthttp"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
+	"github.com/redlatch/redlatch/fiberlock"
+	"github.com/redlatch/redlatch/httplock"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+func TestTimeoutHandlerInsideAGuardPanicsAtSetUp(t *testing.T) {
+	s := embeddedSite(t, "mux")
+	layers := []layer{lock("l"), lockAll([]string{"l"}), idempotent("s"), once("hook:{json:id}")}
+	for _, guard := range build(s.locker, layers, httplock.Lock, httplock.Idempotent, httplock.Once, httplock.LockAll) {
+		func() {
+			defer func() { equal(t, strings.Contains(fmt.Sprint(recover()), "put it outside"), true) }()
+			guard(http.TimeoutHandler(http.HandlerFunc(done), time.Second, ""))
+		}()
+	}
+}
+
+func TestFibersAdaptorIsRefused(t *testing.T) {
+	s := realSite(t, "fiber")
+	layers := []layer{lock("l"), idempotent("s"), once("hook:{json:id}")}
+	for _, guard := range build(s.locker, layers, httplock.Lock, httplock.Idempotent, httplock.Once, httplock.LockAll) {
+		s.refused(s.post(s.fiberRoute(fiber.Config{}, adaptor.HTTPMiddleware(guard), fiberEcho), `{"id":1}`, key), 500, "misconfigured")
+	}
+	s.logged("use fiberlock")
+	equal(t, s.runs.Load(), 0)
+	equal(t, len(s.keys()), 0)
+
+	// A whole net/http handler is guarded, even if it is put together for each request.
+	mounted := func(c fiber.Ctx) error {
+		return adaptor.HTTPHandler(httplock.Lock(s.locker, "l")(http.HandlerFunc(s.tellName)))(c)
+	}
+	s.answered(s.post(s.fiberRoute(fiber.Config{}, mounted), ""), 200, "l")
+}
+
+// inFakeTime runs a test in each framework whose chain leaves its context to be seen.
+func inFakeTime(t *testing.T, test func(*site)) {
+	for _, framework := range []string{"gin", "echo", "echo5", "fiber"} {
+		t.Run(framework, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { test(siteInMemory(t, framework)) })
+		})
+	}
+}
+
+func siteInMemory(t *testing.T, framework string) *site {
+	server, err := embedded.StartInMemory()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = server.Close() })
+	return newSite(t, framework, server.Client())
+}
+
+// call is post without a server.
+func (s *site) call(ctx context.Context, h http.Handler, headers ...string) reply {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, s.request(ctx, "/p", "", headers...))
+	return reply{Response: w.Result(), body: w.Body.String()}
+}
+
+// outlast is work that ends with its context, and then as after does.
+func outlast(after func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		<-ctx.Done()
+		return after(ctx)
+	}
+}
+
+func TestTimeoutFurtherInKeepsEveryHoldForOneMoreTTL(t *testing.T) {
+	inFakeTime(t, func(s *site) {
+		layers := []layer{lock("a", httplock.WithTTL(time.Minute)), once("hook:{header:X-Id}"), lock("b")}
+		h := s.native(native{layers, time.Second, outlast(func(ctx context.Context) error {
+			httplock.NothingDone(ctx) // which the timeout's answer does not speak for
+			return ctx.Err()
+		})})
+		equal(s, s.call(bg, h, "X-Id: 1").StatusCode, 500)
+		equal(s, strings.Count(s.logs.String(), "mount the timeout outside"), 1)
+
+		time.Sleep(9 * time.Second)
+		equal(s, s.state("hook:1"), "running 1")
+		equal(s, len(s.held()), len("a b"))
+		time.Sleep(2 * time.Second)
+		equal(s, s.state("hook:1"), "unknown 1")
+		equal(s, s.held(), "a")
+		time.Sleep(time.Minute)
+		s.refused(s.call(bg, h, "X-Id: 1"), 500, "outcome_unknown")
+		equal(s, s.held(), "")
+		s.ok(s.locker.Shutdown(bg))
+	})
+}
+
+func TestWhatARetryGetsAfterATimeoutFurtherIn(t *testing.T) {
+	inFakeTime(t, func(s *site) {
+		late := s.native(native{[]layer{idempotent("late")}, time.Second, outlast(func(context.Context) error { return nil })})
+		s.answered(s.call(bg, late, key), 201, receipt)
+		s.replayed(s.call(bg, late, key), 201, receipt)
+
+		kept := s.native(native{[]layer{idempotent("kept")}, time.Second, outlast(func(ctx context.Context) error {
+			httplock.Keep(ctx)
+			return ctx.Err()
+		})})
+		failed := s.native(native{[]layer{idempotent("failed")}, time.Second, outlast(context.Context.Err)})
+		s.call(bg, kept, key)
+		s.call(bg, failed, key)
+		s.ok(s.locker.Shutdown(bg)) // which waits for both claims
+		equal(s, s.record("kept:k1")[:6]+s.record("failed:k1")[:9], "1 done1 running")
+		equal(s, s.runs.Load(), 3)
+	})
+}
+
+func TestLockIsFreeAtOnceWithoutATimeoutThatHasFiredFurtherIn(t *testing.T) {
+	inFakeTime(t, func(s *site) {
+		layers := []layer{lock("l")}
+		s.call(bg, s.native(native{layers, time.Second, func(context.Context) error { return errBank }}))
+		equal(s, s.held(), "")
+
+		if s.framework == "fiber" { // whose test route takes no context from outside
+			return
+		}
+		ctx, cancel := context.WithTimeout(bg, time.Second)
+		defer cancel()
+		s.call(ctx, s.native(native{layers, time.Minute, outlast(context.Context.Err)}))
+		equal(s, s.held(), "")
+
+		ctx, hangUp := context.WithCancel(bg)
+		defer hangUp()
+		s.call(ctx, s.native(native{layers, time.Minute, func(context.Context) error { hangUp(); return errBank }}))
+		equal(s, s.held(), "")
+		equal(s, s.runs.Load(), 3)
+	})
+}
+
+func TestFiberStreamIsProducedUnderItsGuards(t *testing.T) {
+	s := realSite(t, "fiber")
+	for name, guards := range map[string][]fiber.Handler{
+		"lock_held":           {fiberlock.Lock(s.locker, "a"), fiberlock.Lock(s.locker, "b")},
+		"request_in_progress": {fiberlock.Lock(s.locker, "c", httplock.WithShared()), fiberlock.Idempotent(s.locker, "s", patient), fiberlock.Lock(s.locker, "d")},
+	} {
+		d := s.door()
+		stream := func(c fiber.Ctx) error {
+			ctx := c.Context()
+			return c.SendStreamWriter(func(w *bufio.Writer) {
+				_, _ = w.WriteString("rows ")
+				_ = w.Flush()
+				<-d.opened
+				_, locked := core.FromContext(ctx)
+				_, _ = fmt.Fprint(w, locked, ctx.Err())
+			})
+		}
+		response, err := s.client.Do(s.request(bg, s.fiberRoute(fiber.Config{}, append(guards, stream)...), "", key))
+		s.ok(err)
+		duplicate := s.fiberRoute(fiber.Config{}, fiberlock.Idempotent(s.locker, "s"), fiberlock.Lock(s.locker, "b"), fiberEcho)
+		if name == "lock_held" {
+			duplicate = s.fiberRoute(fiber.Config{}, guards[1], fiberEcho)
+		}
+		s.refused(s.post(duplicate, "", key), 409, name)
+		d.open()
+		body, err := io.ReadAll(response.Body)
+		s.answered(reply{response, string(body), err}, 200, "rows true <nil>")
+		equal(t, s.held(), "")
+	}
+	equal(t, s.state("s:k1"), "done 1")
+}
+
+func TestFiberStreamThatIsNotSentToItsEndFreesItsLock(t *testing.T) {
+	s := realSite(t, "fiber")
+	guard := fiberlock.Lock(s.locker, "l", httplock.WithTTL(time.Hour))
+	stopped := make(chan struct{}, 3)
+	endless := func(c fiber.Ctx) error {
+		ctx := c.Context()
+		return c.SendStreamWriter(func(w *bufio.Writer) {
+			for _, err := w.WriteString("rows"); err == nil; _, err = w.WriteString("rows") {
+				_ = w.Flush()
+			}
+			<-ctx.Done()
+			stopped <- struct{}{}
+		})
+	}
+	response, err := s.client.Do(s.request(bg, s.fiberRoute(fiber.Config{}, guard, endless), ""))
+	s.ok(err)
+	equal(t, s.held(), "l")
+	s.ok(response.Body.Close())
+	redistest.Receive(t, stopped)
+	await(t, "the lock is free after the hang-up", func() bool { return s.held() == "" })
+
+	replace := func(c fiber.Ctx) error { _ = c.Next(); return fiber.ErrTeapot }
+	equal(t, s.post(s.fiberRoute(fiber.Config{}, replace, guard, endless), "").StatusCode, 418)
+	equal(t, s.held(), "")
+}
+
+// fasthttp neither reads nor closes the stream once a timeout further out has answered.
+func TestFiberStreamThatStallsFreesItsLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := siteInMemory(t, "fiber")
+		app := fiber.New()
+		app.Post("/", fiberlock.Lock(s.locker, "l"), func(c fiber.Ctx) error { return c.SendStream(slowRows{}) })
+		var c fasthttp.RequestCtx
+		c.Request.Header.SetMethod(http.MethodPost)
+		app.Handler()(&c)
+
+		_, err := c.Response.BodyStream().Read(make([]byte, 1))
+		s.ok(err)
+		time.Sleep(59 * time.Second)
+		equal(t, s.held(), "l")
+		time.Sleep(2 * time.Second)
+		equal(t, s.held(), "")
+	})
+}
+
+// slowRows takes two minutes for each byte.
+type slowRows struct{}
+
+func (slowRows) Read([]byte) (int, error) {
+	time.Sleep(2 * time.Minute)
+	return 1, nil
+}
