@@ -20,8 +20,8 @@ var echoHandlers = []handler[echo.HandlerFunc]{
 		c.Response().Header().Set("Location", "/orders/1")
 		return c.JSON(201, echo.Map{"paid": true})
 	}},
-	{"JSON 500", runs, func(c echo.Context) error { return c.JSON(500, echo.Map{"paid": false}) }},
-	{"bad JSON", runs, func(c echo.Context) error { return c.JSON(201, func() {}) }},
+	{"JSON 500", unknown, func(c echo.Context) error { return c.JSON(500, echo.Map{"paid": false}) }},
+	{"bad JSON", unknown, func(c echo.Context) error { return c.JSON(201, func() {}) }},
 	{"NoContent 202", replayed, func(c echo.Context) error { return c.NoContent(202) }},
 	{"NoContent 204", replayed, func(c echo.Context) error { return c.NoContent(204) }},
 	{"Status field", replayed, func(c echo.Context) error {
@@ -39,7 +39,7 @@ var echoHandlers = []handler[echo.HandlerFunc]{
 		return echo.NewHTTPError(402, "declined")
 	}},
 	{"HTTPError 429", runs, func(echo.Context) error { return echo.ErrTooManyRequests }},
-	{"error", runs, func(echo.Context) error { return errUpstream }},
+	{"error", unknown, func(echo.Context) error { return errUpstream }},
 	{"c.Error", replayed, func(c echo.Context) error { c.Error(echo.ErrPaymentRequired); return echo.ErrPaymentRequired }},
 	{"stream", replayed, func(c echo.Context) error {
 		c.Response().Header().Set("Content-Type", "text/event-stream")

@@ -19,27 +19,16 @@ func postToFiber(t *testing.T, app *fiber.App) answer {
 	return read(response)
 }
 
-func TestFiberAdaptorNeverGivesASuccessThatTheClientDidNotSee(t *testing.T) {
+func TestFiberAdaptorIsRefused(t *testing.T) {
 	locker, logs := newLocker(t)
-	tr, app := &trial{}, fiber.New()
-	app.Post("/orders/:id", adaptor.HTTPMiddleware(httplock.Idempotent(locker, "s")), func(fiber.Ctx) error {
-		tr.runs.Add(1)
-		return fiber.ErrPaymentRequired
-	})
-	first := postToFiber(t, app)
-	if first.status != 402 {
-		t.Errorf("got %v", first)
+	for _, guard := range mount(&trial{locker: locker, guards: guards{"Lock", "Idempotent"}, name: "n"}, httplock.Lock, httplock.Idempotent) {
+		app := fiber.New()
+		app.Post("/orders/:id", adaptor.HTTPMiddleware(guard), func(fiber.Ctx) error { t.Error("the handler ran"); return nil })
+		if got := postToFiber(t, app); got.status != 500 || got.code() != "misconfigured" {
+			t.Errorf("got %v", got)
+		}
 	}
 	logs.require(t, "use fiberlock")
-	checkRetry(t, tr, unknown, first, postToFiber(t, app))
-}
-
-func TestFiberAdaptorUnderLockIsReported(t *testing.T) {
-	locker, logs := newLocker(t)
-	app := fiber.New()
-	app.Post("/orders/:id", adaptor.HTTPMiddleware(httplock.Lock(locker, "l")), func(c fiber.Ctx) error { return c.SendString("done") })
-	postToFiber(t, app)
-	logs.require(t, "unguarded")
 }
 
 func TestNetHTTPHandlerMountedInFiber(t *testing.T) {

@@ -53,8 +53,8 @@ var fiberHandlers = []handler[fiber.Handler]{
 		c.Vary("Accept")
 		return c.Status(201).JSON(fiber.Map{"paid": true})
 	}},
-	{"JSON 500", runs, func(c fiber.Ctx) error { return c.Status(500).JSON(fiber.Map{"paid": false}) }},
-	{"bad JSON", runs, func(c fiber.Ctx) error { return c.Status(201).JSON(func() {}) }},
+	{"JSON 500", unknown, func(c fiber.Ctx) error { return c.Status(500).JSON(fiber.Map{"paid": false}) }},
+	{"bad JSON", unknown, func(c fiber.Ctx) error { return c.Status(201).JSON(func() {}) }},
 	{"SendStatus 202", replayed, func(c fiber.Ctx) error { return c.SendStatus(202) }},
 	{"SendStatus 204", replayed, func(c fiber.Ctx) error { return c.SendStatus(204) }},
 	{"long", replayed, func(c fiber.Ctx) error { return c.Type("csv").SendString(strings.Repeat("1,2\n", 5000)) }},
@@ -65,7 +65,7 @@ var fiberHandlers = []handler[fiber.Handler]{
 		return fiber.NewError(402, "declined")
 	}},
 	{"Error 429", runs, func(fiber.Ctx) error { return fiber.ErrTooManyRequests }},
-	{"error", runs, func(fiber.Ctx) error { return errUpstream }},
+	{"error", unknown, func(fiber.Ctx) error { return errUpstream }},
 	{"SendStream", gone, func(c fiber.Ctx) error { return c.SendStream(strings.NewReader("rows")) }},
 	{"SendStreamWriter", gone, func(c fiber.Ctx) error {
 		return c.SendStreamWriter(func(w *bufio.Writer) { _, _ = w.WriteString("rows") })
@@ -122,45 +122,38 @@ func TestFiber(t *testing.T) {
 }
 
 // Fiber's timeout answers 503 and leaves the handler running. A retry must not run beside it.
-func TestFiberTimeoutNeverLetsAKeyRunTwice(t *testing.T) {
-	for _, where := range []string{"around the guards", "around the handler"} {
-		t.Run(where, func(t *testing.T) {
-			locker, _ := newLocker(t)
-			// On a busy machine the time can be up before the handler has begun.
-			for limit := 200 * time.Millisecond; limit < redistest.Patience; limit *= 2 {
-				tr, finish := &trial{locker: locker, guards: guards{"Idempotent", "Lock"}, name: limit.String()}, make(chan struct{})
-				idempotent, slow := fiberlock.Idempotent(locker, tr.name), func(c fiber.Ctx) error {
-					tr.runs.Add(1)
-					<-finish
-					return c.Status(201).JSON("paid")
-				}
-				if where == "around the guards" {
-					idempotent = fiberTimeout(idempotent, limit)
-				} else {
-					slow = fiberTimeout(slow, limit)
-				}
-				app := fiber.New()
-				app.Post("/orders/:id", idempotent, fiberlock.Lock(locker, tr.name), slow)
-				first := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form))
-				held, _ := locker.Inspect(t.Context(), tr.name)
-				close(finish)
-				if tr.runs.Load() == 0 {
-					continue
-				}
-				if first.status != 503 || (len(held.Holders) == 1) != (where == "around the guards") {
-					t.Errorf("got %v, with the lock %+v", first, held)
-				}
-				patient, second := listen(t, fiberRouter(tr, fiber.Ctx.Next, fiberHandlers[0].serve)), answer{}
-				redistest.Await(t, "the first request ends", func() bool {
-					second = patient.post(t, strings.NewReader(form))
-					return second.status != 409
-				})
-				checkRetry(t, tr, unknown, first, second)
-				return
-			}
-			t.Fatal("the handler never began")
+func TestFiberTimeoutAroundTheGuards(t *testing.T) {
+	locker, logs := newLocker(t)
+	// On a busy machine the time can be up before the handler has begun.
+	for limit := 200 * time.Millisecond; limit < redistest.Patience; limit *= 2 {
+		tr, finish := &trial{locker: locker, guards: guards{"Idempotent", "Lock"}, name: limit.String()}, make(chan struct{})
+		app := fiber.New()
+		app.Post("/orders/:id", fiberTimeout(fiberlock.Idempotent(locker, tr.name), limit), fiberlock.Lock(locker, tr.name), func(c fiber.Ctx) error {
+			tr.runs.Add(1)
+			<-finish
+			return c.Status(201).JSON("paid")
 		})
+		first := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form))
+		held, _ := locker.Inspect(t.Context(), tr.name)
+		close(finish)
+		if tr.runs.Load() == 0 {
+			continue
+		}
+		if first.status != 503 || len(held.Holders) != 1 {
+			t.Errorf("got %v, with the lock %+v", first, held)
+		}
+		patient, second := listen(t, fiberRouter(tr, fiber.Ctx.Next, fiberHandlers[0].serve)), answer{}
+		redistest.Await(t, "the first request ends", func() bool {
+			second = patient.post(t, strings.NewReader(form))
+			return second.status != 409
+		})
+		checkRetry(t, tr, unknown, first, second)
+		if strings.Contains(logs.String(), "mount the timeout outside") {
+			t.Errorf("it is outside, and the log says:\n%s", logs)
+		}
+		return
 	}
+	t.Fatal("the handler never began")
 }
 
 // The Lock is left to refuse on the timeout's goroutine while Idempotent concludes. Under -race

@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -30,10 +31,10 @@ var ginHandlers = []handler[gin.HandlerFunc]{
 	{"nothing", replayed, func(*gin.Context) {}},
 	{"JSON 201", replayed, func(c *gin.Context) { c.Header("Location", "/orders/1"); c.JSON(201, gin.H{"paid": true}) }},
 	{"JSON 402", replayed, func(c *gin.Context) { c.JSON(402, gin.H{"paid": false}) }},
-	{"JSON 500", runs, func(c *gin.Context) { c.JSON(500, gin.H{"paid": false}) }},
+	{"JSON 500", unknown, func(c *gin.Context) { c.JSON(500, gin.H{"paid": false}) }},
 	{"Status 202", replayed, func(c *gin.Context) { c.Status(202) }},
 	{"Status 204", replayed, func(c *gin.Context) { c.Status(204) }},
-	{"Status 503", runs, func(c *gin.Context) { c.Status(503) }},
+	{"Status 503", unknown, func(c *gin.Context) { c.Status(503) }},
 	{"Status then Write", replayed, func(c *gin.Context) { c.Status(201); _, _ = c.Writer.WriteString("made") }},
 	{"WriteHeaderNow", replayed, func(c *gin.Context) { c.Writer.WriteHeader(202); c.Writer.WriteHeaderNow() }},
 	{"Write", replayed, func(c *gin.Context) { _, _ = c.Writer.Write([]byte("done")) }},
@@ -42,7 +43,7 @@ var ginHandlers = []handler[gin.HandlerFunc]{
 	{"AbortWithStatus", runs, func(c *gin.Context) { c.AbortWithStatus(403) }},
 	{"AbortWithStatusJSON", replayed, func(c *gin.Context) { c.AbortWithStatusJSON(422, gin.H{"field": "amount"}) }},
 	{"AbortWithError", replayed, func(c *gin.Context) { _ = c.AbortWithError(402, errUpstream) }},
-	{"Error", runs, func(c *gin.Context) { _ = c.Error(errUpstream) }},
+	{"Error", unknown, func(c *gin.Context) { _ = c.Error(errUpstream) }},
 	{"Status and Error", gone, func(c *gin.Context) { c.Status(204); _ = c.Error(errUpstream) }},
 	{"stream", replayed, func(c *gin.Context) {
 		c.Header("Content-Type", "text/csv")
@@ -80,12 +81,17 @@ func ginRouter(tr *trial, neighbour, h gin.HandlerFunc) http.Handler {
 func TestGin(t *testing.T) {
 	compare(t, ginHandlers, map[string]func(*trial) gin.HandlerFunc{
 		"alone":        func(*trial) gin.HandlerFunc { return func(*gin.Context) {} },
-		"timeout":      func(*trial) gin.HandlerFunc { return timeout.New(timeout.WithTimeout(time.Hour)) },
 		"gzip":         func(*trial) gin.HandlerFunc { return gzip.Gzip(gzip.BestSpeed) },
 		"gzip if long": func(*trial) gin.HandlerFunc { return gzip.Gzip(gzip.BestSpeed, gzip.WithMinLength(100)) },
 		"cors": func(*trial) gin.HandlerFunc {
 			return cors.New(cors.Config{AllowOrigins: []string{"https://shop.example"}, AllowCredentials: true})
 		},
+	}, ginRouter)
+
+	// The timeout loses the headers of an answer that is flushed, with or without redlatch. A replay has them.
+	unflushed := slices.DeleteFunc(slices.Clone(ginHandlers), func(h handler[gin.HandlerFunc]) bool { return h.name == "stream" })
+	compare(t, unflushed, map[string]func(*trial) gin.HandlerFunc{
+		"timeout": func(*trial) gin.HandlerFunc { return timeout.New(timeout.WithTimeout(time.Hour)) },
 	}, ginRouter)
 }
 

@@ -33,7 +33,7 @@ var httpHandlers = []handler[http.HandlerFunc]{
 	{"201", replayed, func(w http.ResponseWriter, _ *http.Request) { text(w, 201, "made") }},
 	{"204", replayed, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(204) }},
 	{"Error 402", replayed, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "declined", http.StatusPaymentRequired) }},
-	{"Error 500", runs, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "failed", 500) }},
+	{"Error 500", unknown, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "failed", 500) }},
 	{"Redirect", replayed, func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, "/orders/1", http.StatusSeeOther) }},
 	{"sized", replayed, func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", "20000")
