@@ -51,7 +51,8 @@ func expectStatus(t *testing.T, url string, want int) {
 
 func TestShop(t *testing.T) {
 	shop := build(t, "shop")
-	want := regexp.MustCompile(`(?s)\nunlocked .*\nrefusing +[1-5] +0 .*\nwaiting +5 +0 +0 +25\n.*charged 1, replayed 29`)
+	want := regexp.MustCompile(`(?s)\nunlocked .*\nrefusing +[1-5] +0 .*\nwaiting +5 +0 +0 +25\n.*charged 1, replayed 29` +
+		`.*\n500 the mail server is down\n500 outcome_unknown\n500 outcome_unknown\n\nSent 3 times: charged 1\.`)
 	check := func(t *testing.T, url string) {
 		if out, err := command(shop, "REDIS_URL="+url).CombinedOutput(); err != nil || !want.Match(out) {
 			t.Errorf("%v\n%s", err, out)
@@ -61,8 +62,8 @@ func TestShop(t *testing.T) {
 	t.Run("real", func(t *testing.T) {
 		server := redistest.Start(t)
 		check(t, "redis://"+server.Addr)
-		if records := server.Admin.DBSize(t.Context()).Val(); records != 1 {
-			t.Errorf("Redis has %d keys, want the payment's record", records)
+		if records := server.Admin.DBSize(t.Context()).Val(); records != 2 {
+			t.Errorf("Redis has %d keys, want the payments' records", records)
 		}
 	})
 	t.Run("serve", func(t *testing.T) {

@@ -1,13 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
+	"strings"
 	"sync"
 	"text/tabwriter"
+
+	"github.com/redlatch/redlatch/httplock"
 )
 
 const buyers = 30
@@ -42,7 +48,32 @@ func demonstrate(s *shop, urls []string) error {
 	if s.charge(0) != 1 {
 		return errors.New("the payment was not charged exactly once")
 	}
-	return failure
+	return errors.Join(failure, failAfterCharge(s, urls))
+}
+
+// failAfterCharge sends one payment to each server in turn, as a client does that retries a 500.
+func failAfterCharge(s *shop, urls []string) error {
+	fmt.Print("\nA payment fails after its charge, and is retried:\n\n")
+	key, before := rand.Text(), s.charge(0)
+	for _, url := range urls {
+		response, err := post(url+"/pay?mail=down", key)
+		if err != nil {
+			return err
+		}
+		body, err := io.ReadAll(response.Body)
+		if err := errors.Join(err, response.Body.Close()); err != nil {
+			return err
+		}
+		var refusal httplock.Problem
+		_ = json.Unmarshal(body, &refusal) // the handler's own answer is text
+		fmt.Println(response.StatusCode, cmp.Or(refusal.Code, strings.TrimSpace(string(body))))
+	}
+	charged := s.charge(0) - before
+	fmt.Printf("\nSent %d times: charged %d.\n", len(urls), charged)
+	if charged != 1 {
+		return errors.New("the failed payment was not charged exactly once")
+	}
+	return nil
 }
 
 // crowd sends one request for each buyer, all at once.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -34,11 +35,15 @@ func run(serve bool) error {
 	}
 	defer disconnect()
 
+	logger := slog.New(slog.DiscardHandler) // the demonstration prints what happened
+	if serve {
+		logger = slog.Default()
+	}
 	s := &shop{sold: map[string]int{}}
 	var urls []string
 	for _, router := range []func(*core.Locker) http.Handler{s.gin, s.echo, s.mux} {
 		// A Locker each, as three instances would have.
-		locker, err := core.New(rdb, core.WithPrefix("shop-example:"))
+		locker, err := core.New(rdb, core.WithPrefix("shop-example:"), core.WithLogger(logger))
 		if err != nil {
 			return err
 		}

@@ -47,9 +47,14 @@ func (s *shop) charge(add int) int {
 	return s.charges
 }
 
-func (s *shop) pay() (int, string) {
+// pay charges and then mails a receipt. With ?mail=down that fails, after the charge.
+func (s *shop) pay(r *http.Request) (int, string) {
 	time.Sleep(20 * time.Millisecond)
-	return http.StatusCreated, fmt.Sprintf("charge number %d\n", s.charge(1))
+	number := s.charge(1)
+	if r.URL.Query().Get("mail") == "down" {
+		return http.StatusInternalServerError, "the mail server is down\n"
+	}
+	return http.StatusCreated, fmt.Sprintf("charge number %d\n", number)
 }
 
 const item, payments = "stock:{sku}", "payments"
@@ -67,7 +72,7 @@ func (s *shop) gin(l *core.Locker) http.Handler {
 	r.POST("/refusing/:sku", ginlock.Lock(l, item), buy)
 	r.POST("/waiting/:sku", ginlock.Lock(l, item, patient), buy)
 	r.POST("/pay", ginlock.Idempotent(l, payments, patient), func(c *gin.Context) {
-		status, text := s.pay()
+		status, text := s.pay(c.Request)
 		c.String(status, "%s", text)
 	})
 	return r
@@ -79,7 +84,7 @@ func (s *shop) echo(l *core.Locker) http.Handler {
 	e.POST("/unlocked/:sku", buy)
 	e.POST("/refusing/:sku", buy, echolock.Lock(l, item))
 	e.POST("/waiting/:sku", buy, echolock.Lock(l, item, patient))
-	e.POST("/pay", func(c echo.Context) error { return c.String(s.pay()) }, echolock.Idempotent(l, payments, patient))
+	e.POST("/pay", func(c echo.Context) error { return c.String(s.pay(c.Request())) }, echolock.Idempotent(l, payments, patient))
 	return e
 }
 
@@ -96,6 +101,6 @@ func (s *shop) mux(l *core.Locker) http.Handler {
 	mux.Handle("POST /unlocked/{sku}", buy)
 	mux.Handle("POST /refusing/{sku}", httplock.Lock(l, item)(buy))
 	mux.Handle("POST /waiting/{sku}", httplock.Lock(l, item, patient)(buy))
-	mux.Handle("POST /pay", httplock.Idempotent(l, payments, patient)(handler(func(*http.Request) (int, string) { return s.pay() })))
+	mux.Handle("POST /pay", httplock.Idempotent(l, payments, patient)(handler(s.pay)))
 	return mux
 }

@@ -34,7 +34,7 @@ func routes(db *pgxpool.Pool, locker *core.Locker) http.Handler {
 	wait, ttl, small := httplock.WithWait(10*time.Second), httplock.WithTTL(lease), httplock.WithMaxBody(4<<10)
 	r.POST("/transfers",
 		w.authenticate, // first, since a replay skips all that follows Idempotent
-		// After a crash the handler runs again. That is safe, because it asks the ledger.
+		// After a crash or a 503 the handler runs again. That is safe, because it asks the ledger.
 		ginlock.Idempotent(locker, "transfer:{var:account}", httplock.WithRerun(), wait, ttl, small),
 		ginlock.LockAll(locker, []string{"account:{var:account}", "account:{json:to}"}, wait, ttl, small),
 		w.transfer)
@@ -102,7 +102,7 @@ func (w wallet) ready(c *gin.Context) {
 	c.JSON(http.StatusOK, gin.H{"warnings": warnings})
 }
 
-// tryAgain gives an answer that is not stored.
+// tryAgain answers 503. That leaves the outcome unknown, and WithRerun lets the retry run.
 func tryAgain(c *gin.Context, cause error) {
 	log.Printf("%s: %q", c.FullPath(), cause)
 	c.Header("Retry-After", "1")
