@@ -28,6 +28,7 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -74,7 +75,7 @@ var (
 func pages(t *testing.T) map[string]string {
 	paths, _ := filepath.Glob("*.md")
 	texts := map[string]string{}
-	for _, path := range append(paths, "../README.md", "../examples/wallet/README.md") {
+	for _, path := range append(paths, "../README.md", "../CHANGELOG.md", "../examples/wallet/README.md") {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)

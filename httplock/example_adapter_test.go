@@ -56,6 +56,7 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	defer func() { x.c.W = outer }()
 	x.Pass()
 	if x.err != nil {
+		tap.NoteError(x.err)
 		return httplock.Failed
 	}
 	return httplock.Answered

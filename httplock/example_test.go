@@ -123,7 +123,7 @@ func ExampleKeep() {
 
 	charge := httplock.Idempotent(locker, "payment")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Println("charging under the key", httplock.Key(r.Context()))
-		httplock.Keep(r.Context()) // without it, the retry of a 502 would charge again
+		httplock.Keep(r.Context()) // without it, the retry of a 502 would get outcome_unknown
 		http.Error(w, "charged, but the receipt could not be sent", http.StatusBadGateway)
 	}))
 
@@ -137,6 +137,33 @@ func ExampleKeep() {
 	// charging under the key payment:8e03978e
 	// 502
 	// 502
+}
+
+func ExampleNothingDone() {
+	locker, stop := newLocker()
+	defer stop()
+
+	charge := httplock.Idempotent(locker, "payment")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if httplock.Attempt(r.Context()) == 1 {
+			httplock.NothingDone(r.Context())
+			http.Error(w, "no connection to the bank", http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Println("charging")
+		http.Error(w, "no reply from the bank", http.StatusGatewayTimeout)
+	}))
+
+	for range 3 {
+		w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/payments", nil)
+		request.Header.Set("Idempotency-Key", "8e03978e")
+		charge.ServeHTTP(w, request)
+		fmt.Println(w.Code, strings.Contains(w.Body.String(), "outcome_unknown"))
+	}
+	// Output:
+	// 503 false
+	// charging
+	// 504 false
+	// 500 true
 }
 
 func ExampleResolve() {

@@ -18,7 +18,7 @@ import (
 // Once returns a middleware for webhooks. It runs the handler once for each event, and
 // replays its answer to redeliveries:
 //
-//	httplock.Once(locker, "stripe:{json:id}")
+//	httplock.Once(locker, "shop:stripe:{json:id}")
 //
 // The pattern is the whole key. Start it with a literal that no other pattern or scope has:
 // an event that was done at another path gets 422, unless there is [WithAnyPath]. There is no
