@@ -6,13 +6,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -247,43 +245,5 @@ func TestWrongPasswordIsNamedInEveryCall(t *testing.T) {
 	l := w.lockerOn(rdb, core.WithReplicas(1)) // which makes each round trip a pipeline
 	if err := errOf(l.TryLock(bg, "n")); !errors.Is(err, core.ErrUnavailable) || !strings.Contains(err.Error(), "WRONGPASS") {
 		t.Error(err)
-	}
-}
-
-// Before 9.24, go-redis can give one caller another's reply after such a notification.
-func TestMaintenanceNotificationsNeedAClientThatKeepsRepliesApart(t *testing.T) {
-	w := standalone(t)
-	proxy := redistest.NewProxy(t, w.target.Addrs[0])
-	proxy.AgreeToNotify()
-	for _, mode := range []maintnotifications.Mode{maintnotifications.ModeAuto, maintnotifications.ModeDisabled} {
-		rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr, MaintNotificationsConfig: &maintnotifications.Config{Mode: mode}})
-		defer func() { _ = rdb.Close() }()
-		err := w.lockerOn(rdb).Do(bg, string(mode), func(context.Context) error { return nil })
-		if mode == maintnotifications.ModeDisabled || redis.Version() >= "9.24" {
-			w.ok(err)
-		} else if w.is(err, core.ErrUnavailable); !strings.Contains(err.Error(), "ModeDisabled") {
-			t.Error(err)
-		}
-		w.emptied()
-	}
-}
-
-// A clone keeps its manager of notifications. Under -race this also fails if its mode is read
-// while a new connection sets it.
-func TestCloneOfAClientIsNotTakenForANotifiedOne(t *testing.T) {
-	w := standalone(t)
-	for range 20 {
-		plain := redis.NewClient(&redis.Options{Addr: w.target.Addrs[0]})
-		t.Cleanup(func() { _ = plain.Close() })
-		clone := plain.WithTimeout(time.Minute)
-		w.ok(plain.Ping(bg).Err())
-		l := w.lockerOn(clone)
-		w.ok(w.take(l, "n").Unlock(bg))
-		var calls sync.WaitGroup
-		for range 2 {
-			calls.Go(func() { _ = clone.Do(bg, "blpop", "nothing", "0.01") })
-		}
-		w.ok(w.take(l, "n").Unlock(bg))
-		calls.Wait()
 	}
 }

@@ -159,9 +159,7 @@ func ridesOutASilence(t *testing.T, pipelinePool int, opts ...core.Option) {
 	const ttl = 6 * time.Second
 	w := standalone(t)
 	proxy := redistest.NewProxy(t, w.target.Addrs[0])
-	options := &redis.Options{Addr: proxy.Addr, PoolSize: 2, ReadTimeout: time.Hour}
-	redistest.SetPipelinePool(t, options, pipelinePool)
-	rdb := redis.NewClient(options)
+	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr, PoolSize: 2, PipelinePoolSize: pipelinePool, ReadTimeout: time.Hour})
 	t.Cleanup(func() { _ = rdb.Close() })
 	k := w.take(w.lockerOn(rdb, opts...), "n", core.WithTTL(ttl))
 	await(w, "a renewal is nearly due", func() bool { return w.pttl("n") < ttl*3/4 })

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -50,18 +48,4 @@ func TestKeyThatIsKnownToHaveARecordNeverFailsOpen(t *testing.T) {
 		s.refused(s.post(url, "", key), 503, "lock_unavailable")
 		equal(s, s.runs.Load(), 1)
 	})
-}
-
-// The library refuses such a client itself, and for good, while Redis is well.
-func TestClientThatMayMixRepliesDoesNotFailOpen(t *testing.T) {
-	if redis.Version() >= "9.24" {
-		t.Skip("this go-redis keeps replies apart")
-	}
-	proxy := redistest.NewProxy(t, realRedis(t))
-	proxy.AgreeToNotify()
-	s := newSite(t, "mux", redis.NewClient(&redis.Options{Addr: proxy.Addr}))
-	for _, kind := range []func(string, ...httplock.Option) layer{lock, idempotent} {
-		s.refused(s.post(s.serve("/p", done, kind("n", httplock.WithFailOpen()))+"/p", "", key), 503, "lock_unavailable")
-	}
-	equal(t, s.runs.Load(), 0)
 }

@@ -66,16 +66,11 @@ func Main(m *testing.M, roles map[string]func([]byte) error, cleanup func()) {
 
 // Leaks reports goroutines that do not end.
 func Leaks() (err error) {
-	const fasthttp, goRedis = "github.com/valyala/fasthttp.", "github.com/redis/go-redis/v9."
-	var notOurs []goleak.Option
-	for _, function := range []string{
-		// fasthttp keeps a clock for good, and its workers end only after seconds.
-		fasthttp + "updateServerDate.func1", fasthttp + "(*workerPool).Start.func2",
-		// In go-redis 9.20 a dial that is under way when a Sentinel client is closed subscribes
-		// to Sentinel anew. The library itself never calls PubSub.Channel.
-		goRedis + "(*sentinelFailover).listen", goRedis + "(*channel).initMsgChan.func1", goRedis + "(*channel).initHealthCheck.func1",
-	} {
-		notOurs = append(notOurs, goleak.IgnoreAnyFunction(function))
+	// fasthttp keeps a clock for good, and its workers end only after seconds.
+	const fasthttp = "github.com/valyala/fasthttp."
+	notOurs := []goleak.Option{
+		goleak.IgnoreAnyFunction(fasthttp + "updateServerDate.func1"),
+		goleak.IgnoreAnyFunction(fasthttp + "(*workerPool).Start.func2"),
 	}
 	Poll(func() bool { err = goleak.Find(notOurs...); return err == nil })
 	return err

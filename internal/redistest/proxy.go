@@ -76,15 +76,6 @@ func (p *Proxy) Set(rule Rule) { p.rule.Store(&rule) }
 // server sends.
 func (p *Proxy) BeforeReply(see func([]byte)) { p.replies.Store(&see) }
 
-// AgreeToNotify has the server seem to accept CLIENT MAINT_NOTIFICATIONS, as Redis Cloud does.
-func (p *Proxy) AgreeToNotify() {
-	p.BeforeReply(func(reply []byte) {
-		if reply[0] == '-' && bytes.Contains(reply, []byte("maint_notifications")) {
-			reply[0] = '+'
-		}
-	})
-}
-
 // Next applies the faults, one each, to the next requests that carry the script
 // operation op. The channel is closed when the last has been applied.
 func (p *Proxy) Next(op string, faults ...Fault) <-chan struct{} {

@@ -60,7 +60,7 @@ func (b *Batcher) ping(n *node, p ping) {
 	}
 	// This bounds each read, so the handshake of a new connection can take longer. Any other
 	// client has only the context, which it heeds with ContextTimeoutEnabled.
-	if bare, ok := client.(*redis.Client); ok && !OldClient {
+	if bare, ok := client.(*redis.Client); ok {
 		client, limit = bare.WithTimeout(p.wait), b.config.Timeout
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), limit)

@@ -158,16 +158,10 @@ func (t *trip) interpret(replicas int) {
 // noReply explains a command without a value or an error. The trip's error does,
 // unless it is a refusal: that is another command's, and says nothing of this one.
 func (t *trip) noReply() error {
-	if t.err == nil || isReply(t.err) && !t.setUpRefused() {
+	if t.err == nil || isReply(t.err) {
 		return ErrNoReply
 	}
 	return t.err
-}
-
-// setUpRefused reports whether a refusal can only be the connection's, as of a wrong password.
-func (t *trip) setUpRefused() bool {
-	blank := func(cmd *redis.Cmd) bool { return cmd == nil || cmd.Val() == nil && cmd.Err() == nil }
-	return OldClient && blank(t.wait) && !slices.ContainsFunc(t.calls, func(c call) bool { return !blank(c.cmd.Cmd) })
 }
 
 // requireReplicas takes back the answers that WAIT has not covered.

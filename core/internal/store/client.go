@@ -3,13 +3,8 @@ package store
 import (
 	"errors"
 	"reflect"
-	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
-
-	"github.com/redlatch/redlatch/core/internal/batch"
-	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // A clientKind says where a client sends a command. Locking needs only that a
@@ -35,9 +30,6 @@ var (
 	errMultiDB  = errors.New("a MultiDBClient switches between independent databases, so two callers could hold one lock")
 	errReplicas = errors.New("WithReplicas must send WAIT to a key's own master, and this client does not show its nodes" + unknownFix)
 
-	errMixedReplies = bridge.AnsweredError("this server sends maintenance notifications, after which go-redis before 9.24 can give a caller " +
-		"another's reply: upgrade it, or set MaintNotificationsConfig to ModeDisabled")
-
 	// ErrCannotScan is the error of Scan on a client that may have nodes out of reach.
 	ErrCannotScan = errors.New("List must scan every master, and this client does not show its nodes" + unknownFix) //nolint:staticcheck // List is a name
 )
@@ -56,12 +48,11 @@ func kindOf(client redis.UniversalClient) (clientKind, error) {
 		return unknown, errNil
 	}
 	for depth := 0; v.IsValid() && depth < maxWrappers; depth, v = depth+1, wrappedBy(v) {
-		if isMultiDB(v.Type()) {
-			return unknown, errMultiDB
-		}
 		switch v.Type() {
 		case reflect.TypeFor[*redis.Ring]():
 			return unknown, errRing
+		case reflect.TypeFor[*redis.MultiDBClient]():
+			return unknown, errMultiDB
 		case reflect.TypeFor[*redis.Client]():
 			return single, nil
 		case reflect.TypeFor[*redis.ClusterClient]():
@@ -72,26 +63,6 @@ func kindOf(client redis.UniversalClient) (clientKind, error) {
 		}
 	}
 	return unknown, nil
-}
-
-// mayMixReplies is to be asked after a reply. By then go-redis has dropped its manager of
-// notifications, unless the server has agreed to send them. A clone from WithTimeout may keep
-// a stale one, so the mode is read too, from a new clone: go-redis guards it by a private mutex.
-func mayMixReplies(client redis.UniversalClient) bool {
-	if !batch.OldClient {
-		return false
-	}
-	notified, ok := client.(interface {
-		GetMaintNotificationsManager() *maintnotifications.Manager
-		WithTimeout(time.Duration) *redis.Client
-	})
-	return ok && notified.GetMaintNotificationsManager() != nil &&
-		notified.WithTimeout(0).Options().MaintNotificationsConfig.Mode == maintnotifications.ModeEnabled
-}
-
-// isMultiDB goes by name, since go-redis has that type only from 9.24 on.
-func isMultiDB(t reflect.Type) bool {
-	return t.Kind() == reflect.Pointer && t.Elem().Name() == "MultiDBClient" && t.Elem().PkgPath() == reflect.TypeFor[redis.Client]().PkgPath()
 }
 
 // How likely a field is to be the one that sends its struct's commands.

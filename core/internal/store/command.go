@@ -74,7 +74,6 @@ type Command struct {
 
 	after func(Reply) // see Finally
 	plain bool        // op has a shortcut
-	asks  bool        // op is an Acquire or a Claim
 }
 
 // Until has the Command tried until deadline, in place of the timeout.
@@ -163,9 +162,6 @@ func (c Command) GoThen(then func(Reply)) {
 func (c Command) reply(raw batch.Reply) Reply {
 	if raw.Kind == batch.Unanswered {
 		return Reply{Err: raw.Err, Doubt: raw.Doubt}
-	}
-	if c.asks && mayMixReplies(c.store.client) {
-		return Reply{Err: errMixedReplies, Doubt: true}
 	}
 	reply := c.read(raw)
 	if reply.Outcome == Unanswered && reply.Err == nil {

@@ -120,7 +120,6 @@ func (s *Store) command(class batch.Class, keys []string, read func(batch.Reply)
 // of one would be taken for that of all.
 func (s *Store) asking(c Command, how Approach) Command {
 	c.op.FailFast = how.First && s.kind.showsNodes()
-	c.asks = true
 	return c.durable()
 }
 
