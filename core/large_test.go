@@ -3,7 +3,9 @@ package core_test
 import (
 	"bytes"
 	"context"
+	"encoding"
 	"errors"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -127,10 +129,19 @@ func TestEmptyRecordIsNotAMissingOne(t *testing.T) {
 	})
 }
 
+func isLarge(arg any) bool {
+	secret, ok := arg.(encoding.BinaryMarshaler)
+	if !ok {
+		return false
+	}
+	text, _ := secret.MarshalBinary()
+	return bytes.Contains(text, []byte(large[:100]))
+}
+
 // storing lets all through but large stores, which wait for the channel.
 func storing(slowLink <-chan struct{}) hook {
 	return func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-		if carries(cmds, "store", "restore") && bytes.Contains([]byte(cmds[0].String()), []byte(large[:100])) {
+		if carries(cmds, "store", "restore") && slices.ContainsFunc(cmds[0].Args(), isLarge) {
 			<-slowLink
 		}
 		return send(cmds)

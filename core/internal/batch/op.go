@@ -39,7 +39,7 @@ var (
 //	   └──── after a pause ── parked                            its caller gives up
 type Op struct {
 	Keys     []string // the first decides where it is sent
-	Args     []string
+	Args     []string // the operation's name, and then what is sent as a Secret
 	Class    Class
 	Deadline time.Time // zero for the Batcher's timeout
 

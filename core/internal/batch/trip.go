@@ -82,20 +82,13 @@ func (b *Batcher) scriptArgs(attempts []attempt, withSource bool) []any {
 		args[0], args[1] = "eval", b.config.Script
 	}
 	for i := range attempts {
-		args = appendArgs(args, attempts[i].op.Keys)
+		for _, key := range attempts[i].op.Keys {
+			args = append(args, key)
+		}
 	}
-	for i := range attempts {
-		args = appendArgs(args, attempts[i].op.Args)
-	}
+	args = appendOperations(args, attempts, others)
 	if b.config.LastArg != nil {
 		args = append(args, b.config.LastArg())
-	}
-	return args
-}
-
-func appendArgs(args []any, texts []string) []any {
-	for _, text := range texts {
-		args = append(args, text)
 	}
 	return args
 }

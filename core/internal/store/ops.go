@@ -39,7 +39,7 @@ func (s *Store) Acquire(name keys.Set, bid Bid, how Approach) Command {
 	ttl := millis(bid.TTL)
 	c := s.onName(batch.Acquire, name, "", readAcquire, "acquire", bid.Token, bid.Mode, ttl, s.replyTo(how), millis(bid.MinHold))
 	if how.Fresh && bid.Mode == "" && bid.MinHold == 0 && s.config.Grace == 0 {
-		c.op.Shortcut, c.plain = []any{"set", name.Lock, bid.Token, "nx", "px", ttl}, true
+		c.op.Shortcut, c.plain = []any{"set", name.Lock, batch.Conceal(bid.Token), "nx", "px", ttl}, true
 	}
 	return s.asking(c, how)
 }

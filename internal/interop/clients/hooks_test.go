@@ -2,18 +2,13 @@ package clients
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/extra/redisotel/v9"
 	"github.com/redis/go-redis/v9"
 	"github.com/sony/gobreaker/v2"
-	sdktrace "go.opentelemetry.io/otel/sdk/trace"
-	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -127,43 +122,5 @@ func TestLimiter(t *testing.T) {
 			rdb := redis.NewClient(&redis.Options{Addr: addr, Limiter: limit})
 			tr.isShutOut(rdb, errLimited, func() { limit.shut.Store(true) }, func() { limit.shut.Store(false) })
 		})
-	}
-}
-
-// exports reports whether redisotel, with these options, exports text that only a
-// stored result has.
-func (tr *trial) exports(opts ...redisotel.TracingOption) bool {
-	spans, rdb := tracetest.NewSpanRecorder(), tr.target.Client()
-	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
-	tr.ok(redisotel.InstrumentTracing(rdb, append(opts, redisotel.WithTracerProvider(provider))...))
-	l := tr.locker(rdb, patient)
-	tr.isExact(l)
-	_, _, err := l.Once(bg, "secret", nil, func(context.Context) ([]byte, error) { return []byte("card 4242"), nil })
-	tr.ok(err)
-	if len(spans.Ended()) == 0 {
-		tr.Fatal("nothing was traced")
-	}
-	for _, span := range spans.Ended() {
-		for _, attribute := range span.Attributes() {
-			if strings.Contains(attribute.Value.AsString(), hex.EncodeToString([]byte("card 4242"))) { // as it spells a record
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func TestRedisotel(t *testing.T) {
-	eachClient(t, func(tr *trial) {
-		if tr.exports(redisotel.WithDBStatement(false)) {
-			tr.Error("WithDBStatement(false) does not keep results out of spans, as the manual says")
-		}
-	})
-}
-
-func TestRedisotelExportsResultsByDefault(t *testing.T) {
-	t.Parallel()
-	if !newTrial(t, redistest.Target{Addrs: []string{redistest.Start(t).Addr}}, "bare").exports() {
-		t.Error("the manual's warning is out of date")
 	}
 }
