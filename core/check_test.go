@@ -56,19 +56,6 @@ func (w *world) mentions(text string, parts ...string) {
 	}
 }
 
-// restricted returns a client that has the manual's rights, changed by these rules.
-func (w *world) restricted(server *redistest.Server, rules string) redis.UniversalClient {
-	command := []any{"acl", "setuser", "app"}
-	for rule := range strings.FieldsSeq("reset on >secret resetchannels ~" + w.prefix + "* &" + w.prefix + "* " +
-		"+@read +@write +@scripting +@pubsub +@connection -@dangerous +info +time " + rules) {
-		command = append(command, rule)
-	}
-	w.ok(server.Admin.Do(bg, command...).Err())
-	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})
-	w.Cleanup(func() { _ = rdb.Close() })
-	return rdb
-}
-
 // scriptCalls reports whether cmd is a short script of its own that calls this command.
 func scriptCalls(cmd redis.Cmder, command string) bool {
 	if cmd.Name() != "eval" {

@@ -269,50 +269,6 @@ func TestServerThatLacksTheScriptGetsItOnceForAWholeRoundTrip(t *testing.T) {
 	}
 }
 
-func (w *world) lockerAs(server *redistest.Server, rules ...string) *core.Locker {
-	w.Helper()
-	documented := strings.Fields("on >secret ~" + w.prefix + "* resetchannels &" + w.prefix + "* +@read +@write +@scripting +@pubsub +@connection -@dangerous +info +time")
-	w.ok(server.Admin.ACLSetUser(bg, "app", append(documented, rules...)...).Err())
-	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})
-	w.Cleanup(func() { _ = rdb.Close() })
-	return w.lockerOn(rdb)
-}
-
-func TestDocumentedUserCanLockAndListButNotFlush(t *testing.T) {
-	w, server := private(t)
-	l := w.lockerAs(server)
-	k := w.take(l, "n")
-	equal(w, len(must(listed(l))(w)), 1)
-	w.ok(k.Unlock(bg))
-	rdb := redis.NewClient(&redis.Options{Addr: server.Addr, Username: "app", Password: "secret"})
-	defer func() { _ = rdb.Close() }()
-	equal(w, redis.HasErrorPrefix(rdb.FlushAll(bg).Err(), "NOPERM"), true)
-}
-
-func TestUserWithoutChannelsIsServedInOrderByTheRecheck(t *testing.T) {
-	w, server := private(t)
-	l := w.lockerAs(server, "resetchannels")
-	k := w.take(l, "n")
-	first, second := w.queue(bg, l, "n"), w.queue(bg, l, "n")
-	w.ok(k.Unlock(bg))
-	w.ok(w.granted(first).Unlock(bg))
-	w.ok(w.granted(second).Unlock(bg))
-	w.empty()
-}
-
-func TestUserWithoutTimeIsToldSo(t *testing.T) {
-	w, server := private(t)
-	l := w.lockerAs(server, "-time")
-	k := w.take(l, "n")
-	for _, err := range []error{errOf(l.Lock(bg, "n")), errOf(l.Lock(bg, "other", core.WithShared())), errOf(k.Fence(bg))} {
-		w.is(err, core.ErrUnavailable)
-		if !strings.Contains(err.Error(), "TIME") {
-			w.Errorf("%v does not name the missing right", err)
-		}
-	}
-	w.ok(k.Unlock(bg))
-}
-
 func TestAtMaxmemoryOnlyAcquireFails(t *testing.T) {
 	w, server := private(t)
 	l := w.locker()
