@@ -25,9 +25,10 @@ type receipt struct {
 func TestWrapOnce(t *testing.T) {
 	w := standalone(t)
 	runs, declined := 0, errors.New("declined")
-	pay := core.WrapOnce(w.locker(), payment.key, func(_ context.Context, p payment) (*receipt, error) {
+	pay := core.WrapOnce(w.locker(), payment.key, func(ctx context.Context, p payment) (*receipt, error) {
 		runs++
 		if p.Cents < 0 {
+			core.NothingDone(ctx)
 			return nil, declined
 		}
 		return &receipt{runs, 100 / p.Cents}, nil

@@ -1,5 +1,6 @@
 // Package hidden finds what encoding/json leaves out of a value without being asked to.
-// Two values that differ only there have one JSON, and so one fingerprint.
+// Two values that differ only there have one JSON, and so one fingerprint. An output
+// that has such a part would be replayed without it.
 package hidden
 
 import (
@@ -32,6 +33,7 @@ func Marshal[T any](value *T) ([]byte, error) {
 type walk struct {
 	madeUpTypes map[reflect.Type]bool
 	depth       int
+	andBack     bool // the JSON is to be decoded too
 }
 
 // maxDepth ends a cycle that encoding/json has not met, as it leaves that field out.
@@ -41,7 +43,7 @@ func (w walk) value(v reflect.Value) error {
 	if w.depth++; w.depth > maxDepth {
 		return fmt.Errorf("%v has a cycle, or is nested too deeply", v.Type())
 	}
-	if v.Kind() != reflect.Pointer && v.Kind() != reflect.Interface && encodesItself(v.Type(), v.CanAddr()) {
+	if v.Kind() != reflect.Pointer && v.Kind() != reflect.Interface && encodesItself(v.Type(), v.CanAddr()) && !w.decodesByField(v.Type()) {
 		return besideMarshaler(v.Type())
 	}
 	switch v.Kind() {
@@ -66,6 +68,13 @@ func (w walk) value(v reflect.Value) error {
 		return w.fields(v, map[string]bool{})
 	}
 	return nil
+}
+
+// decodesByField reports whether t's fields matter even if it encodes itself.
+func (w walk) decodesByField(t reflect.Type) bool {
+	p := reflect.PointerTo(t)
+	return w.andBack && t.Kind() == reflect.Struct &&
+		!p.Implements(reflect.TypeFor[json.Unmarshaler]()) && !p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }
 
 func (w walk) madeUp(v reflect.Value) error {
