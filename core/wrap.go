@@ -48,14 +48,11 @@ func WrapOnce[In, Out any](l *Locker, key func(In) string, fn func(context.Conte
 		if err != nil {
 			return out, fmt.Errorf("%w: the input cannot be a fingerprint: %w", ErrInvalid, err)
 		}
-		result, replayed, err := l.Once(ctx, key(in), fingerprint, func(ctx context.Context) (result []byte, err error) {
+		result, replayed, err := l.Once(ctx, key(in), fingerprint, func(ctx context.Context) (_ []byte, err error) {
 			if out, err = fn(ctx, in); err != nil {
 				return nil, err
 			}
-			if result, err = hidden.MarshalReversibly(&out); err != nil {
-				return nil, fmt.Errorf("%w: the work was done, but its output cannot be replayed: %w", ErrOutcomeUnknown, err)
-			}
-			return result, nil
+			return encodeOutput(&out)
 		}, opts...)
 		if !replayed {
 			return out, err
@@ -65,4 +62,12 @@ func WrapOnce[In, Out any](l *Locker, key func(In) string, fn func(context.Conte
 		}
 		return out, nil
 	}
+}
+
+func encodeOutput[Out any](out *Out) ([]byte, error) {
+	result, err := hidden.MarshalReversibly(out)
+	if err != nil {
+		return nil, fmt.Errorf("%w: the work was done, but its output cannot be replayed: %w", ErrOutcomeUnknown, err)
+	}
+	return result, nil
 }
