@@ -84,6 +84,9 @@ func (tr traced) once(ctx context.Context, key string, work func() error, opts .
 
 func TestSpansOfAnyClientHaveNoSecret(t *testing.T) {
 	eachClient(t, func(plain *trial) {
+		if plain.disguise == "full duplex" {
+			plain.Skip("redisotel reads a command's error while go-redis writes it, which the race detector reports")
+		}
 		tr := plain.traced()
 		tr.isExact(tr.l)
 		tr.ok(tr.once(bg, "key", func() error { return nil }))
