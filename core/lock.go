@@ -14,7 +14,8 @@ import (
 // A Lock is one granted acquisition. It is safe for concurrent use. Unless it is
 // lost, it is held, and renewed, until [Lock.Unlock].
 type Lock struct {
-	bridgeTenure
+	bridgeTenure //nolint:unused // package bridge reaches it through an interface
+
 	hold   *hold
 	fences atomic.Pointer[[]atomic.Int64] // by name. Each is 0 until it is drawn, and then never changes.
 
@@ -26,7 +27,7 @@ type Lock struct {
 }
 
 // bridgeTenure is an alias so that the embedded field is not exported.
-type bridgeTenure = bridge.Tenure
+type bridgeTenure = bridge.Tenure //nolint:unused // as above
 
 // Token identifies this hold, for [Locker.Unlock] and [Locker.Extend]. It starts
 // with a fresh UUIDv7; treat the rest as opaque.

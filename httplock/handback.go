@@ -18,7 +18,7 @@ func (q *request) give(ctx context.Context) *http.Request {
 // handBack shows middleware further out what the chain did to its request, as if
 // it had not been given a copy. Only the lock, and the end of the lock's context,
 // stay behind. It returns the context that the chain left in place of ours.
-func (q *request) handBack(given *http.Request, ours context.Context) context.Context {
+func (q *request) handBack(ours context.Context, given *http.Request) context.Context {
 	later := func(left *http.Request) context.Context {
 		return &laterContext{q.r.Context(), ours, context.WithoutCancel(left.Context())}
 	}

@@ -94,7 +94,7 @@ func (q *request) failOpenAfter(outage error) {
 	if q.records() { // the key needs no Redis, and under a unique index it is all that guards the work
 		keyed := bridge.WithAttempt(q.r.Context(), &bridge.Attempt{Key: q.scope.names[0]})
 		q.rewindBody()
-		defer q.handBack(q.give(keyed), keyed)
+		defer q.handBack(keyed, q.give(keyed))
 	}
 	q.pass()
 }

@@ -98,7 +98,7 @@ func (q *request) pass() {
 func (q *request) run() (ending Ending) {
 	q.rewindBody()
 	given := q.give(&q.scope)
-	defer func() { q.noteOverrun(ending, q.handBack(given, &q.scope)) }()
+	defer func() { q.noteOverrun(q.handBack(&q.scope, given), ending) }()
 	q.report(mayHaveBegun)
 	defer q.reportReturn()
 	ending = q.x.Next(q)

@@ -25,9 +25,9 @@ func (q *request) stay() bridge.Stay {
 	return nil
 }
 
-// noteOverrun looks for a timeout further in, given how the chain ended and the context that
-// it left. Guards further out are told, since handBack hides that context from them.
-func (q *request) noteOverrun(ending Ending, left context.Context) {
+// noteOverrun looks for a timeout further in, given the context that the chain left and
+// how it ended. Guards further out are told, since handBack hides that context from them.
+func (q *request) noteOverrun(left context.Context, ending Ending) {
 	if ending != Abandoned && (!overdue(left) || overdue(&q.scope)) || q.scope.overrun.Swap(true) {
 		return
 	}

@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/maintnotifications"
 
 	"github.com/redlatch/redlatch/core"
 )
@@ -137,8 +136,6 @@ func hasSlots(ctx context.Context, client redis.UniversalClient) bool {
 }
 
 func (t *target) newClient() redis.UniversalClient {
-	// Some versions of go-redis mix up replies after a maintenance notification.
-	noNotifications := &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	switch {
 	case t.sentinel != nil:
 		options := *t.sentinel
@@ -146,10 +143,10 @@ func (t *target) newClient() redis.UniversalClient {
 		return redis.NewFailoverClient(&options)
 	case t.cluster != nil:
 		options := *t.cluster
-		options.ContextTimeoutEnabled, options.MaintNotificationsConfig = true, noNotifications
+		options.ContextTimeoutEnabled = true
 		return redis.NewClusterClient(&options)
 	}
 	options := *t.server
-	options.ContextTimeoutEnabled, options.MaintNotificationsConfig = true, noNotifications
+	options.ContextTimeoutEnabled = true
 	return redis.NewClient(&options)
 }

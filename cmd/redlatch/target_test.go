@@ -68,7 +68,7 @@ func TestSentinel(t *testing.T) {
 func TestUnixSocketAndAUserWithTheManualsRights(t *testing.T) {
 	socket := filepath.Join(t.TempDir(), "s")
 	s := newSite(t, "unixsocket "+socket,
-		"user app on >p/w#1 ~lock:* resetchannels &lock:* +@read +@write +@scripting +@pubsub +@connection -@dangerous +info +time")
+		"user app on >p/w#1 ~lock:* resetchannels &lock:* +@read +@write +@scripting +@pubsub +@connection -@dangerous +info +time +select +wait +asking +cluster|slots")
 	s.useEverything("unix://"+socket, "redis://app:p%2Fw%231@"+s.server.Addr)
 }
 
