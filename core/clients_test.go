@@ -170,7 +170,7 @@ func TestRunningAttemptKeepsItsMarkAmongShards(t *testing.T) {
 		_, _, _ = l.Once(bg, key, nil, func(context.Context) ([]byte, error) {
 			<-time.After(2*keptLease + lease)
 			return nil, core.ErrOutcomeUnknown
-		}, core.WithTTL(keptLease), core.WithRetention(keptLease))
+		}, core.WithTTL(keptLease), core.WithRetention(keptLease/35))
 		if err := refused(w, l, key, ""); !errors.Is(err, core.ErrOutcomeUnknown) {
 			w.Errorf("got %v", err)
 		}

@@ -127,7 +127,7 @@ func TestResolve(t *testing.T) {
 		w.is(l.Resolve(bg, "k", 1, []byte("other")), core.ErrNotHeld)
 		equal(w, once(w, l, "k", "again"), "replayed "+paid)
 		w.is(refused(w, l, "k", "other input"), core.ErrMismatch)
-		equal(w, w.rdb.PTTL(bg, w.recordKey("k")).Val().Round(time.Hour), 5*time.Hour)
+		equal(w, w.rdb.PTTL(bg, w.recordKey("k")).Val().Round(time.Hour), 35*5*time.Hour)
 		equal(w, w.unresolved(l, ""), "")
 	})
 }

@@ -231,7 +231,7 @@ func (s *suite) lockKeys(all bool) (n int) {
 			case "\x1fg": // the marker is for good
 				continue
 			case "\x1fr", "\x1ff":
-				if limit = 25 * time.Hour; !all {
+				if limit = 36 * 24 * time.Hour; !all {
 					continue
 				}
 			case "\x1fq":

@@ -93,7 +93,7 @@ func (j *judge) checkEnd() {
 	}
 	for _, key := range slices.Sorted(maps.Keys(j.keys)) {
 		lasting := strings.HasSuffix(key, "\x1fr") || strings.HasSuffix(key, "\x1ff")
-		if left := j.keys[key]; !lasting || left > 25*time.Hour {
+		if left := j.keys[key]; !lasting || left > 36*24*time.Hour {
 			j.report("key left", nil, never, fmt.Sprintf("%q, for %v", key, left))
 		}
 	}

@@ -13,11 +13,11 @@ local function lookup(name)
   if name == 'read' then return read, 4, 0 end
   if name == 'serve' then return carryOn, 3, 0 end
   if name == 'keep' then return keep, 2, 2 end
-  if name == 'unclaim' then return unclaim, 4, 4 end
+  if name == 'unclaim' then return unclaim, 4, 5 end
   if name == 'decline' then return decline, 4, 1 end
   if name == 'store' then return store, 4, 3 end
   if name == 'restore' then return restore, 4, 3 end
-  if name == 'suspend' then return suspend, 4, 3 end
+  if name == 'suspend' then return suspend, 4, 4 end
   if name == 'resume' then return resume, 4, 5 end
   if name == 'disclaim' then return disclaim, 4, 2 end
   if name == 'extend' then return extend, 3, 2 end

@@ -6,10 +6,10 @@ local function recorded(record)
   return {string.sub(record, 1, 256), tostring(call('STRLEN', X))}
 end
 
--- claim: KEYS K Q H X; ARGV token, ttl, channel, fingerprint, retention, rerun.
+-- claim: KEYS K Q H X; ARGV token, ttl, channel, fingerprint, the mark's life, rerun.
 -- Returns the record if it settles the call, or the start and the size of a large
 -- one. Otherwise it answers as acquire does, with the attempt's number in place of 1.
-local function claim(token, ttl, channel, fingerprint, retention, rerun)
+local function claim(token, ttl, channel, fingerprint, life, rerun)
   local record, state, attempt, stored, id = load()
   if record and (stored ~= fingerprint or (state ~= 'running' and state ~= 'failed')) then
     if channel ~= '' and call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
@@ -26,9 +26,7 @@ local function claim(token, ttl, channel, fingerprint, retention, rerun)
     return recorded(record)
   end
   attempt = (record and id ~= NOBODY) and attempt + 1 or 1
-  -- unclaim may put the unknown outcome back, with this mark's expiry.
-  if state == 'running' then retention = string.format('%d', math.max(tonumber(retention), call('PTTL', X))) end
-  call('SET', X, newMark(token, attempt, fingerprint, 0, record), 'PX', retention)
+  call('SET', X, newMark(token, attempt, fingerprint, 0, record), 'PX', markExpiry(life, state))
   return attempt
 end
 
@@ -38,44 +36,45 @@ local function read()
   return call('GET', X) or 0
 end
 
--- keep: KEYS a key that only routes the call, X; ARGV token, retention.
+-- keep: KEYS a key that only routes the call, X; ARGV token, the mark's life.
 -- Prolongs a running attempt's record, which must outlast its claim.
-local function keep(token, retention)
+local function keep(token, life)
   X = Q -- main.lua names the keys by position
   if not markOf(token) then return 0 end
-  return call('PEXPIRE', X, retention)
+  return call('PEXPIRE', X, markExpiry(life, 'running'))
 end
 
--- suspend: KEYS K Q H X; ARGV token, retention, how often the attempt has resumed.
+-- suspend: KEYS K Q H X; ARGV token, the mark's life, the retention beyond the claim, how
+-- often the attempt has resumed.
 -- Takes the mark back while its attempt only waits, and keeps the claim. Sent again, it
 -- prolongs the record, as keep would. It returns 0 and does nothing if the claim is
 -- gone, or if the attempt has resumed since this was sent.
-local function suspend(token, retention, resumed)
+local function suspend(token, life, retention, resumed)
   if call('GET', K) ~= token then return 0 end
   local attempt, pluses, before, fingerprint = markOf(token)
   if attempt and pluses > tonumber(resumed) then return 0 end
   takeBack(retention, attempt, pluses, before, fingerprint)
   local _, state = load()
-  if state ~= 'done' then call('PEXPIRE', X, retention) end
+  if state ~= 'done' then call('PEXPIRE', X, state == 'running' and markExpiry(life, state) or retention) end
   return 1
 end
 
--- resume: KEYS K Q H X; ARGV token, retention, how often the attempt has resumed with
--- this, its number, its fingerprint.
+-- resume: KEYS K Q H X; ARGV token, the mark's life, how often the attempt has resumed
+-- with this, its number, its fingerprint.
 -- Marks the attempt again, whether its suspend has run or is still on its way. It
 -- returns 0 if the claim is gone, or if an earlier attempt's result has come meanwhile.
 -- It always writes, because WAIT covers only a connection's own writes.
-local function resume(token, retention, resumed, attempt, fingerprint)
+local function resume(token, life, resumed, attempt, fingerprint)
   if call('GET', K) ~= token then return 0 end
   attempt, resumed = tonumber(attempt), tonumber(resumed)
-  local record = load()
+  local record, state = load()
   local own, pluses, before = markOf(token)
   if own then
     attempt, resumed, record = own, math.max(resumed, pluses), before ~= '' and before
   elseif record and not precedes(attempt, fingerprint) then
     return 0
   end
-  write(newMark(token, attempt, fingerprint, resumed, record), 'PX', retention)
+  write(newMark(token, attempt, fingerprint, resumed, record), 'PX', markExpiry(life, state))
   return 1
 end
 
@@ -87,12 +86,12 @@ local function disclaim(token, retention)
   return 1
 end
 
--- unclaim: KEYS K Q H X; ARGV token, ttl, channel, the attempt that began or 0.
+-- unclaim: KEYS K Q H X; ARGV token, ttl, channel, the attempt that began or 0, retention.
 -- Undoes a claim, fingerprint and all, and answers as leave does. The attempt that
 -- began keeps its mark.
-local function unclaim(token, ttl, channel, began)
+local function unclaim(token, ttl, channel, began, retention)
   local was = leave(token, '', ttl, channel)
-  unmarkAfter(token, began)
+  unmarkAfter(token, began, retention)
   return was
 end
 
@@ -118,7 +117,7 @@ end
 -- result, a record that was suspended and never resumed is as good as none.
 local function store(token, new, retention, evenIfMissing)
   local ending, attempt, fingerprint = string.match(new, '^1 (%l+) (%d+) (%x+) ')
-  if attempt and unmarkAfter(token, attempt) then -- which hid the attempts that came after this one
+  if attempt and unmarkAfter(token, attempt, retention) then -- which hid the attempts that came after this one
     release(token)
     return 0
   end

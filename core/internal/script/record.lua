@@ -4,6 +4,10 @@
 -- A running record is a mark. Its body is a "+" for each time that the attempt has
 -- resumed, then the head of the record before it. A head is a record's first line
 -- and its pluses.
+--
+-- A record's state decides its expiry. A result or a failure gets the retention. A mark
+-- may be left as an unknown outcome at any time, so it gets the mark's life, which is
+-- longer, and nothing shortens that while the record is running.
 
 -- The uuid of a failed record that only keeps a fingerprint: no attempt has begun.
 local NOBODY = '00000000-0000-0000-0000-000000000000'
@@ -49,20 +53,32 @@ local function write(record, ...)
   end
 end
 
+-- Returns the expiry for a mark that stays, or that replaces a record of this state. An
+-- unknown outcome may be put back with it, and its call may have had a longer retention.
+local function markExpiry(life, state)
+  if state ~= 'running' then return life end
+  return string.format('%d', math.max(tonumber(life), call('PTTL', X)))
+end
+
+-- Replaces a mark with the head that was before it.
+local function putBack(head, retention)
+  if string.find(head, '^1 running ') then write(head, 'KEEPTTL') else write(head, 'PX', retention) end
+end
+
 -- Puts back what was there before the mark for which markOf gave these, but keeps the
 -- fingerprint. A mark that was itself put back no longer knows what that was, and stays.
-local function takeBack(life, attempt, _, before, fingerprint)
+local function takeBack(retention, attempt, _, before, fingerprint)
   if before == '' and attempt == 1 then before = string.format('1 failed 1 %s %s\n', fingerprint, NOBODY) end
-  if attempt and before ~= '' then write(before, 'PX', life) end
+  if attempt and before ~= '' then putBack(before, retention) end
 end
 
 -- Undoes token's mark if it is later than the attempt that began, or 0. Such a mark was
 -- made by a claim that nobody acts on, as a late copy is. Reports whether there was one.
-local function unmarkAfter(token, began)
+local function unmarkAfter(token, began, retention)
   local attempt, _, before = markOf(token)
   if not attempt or attempt <= tonumber(began) then return false end
   if before ~= '' then
-    write(before, 'KEEPTTL')
+    putBack(before, retention)
   elseif attempt == 1 then
     call('DEL', X)
   end

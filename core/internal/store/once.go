@@ -42,7 +42,8 @@ func (s *Store) KeepMark(name keys.Set, claim Claim) Command {
 // Suspend takes back the mark of an attempt that only waits, and has resumed so many
 // times. It is Done, or Refused if it comes too late.
 func (s *Store) Suspend(name keys.Set, claim Claim, resumed int) Command {
-	return s.onName(batch.Record, name, name.Record(), readDone, "suspend", claim.Token, claim.markLife(), strconv.Itoa(resumed))
+	return s.onName(batch.Record, name, name.Record(), readDone,
+		"suspend", claim.Token, claim.markLife(), claim.beyond(claim.Retention), strconv.Itoa(resumed))
 }
 
 // Resume marks the attempt again, which has then resumed so many times. It is Granted,
@@ -61,7 +62,8 @@ func (s *Store) Disclaim(name keys.Set, claim Claim) Command {
 // Unclaim is Leave for a Claim, and also takes back its mark. begun is the attempt
 // whose work has begun, or 0: that mark stays.
 func (s *Store) Unclaim(name keys.Set, claim Claim, begun int) Command {
-	return s.onName(batch.Withdraw, name, name.Record(), readDone, "unclaim", claim.Token, millis(claim.TTL), s.channel, strconv.Itoa(begun))
+	return s.onName(batch.Withdraw, name, name.Record(), readDone,
+		"unclaim", claim.Token, millis(claim.TTL), s.channel, strconv.Itoa(begun), millis(claim.Retention))
 }
 
 // Conclude stores the record of an attempt's end, and releases its claim, in one
@@ -76,9 +78,18 @@ func (s *Store) Restore(name keys.Set, claim Claim, record string) Command {
 	return s.onName(batch.Record, name, name.Record(), readDone, "restore", claim.Token, record, millis(claim.Retention)).durable()
 }
 
-// markLife is the expiry of a running attempt's record: a retention beyond its
-// claim. The max is for a sum that overflows.
-func (c Claim) markLife() string { return millis(max(c.Retention, c.Retention+c.TTL)) }
+// An unknown outcome is kept for longer than a result, since its key would run again
+// before anyone has settled it: for so many retentions, up to so many days.
+const unknownFor = 35
+
+// markLife is the expiry of a running attempt's record. A crash leaves that as it is, so
+// it already has the life of an unknown outcome, which is never under one retention.
+func (c Claim) markLife() string {
+	return c.beyond(max(c.Retention, unknownFor*min(c.Retention, 24*time.Hour)))
+}
+
+// beyond is the expiry of a record that is to outlast the claim by life.
+func (c Claim) beyond(life time.Duration) string { return millis(life + min(c.TTL, forever-life)) }
 
 // readClaim reads a record, the start and the size of a large one, an attempt's number,
 // or else as readAcquire does.

@@ -37,7 +37,10 @@ type fixture struct {
 
 func start(t *testing.T) *fixture {
 	t.Parallel()
-	rdb := redistest.Start(t).Admin
+	return startOn(t, redistest.Start(t).Admin)
+}
+
+func startOn(t *testing.T, rdb *redis.Client) *fixture {
 	s, err := New(rdb, Config{Prefix: "lock:", Timeout: time.Minute})
 	if err != nil {
 		t.Fatal(err)
@@ -155,20 +158,6 @@ func TestLateEndSparesTheAttemptsAfterIt(t *testing.T) {
 				}
 			}
 		})
-	}
-}
-
-func TestUnclaimedRerunDoesNotShortenAnUnknownOutcome(t *testing.T) {
-	f := start(t)
-	f.gets(f.Claim(f.name, claimOf(first), try), Granted)
-	f.gets(f.Release(f.name, first), Done)
-	brief := claimOf(second)
-	brief.TTL, brief.Retention = time.Minute, time.Minute
-	f.gets(f.Claim(f.name, brief, try), Granted)
-	f.gets(f.Unclaim(f.name, brief, 0), Done)
-	f.recordStarts("1 running 1 abc " + first[:36])
-	if left := f.rdb.PTTL(bg, f.name.Record()).Val(); left < 30*time.Minute {
-		t.Fatalf("the record has %v left of its hour", left)
 	}
 }
 
