@@ -6,6 +6,7 @@
 local function withhold(token, mode, ttl, channel)
   local id, failure = masterID()
   if not id then return {'', failure, '0'} end
+  if channel ~= '' and isFull(H) then error(full, 0) end
   requireMaster(H)
   local value = call('GET', K)
   local state = 'held'
@@ -19,22 +20,35 @@ local function withhold(token, mode, ttl, channel)
   return {id, state, string.format('%d', ticket)}
 end
 
+-- Reports whether it has given token the lock, which was free.
+local function takeFree(token, ttl)
+  local reply = allocate('SET', K, token, 'NX', 'PX', ttl)
+  if reply and reply.err then error(reply.err, 0) end
+  return reply
+end
+
 -- acquire: KEYS K Q H; ARGV token, mode, ttl, channel, minimum hold.
 -- Returns 1 if token holds the lock for ttl from now, 0 if it is refused, or
 -- minus its ticket if it waits. An empty channel means "do not wait". In a
--- failover grace it answers as withhold does.
+-- failover grace it answers as withhold does. Over maxmemory it refuses a held name to
+-- one who does not wait, confirms a grant, and otherwise fails. It confirms none that
+-- begins an attempt, which only claim says.
 --
 -- Sending it again is how a waiter shows life, notices a grant and confirms one.
-local function acquire(token, mode, ttl, channel, min)
+local function acquire(token, mode, ttl, channel, min, begins)
   if not trusted() then return withhold(token, mode, ttl, channel) end
   local queued = call('EXISTS', Q) == 1
-  if not queued and mode == '' and min == '0' and call('SET', K, token, 'NX', 'PX', ttl) then
-    return 1
-  end
+  if not queued and mode == '' and min == '0' and takeFree(token, ttl) then return 1 end
 
   local value = call('GET', K)
+  if isFull(H) then
+    local has = holds(value, token)
+    if not has and channel == '' and value ~= RESERVED and not admits(value, mode) then return 0 end
+    if not has or begins then error(full, 0) end
+    overdraw()
+  end
   if queued and channel ~= '' then beat(channel) end
-  if queued or value == RESERVED then value, queued = serve(value) end
+  if not full and (queued or value == RESERVED) then value, queued = serve(value) end
   if holds(value, token) or (not queued and admits(value, mode)) then
     -- A late copy of a plain SET NX can grant a token that is still in the queue.
     if queued then call('ZREM', Q, entry(token, mode, ttl, channel)) end

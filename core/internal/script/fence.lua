@@ -5,6 +5,6 @@
 local function fence(token)
   if call('GET', K) ~= token then return 0 end
   local number = math.max(tonumber(call('GET', X) or 0) + 1, micros())
-  call('SET', X, string.format('%d', number), 'PX', 60000)
+  write(string.format('%d', number), 'PX', 60000)
   return number
 end

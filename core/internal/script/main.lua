@@ -36,9 +36,21 @@ local function onMaster(key, run, ...)
   return reply
 end
 
+-- An acquire or a claim that is alone finds out for itself whether Redis is full. One that
+-- shares its call may be too late for that: see memory.lua.
+local function askBeforeAnyWrite()
+  local k, a = 0, 1
+  while ARGV[a] do
+    if ARGV[a] == 'acquire' or ARGV[a] == 'claim' then return isFull(KEYS[k + 3]) end
+    local _, keys, args = lookup(ARGV[a])
+    k, a = k + keys, a + 1 + args
+  end
+end
+
 local replies, n, k, a = {}, 0, 0, 1
 while ARGV[a] do
   local run, keys, args = lookup(ARGV[a])
+  if a == 1 and ARGV[args + 2] then askBeforeAnyWrite() end
   K, Q, H, X, clock = KEYS[k + 1], KEYS[k + 2], KEYS[k + 3], KEYS[k + 4], nil
   unfinished = false
   local ok, reply = pcall(onMaster, keys > 2 and H or K, run, unpack(ARGV, a + 1, a + args))

@@ -15,12 +15,13 @@ local function claim(token, ttl, channel, fingerprint, life, rerun)
     if channel ~= '' and call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
     return recorded(record)
   end
-  local first = not record and channel == '' and trusted() and call('SET', K, token, 'NX', 'PX', ttl)
-  local got = first and 1 or acquire(token, '', ttl, channel, '0')
+  local first = not record and channel == '' and trusted() and takeFree(token, ttl)
+  local repeated, barred = id == string.sub(token, 1, 36), state == 'running' and rerun == ''
+  local got = first and 1 or acquire(token, '', ttl, channel, '0', not repeated and not barred)
   if got ~= 1 then return got end
 
-  if id == string.sub(token, 1, 36) then return tonumber(attempt) end -- a repeat of this token's claim
-  if state == 'running' and rerun == '' then
+  if repeated then return tonumber(attempt) end
+  if barred then
     -- This token holds the claim, so the mark's maker does not: its outcome is unknown.
     release(token)
     return recorded(record)

@@ -70,7 +70,7 @@ end
 -- serve: KEYS K Q H.
 -- Carries an unfinished hand-off on, and returns 1.
 local function carryOn()
-  call('ZREM', H, '') -- a first write that cannot allocate: see release
+  overdraw()
   serve(call('GET', K))
   return 1
 end

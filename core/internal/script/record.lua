@@ -45,14 +45,6 @@ local function newMark(token, attempt, fingerprint, resumed, record)
     string.rep('+', resumed), record and string.match(record, '^.-\n%+*') or '')
 end
 
--- Sets the record, even over maxmemory. The rest is SET's expiry.
-local function write(record, ...)
-  if try('SET', X, record, ...).err then
-    call('ZREM', H, '') -- a first write that cannot allocate: see release
-    call('SET', X, record, ...)
-  end
-end
-
 -- Returns the expiry for a mark that stays, or that replaces a record of this state. An
 -- unknown outcome may be put back with it, and its call may have had a longer retention.
 local function markExpiry(life, state)

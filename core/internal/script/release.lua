@@ -1,9 +1,6 @@
 -- release: KEYS K Q H; ARGV token.
 -- Returns 1 if token held the lock, else 0. Either way the queue moves on. What is
 -- left of a minimum hold stays, but for force, which only leave gives.
---
--- Over maxmemory Redis lets a script allocate only after it has made some other
--- write, so each path that may allocate removes something first.
 local function release(token, force)
   local value = call('GET', K)
   local mine = holds(value, token)
@@ -11,10 +8,12 @@ local function release(token, force)
     return mine and call('DEL', K) or 0
   end
 
-  if mine then
+  if not mine then
+    overdraw()
+  else
     local ends = -score(H, SEP .. token)
     local left = ends > 0 and not force and ends - now() or 0
-    call('ZREM', H, token, SEP .. token)
+    call('ZREM', H, token, SEP .. token) -- which does for an overdraw
     -- What remains of a minimum hold passes to a stand-in, which no late
     -- renewal can extend and no second release can free.
     local standin = token .. SEP .. 'released'

@@ -9,7 +9,7 @@ end
 local function renewShared(token, ttl)
   local value = call('GET', K)
   if not holds(value, token) then return 0 end
-  call('ZREM', H, '') -- a first write that cannot allocate: see release
+  overdraw()
   grant(value, token, value, tonumber(ttl))
   return 1
 end

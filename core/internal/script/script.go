@@ -42,7 +42,7 @@ var (
 func assemble(trusted string) string {
 	var source strings.Builder
 	fmt.Fprintf(&source, "local LIFE, LARGE, MAXIDS, TRUSTED = %d, %d, %d, %s\n", Life.Milliseconds(), LargeRecord, MaxIDs, trusted)
-	for _, name := range []string{"recipe", "state", "grace", "queue", "acquire", "release", "renew", "fence", "record", "once", "settle", "inspect", "main"} {
+	for _, name := range []string{"recipe", "state", "memory", "grace", "queue", "acquire", "release", "renew", "fence", "record", "once", "settle", "inspect", "main"} {
 		text, err := files.ReadFile(name + ".lua")
 		if err != nil {
 			panic(err)

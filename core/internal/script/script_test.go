@@ -87,20 +87,31 @@ func outcome(t *testing.T, rdb *redis.Client, op string, states []state, general
 	if general {
 		all, args = append(all, "other", "other", "other"), append(args, "inspect")
 	}
-	reply, err := program.Run(bg, rdb, all, args).Result()
+	cmd := program.Run(bg, rdb, all, args)
+	return fmt.Sprint(repliesOf(t, cmd, len(states)), "\n", describe(rdb, names)), cmd.Val() == int64(1)
+}
+
+// repliesOf returns the replies to a batch's first n operations.
+func repliesOf(t *testing.T, cmd *redis.Cmd, n int) []any {
+	t.Helper()
+	reply, err := cmd.Result()
 	if err != nil {
 		t.Fatal(err)
 	}
-	replies, each := reply.([]any)
-	if !each {
-		replies = slices.Repeat([]any{reply}, len(states))
+	if replies, each := reply.([]any); each {
+		return replies[:n]
 	}
-	lines := []string{fmt.Sprint(replies[:len(states)])}
+	return slices.Repeat([]any{reply}, n)
+}
+
+// describe has a line for what each key holds, and for how many hours.
+func describe(rdb *redis.Client, names []string) string {
+	var lines []string
 	for _, key := range names {
-		lines = append(lines, fmt.Sprintf("%q: %q %q %v", key,
+		lines = append(lines, fmt.Sprintf("%q %q %v",
 			rdb.Get(bg, key).Val(), rdb.ZRange(bg, key, 0, -1).Val(), rdb.PTTL(bg, key).Val().Round(time.Hour)))
 	}
-	return strings.Join(lines, "\n"), !each
+	return strings.Join(lines, "\n")
 }
 
 func TestFastPathsDoWhatTheGeneralOneDoes(t *testing.T) {
