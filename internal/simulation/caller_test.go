@@ -11,7 +11,7 @@ import (
 )
 
 var (
-	errDeclined = errors.New("declined")
+	errFailed   = errors.New("failed")
 	errPanicked = errors.New("panicked")
 )
 
@@ -132,9 +132,12 @@ func (k *caller) once(ctx context.Context) (err error) {
 func (k *caller) attemptOnce(ctx context.Context) ([]byte, error) {
 	k.attempt = core.Attempt(ctx)
 	k.hold(ctx, nil)
+	if k.verdict == declines || k.inVain {
+		core.NothingDone(ctx)
+	}
 	switch k.verdict {
-	case declines:
-		return nil, errDeclined
+	case declines, fails:
+		return nil, errFailed
 	case doubts:
 		return nil, core.ErrOutcomeUnknown
 	case panics:

@@ -120,9 +120,6 @@ var spoilers = []struct {
 	{"ran twice", func(_ *history, c []*call) {
 		c[replayer].granted, c[replayer].attempt, c[replayer].rerun = true, 2, true
 	}},
-	{"ran twice", func(_ *history, c []*call) {
-		c[runner].verdict, c[replayer].granted, c[replayer].attempt = doubts, true, 2
-	}},
 	{"wrong attempt", func(_ *history, c []*call) { c[runner].attempt = 2 }},
 	{"wrong replay", func(_ *history, c []*call) { c[replayer].result = "another" }},
 	{"wrong replay", func(_ *history, c []*call) { c[replayer].fingerprint = "another" }},
@@ -147,6 +144,32 @@ func TestTheJudgeFindsEachKindOfViolation(t *testing.T) {
 		s.spoil(h, h.calls)
 		if kinds := kindsOf(h); !slices.Contains(kinds, s.kind) {
 			t.Errorf("spoiler %d: got %q, want %q", i, kinds, s.kind)
+		}
+	}
+}
+
+func TestASecondRunAfterAFailureMustBeAskedFor(t *testing.T) {
+	for _, c := range []struct {
+		first               verdict
+		inVain, lost, rerun bool
+		asked               bool
+	}{
+		{first: fails},
+		{first: fails, lost: true},
+		{first: doubts},
+		{first: doubts, inVain: true},
+		{first: panics, inVain: true},
+		{first: succeeds, inVain: true},
+		{first: declines, asked: true},
+		{first: declines, lost: true, asked: true},
+		{first: fails, rerun: true, asked: true},
+	} {
+		h := sample(t)
+		first, second := h.calls[runner], h.calls[replayer]
+		first.verdict, first.inVain, first.lost = c.first, c.inVain, c.lost
+		second.granted, second.attempt, second.rerun = true, 2, c.rerun
+		if kinds := kindsOf(h); slices.Contains(kinds, "ran twice") == c.asked {
+			t.Errorf("%+v: got %q", c, kinds)
 		}
 	}
 }

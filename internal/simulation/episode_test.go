@@ -40,7 +40,8 @@ func (p *planner) duplicate(at instant) {
 	for range 3 + p.IntN(5) {
 		r := p.varied(at+p.upTo(oneOf(p, 10*ms, 300*ms, 300*ms, 8*time.Second)), name)
 		r.api, r.rerun = viaOnce, p.chance(0.25)
-		r.verdict = oneOf(p, succeeds, succeeds, declines, declines, declines, declines, doubts, panics)
+		r.verdict = oneOf(p, succeeds, succeeds, declines, declines, declines, declines, fails, fails, doubts, panics)
+		r.inVain = r.verdict != declines && r.verdict != fails && p.chance(0.3)
 		if p.chance(0.03) {
 			r.fingerprint = "other"
 		}
@@ -122,7 +123,7 @@ func (p *planner) queueOfThree(at instant) (holder, waiter, next request) {
 	if p.chance(0.5) {
 		holder, waiter, next = p.plain(at, claim), p.varied(at+20*ms, claim), p.plain(at+40*ms, claim)
 		holder.api, waiter.api, next.api = viaOnce, viaOnce, viaOnce
-		holder.verdict, waiter.verdict, next.verdict = declines, oneOf(p, succeeds, declines, doubts), oneOf(p, succeeds, declines)
+		holder.verdict, waiter.verdict, next.verdict = declines, oneOf(p, succeeds, declines, fails, doubts), oneOf(p, succeeds, declines)
 	}
 	holder.node, waiter.node = 0, p.victim()
 	waiter.wait, waiter.patience = never, never
@@ -165,9 +166,9 @@ func (p *planner) cutOffOnce(at instant) {
 	_, claim := p.fresh()
 	first := p.plain(at, claim)
 	first.node, first.ttl, first.work, first.heedless = p.victim(), 600*ms, p.upTo(1500*ms), true
-	first.api, first.verdict = viaOnce, oneOf(p, succeeds, declines)
+	first.api, first.verdict = viaOnce, oneOf(p, succeeds, succeeds, declines, fails)
 	second := p.plain(at+20*ms+p.upTo(2*time.Second), claim)
-	second.api, second.verdict, second.rerun = viaOnce, oneOf(p, succeeds, declines), p.chance(0.5)
+	second.api, second.verdict, second.rerun = viaOnce, oneOf(p, succeeds, succeeds, declines, fails), p.chance(0.5)
 	p.add(first)
 	p.add(second)
 

@@ -13,7 +13,7 @@ import (
 
 // leftUnknown reports whether a run ended so that nobody can know what it did.
 func (c *call) leftUnknown() bool {
-	return c.verdict == doubts || c.verdict == panics || c.verdict == declines && c.lost
+	return c.verdict == fails || c.verdict == doubts || c.verdict == panics
 }
 
 // claimLapsed reports whether, by some time, the claim behind a record ran out with
@@ -46,10 +46,12 @@ func (j *judge) checkRuns(name string) {
 	}
 }
 
+// checkSecondRun wants it to have been asked for: by NothingDone in the run before, or by
+// WithRerun in this one.
 func (j *judge) checkSecondRun(before, c *call) {
 	switch held, _ := j.stayAt(before, c.names[0], before.answered); {
 	case c.fingerprint != before.fingerprint:
-	case before.verdict == declines && !before.leftUnknown() && before.finished < c.answered:
+	case before.verdict == declines && before.finished < c.answered:
 		return
 	case c.rerun && (before.leftUnknown() || j.excuse("rerun after a lapsed claim", held.lapsed && !j.stored(before, c.answered))):
 		return
@@ -139,7 +141,7 @@ func (j *judge) rightlyUnknown(name string, r record, at instant) bool {
 
 // checkOwnResult judges what Once returned to the caller whose function ran.
 func (j *judge) checkOwnResult(c *call) {
-	want := map[verdict]error{declines: errDeclined, doubts: core.ErrOutcomeUnknown, panics: errPanicked}[c.verdict]
+	want := map[verdict]error{declines: errFailed, fails: errFailed, doubts: core.ErrOutcomeUnknown, panics: errPanicked}[c.verdict]
 	saysLost := errors.Is(c.final, core.ErrLost)
 	held, _ := j.stayAt(c, c.names[0], c.answered)
 	switch {

@@ -77,8 +77,9 @@ type verdict string
 
 const (
 	succeeds verdict = "succeeds"
-	declines verdict = "declines"
-	doubts   verdict = "doubts" // it returns ErrOutcomeUnknown
+	declines verdict = "declines" // it calls NothingDone, and returns an error
+	fails    verdict = "fails"    // it only returns the error
+	doubts   verdict = "doubts"   // it returns ErrOutcomeUnknown
 	panics   verdict = "panics"
 )
 
@@ -106,6 +107,7 @@ type request struct {
 	fingerprint string
 	rerun       bool
 	verdict     verdict
+	inVain      bool // it calls NothingDone before a success, a doubt or a panic, which that does not cover
 }
 
 // longestLease is the most that the request ever asks Redis for.

@@ -82,6 +82,7 @@ func (r *request) describe() string {
 	add(r.patience != never, "context for "+r.patience.String())
 	add(r.rerun, "rerun")
 	add(r.fingerprint != "", "another fingerprint")
+	add(r.inVain, "calls NothingDone")
 	add(r.verdict != "", string(r.verdict))
 	return text
 }
