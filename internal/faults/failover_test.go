@@ -94,9 +94,10 @@ func (s *suite) askAgain(lost stake) {
 
 	for _, key := range s.history.keysRunSince(lost.since) {
 		run := event{Kind: "run", Names: []string{key}, From: now()}
-		_, _, err := rival.Once(bg, key, nil, func(context.Context) ([]byte, error) {
-			run.To = now()
-			run.ID = fmt.Sprint("suite-", run.To)
+		_, _, err := rival.Once(bg, key, nil, func(ctx context.Context) ([]byte, error) {
+			if err := run.begin(ctx); err != nil {
+				return nil, err
+			}
 			s.history.add(run)
 			return []byte(run.ID), nil
 		}, core.WithTTL(lease))

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"sync"
@@ -40,11 +41,12 @@ type history struct {
 	writes  []event
 	runs    map[string][]event
 	replays []event
+	forgets map[string]event // by ID
 	losses  []loss
 }
 
 func newHistory() *history {
-	return &history{counts: map[string]int{}, holds: map[string]*hold{}, runs: map[string][]event{}}
+	return &history{counts: map[string]int{}, holds: map[string]*hold{}, runs: map[string][]event{}, forgets: map[string]event{}}
 }
 
 func (h *history) add(e event) {
@@ -62,6 +64,8 @@ func (h *history) add(e event) {
 		h.runs[e.Names[0]] = append(h.runs[e.Names[0]], e)
 	case "replay":
 		h.replays = append(h.replays, e)
+	case "forget":
+		h.forgets[e.ID] = e
 	default:
 		h.counts[e.Kind]++
 	}
@@ -97,7 +101,7 @@ func (h *history) check() (violations []string, summary string) {
 	defer h.mu.Unlock()
 	overlaps, excused := h.checkHolds()
 	stale, refused := h.checkWrites()
-	twice, reruns := h.checkRuns()
+	twice, asked, reruns := h.checkRuns()
 	violations = slices.Concat(overlaps, stale, twice)
 	operations := 0
 	for kind, n := range h.counts {
@@ -108,8 +112,8 @@ func (h *history) check() (violations []string, summary string) {
 			operations += n
 		}
 	}
-	return violations, fmt.Sprintf("%d operations, %d holds (%d excused by data loss), %d fenced writes (%d refused), %d Once keys (%d second runs excused by data loss), %d replays; %v",
-		operations, len(h.holds), excused, len(h.writes), refused, len(h.runs), reruns, len(h.replays), h.counts)
+	return violations, fmt.Sprintf("%d operations, %d holds (%d excused by data loss), %d fenced writes (%d refused), %d Once keys (%d second runs excused by data loss), second runs asked for %v, %d replays; %v",
+		operations, len(h.holds), excused, len(h.writes), refused, len(h.runs), reruns, asked, len(h.replays), h.counts)
 }
 
 type (
@@ -201,13 +205,18 @@ func (h *history) checkWrites() (violations []string, refused int) {
 	return violations, refused
 }
 
-func (h *history) checkRuns() (violations []string, excused int) {
+func (h *history) checkRuns() (violations []string, asked map[string]int, excused int) {
+	asked = map[string]int{}
 	for key, runs := range h.runs {
 		slices.SortFunc(runs, func(a, b event) int { return cmp.Compare(a.To, b.To) })
 		for i := 1; i < len(runs); i++ {
+			first, second := runs[i-1], runs[i]
+			if by := h.askedBy(first, second); by != "" {
+				asked[by]++
+				continue
+			}
 			// The first run's claim was written between its From and its To. Had the shard
 			// kept that, it would have refused the second.
-			first, second := runs[i-1], runs[i]
 			if slices.ContainsFunc(h.losses, func(l loss) bool {
 				return l.since <= first.To && first.From <= l.to && l.from+int64(l.grace) <= second.To && l.had(claimOf(key))
 			}) {
@@ -218,11 +227,28 @@ func (h *history) checkRuns() (violations []string, excused int) {
 		}
 	}
 	for _, replay := range h.replays {
-		if !slices.ContainsFunc(h.runs[replay.Names[0]], func(run event) bool { return run.ID == replay.ID }) {
+		if !slices.ContainsFunc(h.runs[replay.Names[0]], func(run event) bool { return run.ID == replay.ID && run.End == succeeds }) {
 			violations = append(violations, fmt.Sprintf("no run gave the replay %+v", replay))
 		}
 	}
-	return violations, excused
+	return violations, asked, excused
+}
+
+// askedBy returns what asked for a key's second run, or "". WithRerun counts after a
+// success too, since no worker can tell whether that was stored.
+func (h *history) askedBy(first, second event) string {
+	switch {
+	case first.End == declines:
+		return "NothingDone"
+	case second.Rerun:
+		return "WithRerun"
+	}
+	for _, f := range h.forgets {
+		if f.Names[0] == first.Names[0] && first.From <= f.To && f.From <= second.To {
+			return "Forget"
+		}
+	}
+	return ""
 }
 
 // claimOf returns the name of the lock that guards a Once key.
@@ -248,6 +274,7 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 		{"did not rise", []event{write(2, 1, 2), write(1, 3, 4)}},
 		{"ran twice", []event{{Kind: "run", Names: n, To: 1}, {Kind: "run", Names: n, To: 2}}},
 		{"no run gave", []event{{Kind: "replay", Names: n}}},
+		{"no run gave", []event{{Kind: "run", Names: n, End: fails}, {Kind: "replay", Names: n}}},
 	} {
 		h := newHistory()
 		for _, e := range c.events {
@@ -255,6 +282,41 @@ func TestTheCheckerFindsEachKindOfViolation(t *testing.T) {
 		}
 		if got, _ := h.check(); (len(got) == 0) != (c.want == "") || !strings.Contains(strings.Join(got, "\n"), c.want) {
 			t.Errorf("got %q, want %q", got, c.want)
+		}
+	}
+}
+
+func TestASecondRunAfterAFailureMustBeAskedFor(t *testing.T) {
+	run := func(at int64, end ending, rerun bool) event {
+		return event{Kind: "run", Names: []string{"k"}, From: at, To: at, End: end, Rerun: rerun}
+	}
+	forget := func(key string, from, to int64) event {
+		return event{Kind: "forget", Names: []string{key}, From: from, To: to}
+	}
+	failed, again := run(10, fails, false), run(20, succeeds, false)
+	for what, c := range map[string]struct {
+		asked  bool
+		events []event
+	}{
+		"a plain error":                 {false, []event{failed, again}},
+		"a doubt":                       {false, []event{run(10, doubts, false), again}},
+		"NothingDone":                   {true, []event{run(10, declines, false), again}},
+		"NothingDone in the second":     {false, []event{failed, run(20, declines, false)}},
+		"NothingDone in an earlier run": {false, []event{run(5, declines, false), failed, again}},
+		"WithRerun":                     {true, []event{failed, run(20, succeeds, true)}},
+		"WithRerun in the first":        {false, []event{run(10, fails, true), again}},
+		"Forget":                        {true, []event{failed, forget("k", 12, 14), again}},
+		"a Forget that was killed":      {true, []event{forget("k", 2, math.MaxInt64), failed, again}},
+		"a Forget before the first":     {false, []event{forget("k", 2, math.MaxInt64), forget("k", 2, 4), failed, again}},
+		"a Forget after the second":     {false, []event{failed, again, forget("k", 22, 24)}},
+		"a Forget of another key":       {false, []event{failed, forget("other", 12, 14), again}},
+	} {
+		h := newHistory()
+		for _, e := range c.events {
+			h.add(e)
+		}
+		if got, _ := h.check(); (len(got) == 0) != c.asked {
+			t.Errorf("%s: got %q", what, got)
 		}
 	}
 }

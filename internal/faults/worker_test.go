@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"math"
 	"math/rand/v2"
 	"os"
 	"sync"
@@ -27,7 +28,7 @@ const lease = 600 * time.Millisecond
 // event is a line of a worker's report. Times are the machine's, in nanoseconds.
 type event struct {
 	Kind     string
-	ID       string   `json:",omitempty"` // of a hold or a run
+	ID       string   `json:",omitempty"` // of a hold, a run or a Forget
 	Names    []string `json:",omitempty"`
 	Mode     int      `json:",omitempty"` // 0 exclusive, -1 shared, else the limit
 	From, To int64    `json:",omitempty"`
@@ -35,7 +36,20 @@ type event struct {
 	Fence              int64 `json:",omitempty"`
 	FenceFrom, FenceTo int64 `json:",omitempty"`
 	Accepted           bool  `json:",omitempty"`
+
+	End   ending `json:",omitempty"` // of a run
+	Rerun bool   `json:",omitempty"` // its call has WithRerun
 }
+
+// An ending is how the function of a Once ends.
+type ending string
+
+const (
+	succeeds ending = ""
+	declines ending = "declines" // it calls NothingDone, and returns an error
+	fails    ending = "fails"    // it only returns the error
+	doubts   ending = "doubts"   // it returns ErrOutcomeUnknown, which NothingDone does not cover
+)
 
 type workerInput struct {
 	Target   redistest.Target
@@ -158,35 +172,72 @@ func (w worker) hold(random *rand.Rand) {
 	report(event{Kind: "granted, then " + outcome(k.Unlock(ctx))})
 }
 
-var errDeclined = errors.New("declined")
+var errFailed = errors.New("failed")
 
 // once picks its key by the time, so that the processes collide. Half of the calls
 // go back to a key of the last 15 s, whose runner or Redis may have died since.
 func (w worker) once(random *rand.Rand) {
 	slot := time.Now().UnixMilli()/200 - random.Int64N(2)*random.Int64N(75)
-	key, from := []string{fmt.Sprint("key", slot, "-", random.IntN(2))}, now()
-	result, replayed, err := w.locker.Once(context.Background(), key[0], nil, func(context.Context) ([]byte, error) {
-		if random.IntN(10) == 0 {
-			return nil, errDeclined // without effect, so it may run again
+	key := fmt.Sprint("key", slot, "-", random.IntN(2))
+	run := event{Kind: "run", Names: []string{key}, From: now(), Rerun: random.IntN(20) == 0}
+	run.End = []ending{succeeds, succeeds, succeeds, succeeds, succeeds, declines, fails, doubts}[random.IntN(8)]
+	opts := []core.OnceOption{core.WithTTL(lease), core.WithWait(time.Duration(random.IntN(2)) * lease)}
+	if run.Rerun {
+		opts = append(opts, core.WithRerun())
+	}
+	result, replayed, err := w.locker.Once(context.Background(), key, nil, func(ctx context.Context) ([]byte, error) {
+		if err := run.begin(ctx); err != nil {
+			return nil, err
 		}
-		id := fmt.Sprint(os.Getpid(), "-", now())
-		report(event{Kind: "run", Names: key, ID: id, From: from, To: now()})
-		if random.IntN(10) == 0 {
-			return nil, core.ErrOutcomeUnknown // as a crash would leave it
+		report(run)
+		switch run.End {
+		case declines:
+			core.NothingDone(ctx)
+			return nil, errFailed
+		case fails:
+			return nil, errFailed
+		case doubts:
+			core.NothingDone(ctx)
+			return nil, core.ErrOutcomeUnknown
 		}
 		time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
-		return []byte(id), nil
-	}, core.WithTTL(lease), core.WithWait(time.Duration(random.IntN(2))*lease))
+		return []byte(run.ID), nil
+	}, opts...)
 	if replayed {
-		report(event{Kind: "replay", Names: key, ID: string(result)})
+		report(event{Kind: "replay", Names: run.Names, ID: string(result)})
 	}
 	report(event{Kind: "once " + outcome(err)})
+	if errors.Is(err, core.ErrOutcomeUnknown) && random.IntN(10) == 0 {
+		w.forget(key)
+	}
+}
+
+// begin gives a run its ID, and a time at which its claim was live. So a key's runs sort
+// in the order of their claims, even if a worker is paused.
+func (run *event) begin(ctx context.Context) error {
+	run.To = now()
+	run.ID = fmt.Sprint(os.Getpid(), "-", run.To)
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+// forget reports before its call too, since a kill may come between Redis's work and the reply.
+func (w worker) forget(key string) {
+	e := event{Kind: "forget", Names: []string{key}, From: now(), To: math.MaxInt64}
+	e.ID = fmt.Sprint(os.Getpid(), "-", e.From)
+	report(e)
+	err := w.locker.Forget(context.Background(), key)
+	e.To = now()
+	report(e)
+	report(event{Kind: "forget " + outcome(err)})
 }
 
 func outcome(err error) string {
 	for name, known := range map[string]error{
 		"ok": nil, "held": core.ErrHeld, "unavailable": core.ErrUnavailable, "lost": core.ErrLost, "unknown": core.ErrOutcomeUnknown,
-		"declined": errDeclined,
+		"not held": core.ErrNotHeld, "failed": errFailed,
 	} {
 		if errors.Is(err, known) {
 			return name
