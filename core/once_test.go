@@ -195,7 +195,7 @@ func TestOnceThatOutlastsItsRetentionStillLeavesItsMark(t *testing.T) {
 		w.is(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
 			<-time.After(2*keptLease + lease)
 			return nil, fmt.Errorf("the bank did not answer: %w", core.ErrOutcomeUnknown)
-		}, core.WithTTL(keptLease), core.WithRetention(keptLease))), core.ErrOutcomeUnknown)
+		}, core.WithTTL(keptLease), core.WithRetention(keptLease/35))), core.ErrOutcomeUnknown)
 		w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
 	})
 }
