@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/gin-gonic/gin"
 	"github.com/gofiber/fiber/v3"
 	"github.com/gofiber/fiber/v3/middleware/adaptor"
 	"github.com/valyala/fasthttp"
@@ -19,6 +20,7 @@ import (
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/fiberlock"
+	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
@@ -123,6 +125,21 @@ func TestWhatARetryGetsAfterATimeoutFurtherIn(t *testing.T) {
 		s.ok(s.locker.Shutdown(bg)) // which waits for both claims
 		equal(s, s.record("kept:k1")[:6]+s.record("failed:k1")[:9], "1 done1 running")
 		equal(s, s.runs.Load(), 3)
+	})
+}
+
+func TestSilenceAfterATimeoutFurtherInIsNoSuccess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, r := siteInMemory(t, "gin"), gin.New()
+		r.POST("/p", ginlock.Idempotent(s.locker, "s"), func(c *gin.Context) {
+			ctx, cancel := context.WithTimeout(c.Request.Context(), time.Second)
+			defer cancel()
+			c.Request = c.Request.WithContext(ctx)
+			<-ctx.Done()
+		})
+		s.call(bg, r, key)
+		time.Sleep(time.Minute)
+		s.refused(s.call(bg, r, key), 500, "outcome_unknown")
 	})
 }
 

@@ -158,20 +158,16 @@ func TestGinStatusWithAnErrorDoesNotRunAgain(t *testing.T) {
 	}
 }
 
-// This is what a timeout middleware does to a handler that still runs, in order.
-func TestGinAnswerOfATimeoutIsNotTheHandlers(t *testing.T) {
+func TestGinAnswerThatBeganOnAWriterFurtherOutIsNotReplayedInPart(t *testing.T) {
 	s := realSite(t, "gin")
 	r := gin.New()
 	r.POST("/p", func(c *gin.Context) { c.Set("below", c.Writer) }, ginlock.Idempotent(s.locker, "s"), func(c *gin.Context) {
-		below := c.MustGet("below").(gin.ResponseWriter)
-		below.WriteHeader(408)
-		below.WriteHeaderNow()
-		c.AbortWithStatus(408)
-		c.Status(201)
+		_, _ = c.MustGet("below").(gin.ResponseWriter).WriteString("row 1,")
+		c.String(201, "row 2")
 	})
 	url := s.listen(r) + "/p"
-	s.answered(s.post(url, "", key), 408, "")
-	s.refused(s.post(url, "", key), 500, "outcome_unknown")
+	s.answered(s.post(url, "", key), 200, "row 1,row 2")
+	equal(t, s.refused(s.post(url, "", key), 410, "response_gone").OriginalStatus, 200)
 }
 
 func TestEchoErrorIsRecordedAsIfTheClientHadStayed(t *testing.T) {

@@ -22,6 +22,7 @@ var fiberCannot = map[string][]string{
 	"Fiber sends nothing while the handler runs": {
 		"TestFlushingAllOfAResponseDeliversIt", "TestEventStreamAndTrailers", "TestHeldThroughAnUpgrade", "TestHijackGivesTheBudgetBack",
 	},
+	"Fiber does not tell when an answer began": {"TestKeptAnswerThatAStopMayHaveCutIsNotReplayed"},
 	"fasthttp reads the body before any handler runs": {
 		"TestChunkedBodyOverTheCapIsRefusedBeforeItEnds", "TestBusyAnswerDoesNotWaitForTheRestOfTheBody",
 	},

@@ -93,6 +93,10 @@ func TestFiberAnswerThatCannotBeSeenIsNeverReplayed(t *testing.T) {
 		"writer": {func(c fiber.Ctx) error {
 			return c.SendStreamWriter(func(w *bufio.Writer) { _, _ = w.WriteString("rows") })
 		}, 410, "response_gone"},
+		"nothing done": {func(c fiber.Ctx) error {
+			httplock.NothingDone(c) // which does not cover a stream that is still to be produced
+			return c.Status(500).SendStream(strings.NewReader("why"))
+		}, 500, "outcome_unknown"},
 		"hijack":           {func(c fiber.Ctx) error { c.RequestCtx().Hijack(func(net.Conn) {}); return nil }, 410, "response_gone"},
 		"end":              {func(c fiber.Ctx) error { _ = c.Status(201).End(); return net.ErrClosed }, 500, "outcome_unknown"},
 		"stream and error": {func(c fiber.Ctx) error { _ = c.SendStream(strings.NewReader("rows")); return fiber.ErrPaymentRequired }, 500, "outcome_unknown"},

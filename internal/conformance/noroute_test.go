@@ -109,6 +109,20 @@ func TestRoutersOwnAnswerTakesTheClaimBack(t *testing.T) {
 	})
 }
 
+func TestRouters404AfterWorkDoesNotRunAgain(t *testing.T) {
+	s := realSite(t, "mux")
+	empty, outer := http.NewServeMux(), http.NewServeMux()
+	outer.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) { empty.ServeHTTP(w, r) })
+	for scope, h := range map[string]http.Handler{"routed": outer, "kept": http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		httplock.Keep(r.Context())
+		httplock.Lock(s.locker, "l")(empty).ServeHTTP(w, r)
+	})} {
+		url := s.listen(httplock.Idempotent(s.locker, scope)(h)) + "/p"
+		equal(s, s.post(url, "", key).StatusCode, 404)
+		s.replayed(s.post(url, "", key), 404, "404 page not found\n")
+	}
+}
+
 // Echo serves a group's proxy middleware through the group's own not-found route.
 func TestEchoGroupThatProxiesIsGuardedByItsParameter(t *testing.T) {
 	s := realSite(t, "echo")

@@ -71,6 +71,19 @@ func TestKeepStoresALateAnswer(t *testing.T) {
 	})
 }
 
+func TestKeptAnswerThatAStopMayHaveCutIsNotReplayed(t *testing.T) {
+	eachReal(t, func(s *site) {
+		url := s.serve("/p", func(w http.ResponseWriter, r *http.Request) {
+			httplock.Keep(r.Context())
+			_, _ = io.WriteString(w, "row 1,")
+			k, _ := core.FromContext(r.Context())
+			s.loseLock("l", k)
+		}, idempotent("s"), lock("l")) + "/p"
+		s.answered(s.post(url, "", key), 200, "row 1,")
+		s.refused(s.post(url, "", key), 410, "response_gone")
+	})
+}
+
 func TestKeepWithAFrameworksError(t *testing.T) {
 	s := realSite(t, "echo")
 	e, r := echo.New(), gin.New()
