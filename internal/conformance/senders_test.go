@@ -108,9 +108,11 @@ func TestOptionalKeyLetsAnAbsentValueThroughAndNoAmbiguousOne(t *testing.T) {
 			s.post(json, `{"event_id":"a","event_id":"b"}`, isJSON), s.post(json, `{"event_id":`, isJSON),
 			s.post(json, `{"event_id":["a"]}`, isJSON), s.post(json+"?event_id=a", "{}"),
 			s.post(form, "ID=1", isForm), s.post(form+"?id=1", "other=1", isForm), s.post(two+"?b=1&b=2", ""),
-			s.post(route("c:{cookie:id}"), "", `Cookie: id={"a":1}`),
 		} {
 			s.refused(doubtful, 400, "bad_lock_key")
+		}
+		if s.framework != "fiber" { // whose newer versions drop such a cookie, for the handler too
+			s.refused(s.post(route("c:{cookie:id}"), "", `Cookie: id={"a":1}`), 400, "bad_lock_key")
 		}
 		s.answered(s.post(json, `{"event_id":"a"}`, isJSON), 200, "j:a")
 		s.replayed(s.post(json, `{"event_id":"a"}`, isJSON), 200, "j:a")
