@@ -71,8 +71,8 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	x.Pass()
 	tap.NoteError(x.err)
 	switch {
-	case ours.Err() != nil && response.Writer != writer && hasDeadline(x.c.Request().Context()):
-		// Echo's Timeout also gives up at a hang-up. Its writer stays until the handler returns.
+	case ours.Err() != nil && response.Writer != writer && timedApart(x.c.Request().Context(), ours):
+		// Echo's Timeout also gives up when our context ends. It leaves its writer and its context.
 		return httplock.Abandoned
 	case x.err == nil:
 		return httplock.Answered
@@ -82,9 +82,10 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	return httplock.Failed
 }
 
-func hasDeadline(ctx context.Context) bool {
-	_, has := ctx.Deadline()
-	return has
+// timedApart reports whether left has a deadline, and an end of its own.
+func timedApart(left, ours context.Context) bool {
+	_, timed := left.Deadline()
+	return timed && left.Done() != ours.Done()
 }
 
 // leave goes back to the outer Response, unless the chain has left one of its own.
