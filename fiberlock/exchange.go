@@ -9,8 +9,8 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
-	"time"
 
 	"github.com/gofiber/fiber/v3"
 	"github.com/valyala/fasthttp"
@@ -28,35 +28,28 @@ type exchange struct {
 	w       writer
 	err     error // what the middleware returns: the chain's error, or a refusal's
 
-	arrived, ours context.Context // c's at the start, and that with the header in it
+	outer         *exchange       // of the guard further out, or nil
+	arrived, ours context.Context // c's at the start, and that with the exchange in it
+	keyed         bool            // the guard is an Idempotent or a Once
 	continued     bool            // the later handlers were started
+	timeout       timeout         // as it was when they returned
+	innerDone     atomic.Bool     // the guard further in has returned, and left no handler running
 }
 
-// headerKey finds the header of a guard further out. httplock knows the guards of one
-// response by their sharing that map.
-type headerKey struct{ response *fasthttp.Response }
+// outerKey finds the exchange of a guard further out. httplock knows the guards of one
+// response by their sharing a header map.
+type outerKey struct{ response *fasthttp.Response }
 
-// selfKey finds the first exchange among the locals, and so c from any context that descends from it.
-type selfKey struct{}
-
-func init() {
-	httplock.RegisterContext(func(ctx context.Context) context.Context {
-		if x, ok := ctx.Value(selfKey{}).(*exchange); ok {
-			return x.c.Context()
-		}
-		return nil
-	})
-}
-
-func newExchange(c fiber.Ctx) *exchange {
-	x := &exchange{c: c, route: c.Route(), arrived: c.Context()}
-	header, nested := x.arrived.Value(headerKey{c.Response()}).(http.Header)
-	if !nested {
-		header = http.Header{}
+func newExchange(c fiber.Ctx, keyed bool) *exchange {
+	x := &exchange{c: c, route: c.Route(), arrived: c.Context(), keyed: keyed}
+	x.w.response = c.Response()
+	if x.outer, _ = x.arrived.Value(outerKey{c.Response()}).(*exchange); x.outer != nil {
+		x.w.header = x.outer.w.header
+	} else {
+		x.w.header = http.Header{}
 		c.Locals(selfKey{}, x)
 	}
-	x.ours = context.WithValue(x.arrived, headerKey{c.Response()}, header)
-	x.w = writer{response: c.Response(), header: header}
+	x.ours = context.WithValue(x.arrived, outerKey{c.Response()}, x)
 	x.w.loadHeader()
 	x.w.hideContentType()
 	x.request = copyRequest(c).WithContext(x.ours)
@@ -77,6 +70,9 @@ func (x *exchange) finish() {
 		}
 	}
 	x.body, x.w.response = body{}, nil
+	if x.outer != nil {
+		x.outer.innerDone.Store(x.timeout != furtherIn)
+	}
 }
 
 // Route cannot tell a request that will find no route: Fiber routes as the chain goes on.
@@ -116,7 +112,11 @@ func (x *exchange) SwapRequest(r *http.Request) *http.Request {
 func (x *exchange) Pass() {
 	x.body.putBack()
 	x.continued = true
+	if x.keyed {
+		defer keepFindable(x.c)()
+	}
 	x.err = x.c.Next()
+	x.timeout = x.findTimeout()
 }
 
 func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
@@ -124,12 +124,12 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	tapped := tap.Wrap(below)
 	x.Pass()
 	tap.NoteError(x.err)
-	if x.timedOut() {
+	if x.timeout != noTimeout { // the handler may still be running, or the timeout writing
 		below.header = x.w.loaded // a guard further in may be writing to the shared one
-		if deadline, timed := x.ours.Deadline(); x.c.IsAbandoned() && (!timed || time.Now().Before(deadline)) {
+		if x.timeout == furtherIn {
 			return httplock.Abandoned
 		}
-		return httplock.Bypassed // a timeout further out has answered, and the handler has returned
+		return httplock.Bypassed
 	}
 	if x.c.Response().IsBodyStream() {
 		watchStream(x.c.Response(), tap.Streams())
@@ -154,15 +154,6 @@ func (x *exchange) Next(tap httplock.Tap) httplock.Ending {
 	return httplock.Answered
 }
 
-// timedOut reports whether a timeout has answered in the handler's place. The handler may
-// then still be running, or the timeout writing, so the response must not be read.
-func (x *exchange) timedOut() bool {
-	// A timeout further out sets the second from its own goroutine, once the context has ended.
-	// Stopping the AfterFunc takes the context's mutex, which puts this read before that end.
-	defer context.AfterFunc(x.ours, func() {})()
-	return x.c.IsAbandoned() || x.ours.Err() == nil && x.c.RequestCtx().LastTimeoutErrorResponse() != nil
-}
-
 // dropped reports whether the handler has closed the connection, as c.Drop and c.End do.
 func (x *exchange) dropped() bool {
 	conn := x.c.RequestCtx().Conn()
@@ -178,8 +169,12 @@ func (x *exchange) dropped() bool {
 }
 
 // PreviewError has the ErrorHandler answer, and then undoes what it did. A stream could not be
-// put back, but Next has ruled that out.
+// put back, but Next has ruled that out. Once a timeout has answered, Fiber does not call the
+// ErrorHandler, so after the deadline nothing can be told.
 func (x *exchange) PreviewError(w http.ResponseWriter, _ func(int) bool, _ func(int)) bool {
+	if x.late() {
+		return false
+	}
 	response := x.c.Response()
 	var saved fasthttp.Response
 	response.CopyTo(&saved)
@@ -188,6 +183,9 @@ func (x *exchange) PreviewError(w http.ResponseWriter, _ func(int) bool, _ func(
 
 	if x.c.App().ErrorHandler(x.c, x.err) != nil {
 		_ = x.c.SendStatus(http.StatusInternalServerError) // as Fiber does
+	}
+	if x.late() {
+		return false
 	}
 	preview := writer{response: response, header: w.Header(), typeBefore: x.w.typeBefore}
 	preview.loadAnswer()

@@ -27,12 +27,12 @@ var adapter httplock.Adapter[*exchange]
 // Lock holds the lock named by pattern while the later handlers run; see
 // [httplock.Lock]. Their error is returned as it is.
 func Lock(l *core.Locker, pattern string, opts ...httplock.Option) fiber.Handler {
-	return adapt(adapter.Lock(l, pattern, opts...))
+	return adapt(adapter.Lock(l, pattern, opts...), false)
 }
 
 // LockAll is [Lock] for several names; see [httplock.LockAll].
 func LockAll(l *core.Locker, patterns []string, opts ...httplock.Option) fiber.Handler {
-	return adapt(adapter.LockAll(l, patterns, opts...))
+	return adapt(adapter.LockAll(l, patterns, opts...), false)
 }
 
 // Idempotent runs the later handlers once for each Idempotency-Key; see
@@ -40,13 +40,13 @@ func LockAll(l *core.Locker, patterns []string, opts ...httplock.Option) fiber.H
 // ErrorHandler is called one more time, and what that does to the response is undone.
 // So a retry gets the error as that renders it, whatever middleware further out made of it.
 func Idempotent(l *core.Locker, scope string, opts ...httplock.Option) fiber.Handler {
-	return adapt(adapter.Idempotent(l, scope, opts...))
+	return adapt(adapter.Idempotent(l, scope, opts...), true)
 }
 
 // Once runs the later handlers once for each webhook event; see [httplock.Once]. It treats
 // their error as [Idempotent] does.
 func Once(l *core.Locker, pattern string, opts ...httplock.Option) fiber.Handler {
-	return adapt(adapter.Once(l, pattern, opts...))
+	return adapt(adapter.Once(l, pattern, opts...), true)
 }
 
 // WithVar is [httplock.WithVar] with Fiber's context, for a user or claims that earlier
@@ -77,9 +77,9 @@ func WithRefusal(render func(fiber.Ctx, *httplock.Problem) error) httplock.Optio
 	})
 }
 
-func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) fiber.Handler {
+func adapt(serve func(*exchange, http.ResponseWriter, *http.Request), keyed bool) fiber.Handler {
 	return func(c fiber.Ctx) error {
-		x := newExchange(c)
+		x := newExchange(c, keyed)
 		defer x.finish()
 		serve(x, &x.w, x.request)
 		return x.err

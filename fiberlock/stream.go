@@ -1,6 +1,7 @@
 package fiberlock
 
 import (
+	"bufio"
 	"io"
 	"time"
 
@@ -14,18 +15,24 @@ const maxStall = time.Minute
 // A stream is a response's body that tells when it has been sent, or given up.
 type stream struct {
 	source  io.Reader
-	sent    func()
+	ahead   *bufio.Reader // of source
+	left    int           // of its declared length; negative if it has none
+	sent    func(goesOn bool)
 	stalled *time.Timer
 }
 
 // watchStream has the response's stream call sent at its end. fasthttp closes a stream when
 // it is given another, so the response is made anew around this one.
-func watchStream(response *fasthttp.Response, sent func()) {
+func watchStream(response *fasthttp.Response, sent func(goesOn bool)) {
 	var header fasthttp.ResponseHeader
 	response.Header.CopyTo(&header)
-	s := &stream{response.BodyStream(), sent, time.AfterFunc(maxStall, sent)}
+	source := response.BodyStream()
+	if limited, ok := source.(*io.LimitedReader); ok && header.ContentLength() < 0 { // as fasthttp would
+		header.SetContentLength(int(limited.N))
+	}
+	s := &stream{source, bufio.NewReaderSize(source, 1), header.ContentLength(), sent, time.AfterFunc(maxStall, func() { sent(false) })}
 	watched := io.Reader(s)
-	if closer, ok := s.source.(io.Closer); ok { // fasthttp chooses by what a stream has
+	if closer, ok := source.(io.Closer); ok { // fasthttp chooses by what a stream has
 		watched = closingStream{s, closer}
 	}
 	*response = fasthttp.Response{ImmediateHeaderFlush: response.ImmediateHeaderFlush, SkipBody: response.SkipBody}
@@ -35,22 +42,30 @@ func watchStream(response *fasthttp.Response, sent func()) {
 
 func (s *stream) Read(p []byte) (int, error) {
 	s.stalled.Stop() // the time that the handler takes does not count
-	n, err := s.source.Read(p)
+	n, err := s.ahead.Read(p)
+	// With the last declared byte the client has the whole response, so the end must come first.
+	if s.left -= n; s.left == 0 && err == nil {
+		_, err = s.ahead.Peek(1)
+	}
 	if err != nil {
-		s.end()
+		s.end(false)
 	} else {
 		s.stalled.Reset(maxStall)
 	}
 	return n, err
 }
 
-func (s *stream) end() {
+func (s *stream) end(goesOn bool) {
 	s.stalled.Stop()
-	s.sent()
+	s.sent(goesOn)
 }
 
+// closed ends a stream that may not have been read to its end. One of unknown length is taken to
+// have a writer, which hears of that only at its next write.
+func (s *stream) closed() { s.end(s.left < 0) }
+
 func (s *stream) CloseWithError(cause error) error {
-	defer s.end()
+	defer s.closed()
 	if closer, ok := s.source.(fasthttp.ReadCloserWithError); ok {
 		return closer.CloseWithError(cause)
 	}
@@ -63,6 +78,6 @@ type closingStream struct {
 }
 
 func (s closingStream) Close() error {
-	defer s.end()
+	defer s.closed()
 	return s.closer.Close()
 }

@@ -13,6 +13,7 @@ import (
 // exchange is an [httplock.Exchange].
 type exchange struct {
 	c         *gin.Context
+	keyed     bool   // the guard is an Idempotent or a Once
 	continued bool   // the later handlers were started
 	inner     writer // what they write to, from Next on
 }
@@ -58,6 +59,9 @@ func (x *exchange) SwapRequest(r *http.Request) (before *http.Request) {
 
 func (x *exchange) Pass() {
 	x.continued = true
+	if x.keyed {
+		defer keepFindable(x.c)()
+	}
 	x.c.Next()
 }
 

@@ -9,7 +9,6 @@
 package ginlock
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/gin-gonic/gin"
@@ -20,24 +19,15 @@ import (
 
 var adapter httplock.Adapter[*exchange]
 
-func init() {
-	httplock.RegisterContext(func(ctx context.Context) context.Context {
-		if r, _ := ctx.Value(gin.ContextRequestKey).(*http.Request); r != nil {
-			return r.Context()
-		}
-		return nil
-	})
-}
-
 // Lock holds the lock named by pattern while the later handlers run; see
 // [httplock.Lock].
 func Lock(l *core.Locker, pattern string, opts ...httplock.Option) gin.HandlerFunc {
-	return adapt(adapter.Lock(l, pattern, opts...))
+	return adapt(adapter.Lock(l, pattern, opts...), false)
 }
 
 // LockAll is [Lock] for several names; see [httplock.LockAll].
 func LockAll(l *core.Locker, patterns []string, opts ...httplock.Option) gin.HandlerFunc {
-	return adapt(adapter.LockAll(l, patterns, opts...))
+	return adapt(adapter.LockAll(l, patterns, opts...), false)
 }
 
 // Idempotent runs the later handlers once for each Idempotency-Key; see
@@ -45,12 +35,12 @@ func LockAll(l *core.Locker, patterns []string, opts ...httplock.Option) gin.Han
 // left to middleware further out and cannot be replayed. Unless they set a status
 // below 400 it counts as a 500, so mount the middleware that renders errors after this one.
 func Idempotent(l *core.Locker, scope string, opts ...httplock.Option) gin.HandlerFunc {
-	return adapt(adapter.Idempotent(l, scope, opts...))
+	return adapt(adapter.Idempotent(l, scope, opts...), true)
 }
 
 // Once runs the later handlers once for each webhook event; see [httplock.Once].
 func Once(l *core.Locker, pattern string, opts ...httplock.Option) gin.HandlerFunc {
-	return adapt(adapter.Once(l, pattern, opts...))
+	return adapt(adapter.Once(l, pattern, opts...), true)
 }
 
 // WithVar is [httplock.WithVar] with Gin's context, for a user or claims that earlier
@@ -71,10 +61,10 @@ func WithRefusal(render func(*gin.Context, *httplock.Problem)) httplock.Option {
 	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) int { return x.refuse(render, p) })
 }
 
-func adapt(serve func(*exchange, http.ResponseWriter, *http.Request)) gin.HandlerFunc {
+func adapt(serve func(*exchange, http.ResponseWriter, *http.Request), keyed bool) gin.HandlerFunc {
 	refuseOldTimeout()
 	return func(c *gin.Context) {
-		x := &exchange{c: c}
+		x := &exchange{c: c, keyed: keyed}
 		// Gin runs the later handlers unless it is told not to, even after a panic
 		// that middleware further out has recovered from.
 		defer func() {

@@ -144,8 +144,9 @@ type Tap interface {
 
 	// Streams is called if the chain has left a body that is produced while the framework
 	// sends it. The lock or claim, and its context, then last until sent is called, which
-	// may be on any goroutine and more than once.
-	Streams() (sent func())
+	// may be on any goroutine. Only its first call counts. With goesOn, what produced the body
+	// may still be running, and the lock or claim is kept for one more TTL.
+	Streams() (sent func(goesOn bool))
 }
 
 // Routing is how far a request has come.

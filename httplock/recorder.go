@@ -19,6 +19,7 @@ type recorder struct {
 	limit   int64       // Invariant: body is no longer than this, and nil once gone.
 
 	beganLate     bool // the handler had been told to stop when the header was written
+	recanted      bool // a status from 400 up came after the header
 	headerFlushed bool
 }
 

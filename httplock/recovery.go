@@ -31,8 +31,8 @@ func Key(ctx context.Context) string { return core.OnceKey(ctx) }
 // NothingDone says, under [Idempotent] or [Once], that if this attempt fails it has changed
 // nothing. After an error, or a status from 400 up, a retry then runs the handler again.
 //
-// Call it just before the failing return: it cannot be taken back. It does not cover a panic,
-// the answer of a timeout further in, or an error that wraps [core.ErrOutcomeUnknown], and
+// Call it just before the failing return: it cannot be taken back. It does not cover a panic or a
+// timeout that the middleware can see, or an error that wraps [core.ErrOutcomeUnknown], and
 // speaks only for the innermost attempt in ctx. [Keep] overrides it. Elsewhere it does nothing.
 func NothingDone(ctx context.Context) { core.NothingDone(ctx) }
 
@@ -41,15 +41,9 @@ func NothingDone(ctx context.Context) { core.NothingDone(ctx) }
 // does not run again. If the answer cannot be had whole, retries get 410 response_gone.
 // A panic or a crash still leaves the outcome unknown. Elsewhere Keep does nothing.
 func Keep(ctx context.Context) {
-	var innermost *scope
-	for s := bridge.Find[*scope](ctx, scopeKey{}); s != nil; s = s.outer {
-		if s.attempt == nil {
-			continue
-		}
-		if innermost == nil {
-			innermost = s
-		}
-		if s.sameResponse(innermost) {
+	innermost := bridge.Find[*scope](ctx, recordingKey{})
+	for s := innermost; s != nil; s = s.outer {
+		if s.attempt != nil && s.sameResponse(innermost) {
 			s.attempt.kept.Store(true)
 		}
 	}

@@ -33,10 +33,13 @@ type scope struct {
 	overrun atomic.Bool     // a timeout further in has fired, and the handler may go on
 }
 
-type scopeKey struct{}
+type (
+	scopeKey     struct{} // finds the nearest scope
+	recordingKey struct{} // finds the nearest one that has an attempt
+)
 
 func (s *scope) Value(key any) any {
-	if key == (scopeKey{}) {
+	if key == (scopeKey{}) || key == (recordingKey{}) && s.attempt != nil {
 		return s
 	}
 	return s.Context.Value(key)

@@ -18,7 +18,15 @@ var errOverrun = errors.New("its handler may still be running, so locks and clai
 func (q *request) stay() bridge.Stay {
 	switch {
 	case q.stream != nil:
-		return func(_ time.Duration, end func()) { q.stream.then(end) }
+		return func(ttl time.Duration, end func()) {
+			q.stream.then(func() {
+				if q.stream.goesOn {
+					time.AfterFunc(ttl, end)
+				} else {
+					end()
+				}
+			})
+		}
 	case q.scope.overrun.Load():
 		return func(ttl time.Duration, end func()) { time.AfterFunc(ttl, end) }
 	}
@@ -38,7 +46,7 @@ func (q *request) noteOverrun(left context.Context, ending Ending) {
 }
 
 // Streams is part of [Tap].
-func (q *request) Streams() (sent func()) {
+func (q *request) Streams() (sent func(goesOn bool)) {
 	q.stream = &stream{}
 	return q.stream.end
 }
@@ -56,6 +64,7 @@ func (q *request) afterWork(cleanUp func()) {
 type stream struct {
 	mu      sync.Mutex
 	sent    bool
+	goesOn  bool // what produced it may still be running
 	pending []func()
 }
 
@@ -69,12 +78,14 @@ func (s *stream) then(do func()) {
 	}
 }
 
-func (s *stream) end() {
+func (s *stream) end(goesOn bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	pending := s.pending
-	s.sent, s.pending = true, nil
-	for _, do := range pending {
+	if s.sent {
+		return
+	}
+	s.sent, s.goesOn = true, goesOn
+	for _, do := range s.pending {
 		do()
 	}
 }

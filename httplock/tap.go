@@ -57,6 +57,9 @@ func (t *tap) wrap(w http.ResponseWriter) http.ResponseWriter {
 }
 
 func (t *tap) writeHeader(status int) {
+	if t.rec != nil && t.status != 0 && status >= http.StatusBadRequest {
+		t.rec.recanted = true
+	}
 	if status >= http.StatusOK || status == http.StatusSwitchingProtocols {
 		t.commit(status)
 	}

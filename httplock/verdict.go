@@ -86,7 +86,7 @@ func (a *attempt) complete(o *outcome, ending Ending) *tap {
 	out := &a.q.out
 	switch {
 	case !a.unanswered():
-		o.broken = ending == Failed
+		o.broken = ending == Failed || a.rec.recanted && !a.rec.completeJSON(out.w.Header())
 	case ending == Failed:
 		out, o.unrendered = a.previewError()
 		o.Refused = o.Refused || progress(a.progress.Load()) == refusalPending && out.status == int(a.pendingStatus.Load())

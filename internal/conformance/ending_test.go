@@ -1,10 +1,8 @@
 package conformance
 
 import (
-	"bufio"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -15,14 +13,10 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/gofiber/fiber/v3"
 	"github.com/gofiber/fiber/v3/middleware/adaptor"
-	"github.com/valyala/fasthttp"
 
-	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/core/embedded"
-	"github.com/redlatch/redlatch/fiberlock"
 	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 func TestTimeoutHandlerInsideAGuardPanicsAtSetUp(t *testing.T) {
@@ -163,89 +157,4 @@ func TestLockIsFreeAtOnceWithoutATimeoutThatHasFiredFurtherIn(t *testing.T) {
 		equal(s, s.held(), "")
 		equal(s, s.runs.Load(), 3)
 	})
-}
-
-func TestFiberStreamIsProducedUnderItsGuards(t *testing.T) {
-	s := realSite(t, "fiber")
-	for name, guards := range map[string][]fiber.Handler{
-		"lock_held":           {fiberlock.Lock(s.locker, "a"), fiberlock.Lock(s.locker, "b")},
-		"request_in_progress": {fiberlock.Lock(s.locker, "c", httplock.WithShared()), fiberlock.Idempotent(s.locker, "s", patient), fiberlock.Lock(s.locker, "d")},
-	} {
-		d := s.door()
-		stream := func(c fiber.Ctx) error {
-			ctx := c.Context()
-			return c.SendStreamWriter(func(w *bufio.Writer) {
-				_, _ = w.WriteString("rows ")
-				_ = w.Flush()
-				<-d.opened
-				_, locked := core.FromContext(ctx)
-				_, _ = fmt.Fprint(w, locked, ctx.Err())
-			})
-		}
-		response, err := s.client.Do(s.request(bg, s.fiberRoute(fiber.Config{}, append(guards, stream)...), "", key))
-		s.ok(err)
-		duplicate := s.fiberRoute(fiber.Config{}, fiberlock.Idempotent(s.locker, "s"), fiberlock.Lock(s.locker, "b"), fiberEcho)
-		if name == "lock_held" {
-			duplicate = s.fiberRoute(fiber.Config{}, guards[1], fiberEcho)
-		}
-		s.refused(s.post(duplicate, "", key), 409, name)
-		d.open()
-		body, err := io.ReadAll(response.Body)
-		s.answered(reply{response, string(body), err}, 200, "rows true <nil>")
-		equal(t, s.held(), "")
-	}
-	equal(t, s.state("s:k1"), "done 1")
-}
-
-func TestFiberStreamThatIsNotSentToItsEndFreesItsLock(t *testing.T) {
-	s := realSite(t, "fiber")
-	guard := fiberlock.Lock(s.locker, "l", httplock.WithTTL(time.Hour))
-	stopped := make(chan struct{}, 3)
-	endless := func(c fiber.Ctx) error {
-		ctx := c.Context()
-		return c.SendStreamWriter(func(w *bufio.Writer) {
-			for _, err := w.WriteString("rows"); err == nil; _, err = w.WriteString("rows") {
-				_ = w.Flush()
-			}
-			<-ctx.Done()
-			stopped <- struct{}{}
-		})
-	}
-	response, err := s.client.Do(s.request(bg, s.fiberRoute(fiber.Config{}, guard, endless), ""))
-	s.ok(err)
-	equal(t, s.held(), "l")
-	s.ok(response.Body.Close())
-	redistest.Receive(t, stopped)
-	await(t, "the lock is free after the hang-up", func() bool { return s.held() == "" })
-
-	replace := func(c fiber.Ctx) error { _ = c.Next(); return fiber.ErrTeapot }
-	equal(t, s.post(s.fiberRoute(fiber.Config{}, replace, guard, endless), "").StatusCode, 418)
-	equal(t, s.held(), "")
-}
-
-// fasthttp neither reads nor closes the stream once a timeout further out has answered.
-func TestFiberStreamThatStallsFreesItsLock(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := siteInMemory(t, "fiber")
-		app := fiber.New()
-		app.Post("/", fiberlock.Lock(s.locker, "l"), func(c fiber.Ctx) error { return c.SendStream(slowRows{}) })
-		var c fasthttp.RequestCtx
-		c.Request.Header.SetMethod(http.MethodPost)
-		app.Handler()(&c)
-
-		_, err := c.Response.BodyStream().Read(make([]byte, 1))
-		s.ok(err)
-		time.Sleep(59 * time.Second)
-		equal(t, s.held(), "l")
-		time.Sleep(2 * time.Second)
-		equal(t, s.held(), "")
-	})
-}
-
-// slowRows takes two minutes for each byte.
-type slowRows struct{}
-
-func (slowRows) Read([]byte) (int, error) {
-	time.Sleep(2 * time.Minute)
-	return 1, nil
 }

@@ -150,3 +150,19 @@ func TestResolveGivesRetriesTheTrueAnswer(t *testing.T) {
 		s.refused(s.post(url, "other", key), 422, "idempotency_key_reused")
 	})
 }
+
+// So does http.Error after half an answer, or a recovery or a timeout further in.
+func TestFailureAfterASuccessHasBegunIsNotReplayedAsOne(t *testing.T) {
+	s := realSite(t, "mux")
+	answer := func(scope, body string) string {
+		return s.serve("/p", func(w http.ResponseWriter, _ *http.Request) {
+			_, _ = io.WriteString(w, body)
+			w.WriteHeader(500)
+		}, idempotent(scope)) + "/p"
+	}
+	cut, whole := answer("cut", `{"rows":[1,`), answer("whole", `{"rows":[1]}`)
+	s.answered(s.post(cut, "", key), 200, `{"rows":[1,`)
+	s.refused(s.post(cut, "", key), 410, "response_gone")
+	s.answered(s.post(whole, "", key), 200, `{"rows":[1]}`)
+	s.replayed(s.post(whole, "", key), 200, `{"rows":[1]}`)
+}

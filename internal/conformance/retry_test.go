@@ -203,7 +203,16 @@ func TestFrameworksOwnContextStandsForTheRequests(t *testing.T) {
 	app.Post("/p", fiberlock.Idempotent(s.locker, "fiber"), fiberlock.Lock(s.locker, "l"), func(c fiber.Ctx) error {
 		return c.Status(500).SendString(handle(c))
 	})
-	for scope, url := range map[string]string{"gin": s.listen(r) + "/p", "fiber": s.listenFiber(app) + "/p"} {
+	// Tracing often starts from c, whose values are not the request's, and makes that the request's context.
+	r.POST("/traced", ginlock.Idempotent(s.locker, "gin-traced"), func(c *gin.Context) {
+		c.Request = c.Request.WithContext(context.WithValue(c, userKey{}, "span"))
+	}, ginlock.Lock(s.locker, "l"), func(c *gin.Context) { c.String(500, handle(c.Request.Context())) })
+	app.Post("/traced", fiberlock.Idempotent(s.locker, "fiber-traced"), func(c fiber.Ctx) error {
+		c.SetContext(context.WithValue(c, userKey{}, "span"))
+		return c.Next()
+	}, fiberlock.Lock(s.locker, "l"), func(c fiber.Ctx) error { return c.Status(500).SendString(handle(c.Context())) })
+	inGin, inFiber := s.listen(r), s.listenFiber(app)
+	for scope, url := range map[string]string{"gin": inGin + "/p", "fiber": inFiber + "/p", "gin-traced": inGin + "/traced", "fiber-traced": inFiber + "/traced"} {
 		s.answered(s.post(url, "", key), 500, scope+":k1 1")
 		s.answered(s.post(url, "", key), 500, scope+":k1 2")
 		s.replayed(s.post(url, "", key), 500, scope+":k1 2")

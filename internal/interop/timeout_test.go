@@ -69,6 +69,12 @@ var timeoutsInside = map[string]func(timedRoute) http.Handler{
 		app.Post("/orders/:id", guardOf(r, fiberlock.Lock, fiberlock.Once), fiberTimeout(func(c fiber.Ctx) error { r.work(c.Context()); return nil }, r.limit))
 		return fiberApp{app: app}
 	},
+	"fiber, with a deadline outside that comes first": func(r timedRoute) http.Handler {
+		app := fiber.New()
+		app.Post("/orders/:id", fiberDeadline(r.limit), guardOf(r, fiberlock.Lock, fiberlock.Once),
+			fiberTimeout(func(c fiber.Ctx) error { r.work(c.Context()); return nil }, time.Hour))
+		return fiberApp{app: app}
+	},
 }
 
 func TestTimeoutInsideAGuardLetsNoSecondHandlerIn(t *testing.T) {
@@ -110,6 +116,21 @@ func TestEchoTimeoutThatGivesUpAtAHangUpLetsNoSecondHandlerIn(t *testing.T) {
 	h.ServeHTTP(httptest.NewRecorder(), newRequest(t, "", nil).WithContext(ctx))
 	if held, err := locker.Inspect(t.Context(), "l"); len(held.Holders) != 1 {
 		t.Errorf("the handler still runs, and the lock is %+v, %v", held, err)
+	}
+}
+
+func TestEchoMiddlewareThatLeavesItsWriterIsNoTimeout(t *testing.T) {
+	locker, _ := newLocker(t)
+	for name, inner := range map[string]echo.MiddlewareFunc{"gzip": middleware.Gzip(), "dump": middleware.BodyDump(func(echo.Context, []byte, []byte) {})} {
+		ctx, hangUp := context.WithCancel(t.Context())
+		e := echo.New()
+		e.POST("/orders/:id", func(c echo.Context) error { hangUp(); return c.JSON(201, "paid") },
+			middleware.ContextTimeout(time.Hour), echolock.Lock(locker, name), inner)
+		e.ServeHTTP(httptest.NewRecorder(), newRequest(t, "", nil).WithContext(ctx))
+		if held, err := locker.Inspect(t.Context(), name); err != nil || len(held.Holders) != 0 || ctx.Err() == nil {
+			t.Errorf("%s: the handler has returned, and the lock is %+v, %v", name, held, err)
+		}
+		hangUp()
 	}
 }
 
