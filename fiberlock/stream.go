@@ -60,12 +60,8 @@ func (s *stream) end(goesOn bool) {
 	s.sent(goesOn)
 }
 
-// closed ends a stream that may not have been read to its end. One of unknown length is taken to
-// have a writer, which hears of that only at its next write.
-func (s *stream) closed() { s.end(s.left < 0) }
-
 func (s *stream) CloseWithError(cause error) error {
-	defer s.closed()
+	defer s.end(false)
 	if closer, ok := s.source.(fasthttp.ReadCloserWithError); ok {
 		return closer.CloseWithError(cause)
 	}
@@ -77,7 +73,9 @@ type closingStream struct {
 	closer io.Closer
 }
 
+// Close may come before the end. A stream of unknown length is then taken to have a writer,
+// which hears of that only at its next write.
 func (s closingStream) Close() error {
-	defer s.closed()
+	defer s.end(s.left < 0)
 	return s.closer.Close()
 }

@@ -74,9 +74,10 @@ func TestFiberStreamThatIsCutKeepsItsLockForOneMoreTTL(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		equal(t, s.held(), "")
 
-		file := s.streamOf(func(c fiber.Ctx) error { return c.SendStream(strings.NewReader("rows"), 4) })
-		s.ok(file.CloseBodyStream())
-		equal(t, s.held(), "")
+		for size, writerless := range map[int]io.Reader{4: io.NopCloser(strings.NewReader("file")), -1: strings.NewReader("memory")} {
+			s.ok(s.streamOf(func(c fiber.Ctx) error { return c.SendStream(writerless, size) }).CloseBodyStream())
+			equal(t, s.held(), "")
+		}
 	})
 }
 
