@@ -199,6 +199,13 @@ func TestFrameworksOwnContextStandsForTheRequests(t *testing.T) {
 	}
 	s := realSite(t, "gin")
 	r, app := gin.New(), fiber.New()
+	noKeyLeft := func(c context.Context) {
+		if left := httplock.Key(c); left != "" {
+			t.Errorf("further out, c still has the key %q", left)
+		}
+	}
+	r.Use(func(c *gin.Context) { c.Next(); noKeyLeft(c) })
+	app.Use(func(c fiber.Ctx) error { defer noKeyLeft(c); return c.Next() })
 	r.POST("/p", ginlock.Idempotent(s.locker, "gin"), ginlock.Lock(s.locker, "l"), func(c *gin.Context) { c.String(500, handle(c)) })
 	app.Post("/p", fiberlock.Idempotent(s.locker, "fiber"), fiberlock.Lock(s.locker, "l"), func(c fiber.Ctx) error {
 		return c.Status(500).SendString(handle(c))
