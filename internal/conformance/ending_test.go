@@ -15,6 +15,7 @@ import (
 	"github.com/gofiber/fiber/v3/middleware/adaptor"
 
 	"github.com/redlatch/redlatch/core/embedded"
+	"github.com/redlatch/redlatch/fiberlock"
 	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
 )
@@ -156,5 +157,21 @@ func TestLockIsFreeAtOnceWithoutATimeoutThatHasFiredFurtherIn(t *testing.T) {
 		s.call(ctx, s.native(native{layers, time.Minute, func(context.Context) error { hangUp(); return errBank }}))
 		equal(s, s.held(), "")
 		equal(s, s.runs.Load(), 3)
+	})
+}
+
+// From the deadline on, a timeout may keep Fiber from calling its ErrorHandler.
+func TestFiberErrorWhosePreviewMeetsTheDeadlineIsNotReplayed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := siteInMemory(t, "fiber")
+		app := fiber.New(fiber.Config{ErrorHandler: func(fiber.Ctx, error) error { time.Sleep(2 * time.Second); return nil }})
+		app.Post("/p", func(c fiber.Ctx) error {
+			ctx, cancel := context.WithTimeout(c.Context(), time.Second)
+			defer cancel()
+			c.SetContext(ctx)
+			return c.Next()
+		}, fiberlock.Idempotent(s.locker, "s"), func(fiber.Ctx) error { return errBank })
+		s.call(bg, fiberApp{app}, key)
+		s.refused(s.call(bg, fiberApp{app}, key), 500, "outcome_unknown")
 	})
 }
