@@ -52,7 +52,8 @@ func (o *outcome) verdict() retry.Verdict {
 // observe completes the recorded answer, and returns what is known of it.
 func (a *attempt) observe(ending Ending) *outcome {
 	q := a.q
-	o := &outcome{unrouted: ending == Unrouted || a.unrouted.Load(), bypassed: ending == Bypassed || ending == Abandoned, err: q.err}
+	o := &outcome{unrouted: ending == Unrouted || a.unrouted.Load(), err: q.err}
+	o.bypassed = ending == Bypassed || ending == Abandoned || ending == Unrouted && a.unanswered()
 	o.Facts = retry.Facts{Returned: true, Refused: a.refusalStands(ending), Began: a.begunBefore.Load(), Kept: a.kept.Load()}
 	if (o.Refused || o.unrouted) && !o.Began && !o.Kept {
 		return o

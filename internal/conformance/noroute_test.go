@@ -123,6 +123,22 @@ func TestRouters404AfterWorkDoesNotRunAgain(t *testing.T) {
 	}
 }
 
+// These routers answer after the guard has returned.
+func TestRouters404ThatIsNotSeenIsNotReplayedAsASuccess(t *testing.T) {
+	s := realSite(t, "gin")
+	r, e, app := gin.New(), echo.New(), fiber.New()
+	r.NoRoute(ginlock.Idempotent(s.locker, "gin"), func(c *gin.Context) { httplock.Keep(c) })
+	e.RouteNotFound("/*", func(c echo.Context) error {
+		httplock.Keep(c.Request().Context())
+		return echo.ErrNotFound
+	}, echolock.Idempotent(s.locker, "echo"))
+	app.Use(fiberlock.Idempotent(s.locker, "fiber"), func(c fiber.Ctx) error { httplock.Keep(c); return fiber.ErrNotFound })
+	for _, url := range []string{s.listen(r), s.listen(e), s.listenFiber(app)} {
+		equal(s, s.post(url+"/p", "", key).StatusCode, 404)
+		s.refused(s.post(url+"/p", "", key), 410, "response_gone")
+	}
+}
+
 // Echo serves a group's proxy middleware through the group's own not-found route.
 func TestEchoGroupThatProxiesIsGuardedByItsParameter(t *testing.T) {
 	s := realSite(t, "echo")
