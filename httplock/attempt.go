@@ -45,7 +45,7 @@ type attempt struct {
 	handlerReturned  atomic.Bool  // to a guard further in
 	kept             atomic.Bool  // by Keep
 	begunBefore      atomic.Bool  // either was so when the last guard got the request
-	unrouted         atomic.Bool
+	unrouted         atomic.Bool  // the router behind the last guard found no handler
 	innerLockLost    atomic.Bool
 	innerStopped     atomic.Bool           // the handler of a Lock further in had been stopped when it returned
 	innerLock        atomic.Pointer[scope] // of the innermost Lock that still runs its handler
@@ -73,7 +73,7 @@ func (a *attempt) run(ctx context.Context) ([]byte, error) {
 	}()
 	o = a.observe(q.run())
 
-	switch verdict := a.tell(o.verdict()); verdict {
+	switch verdict := a.tell(retry.Decide(o.Facts)); verdict {
 	case retry.Unknown:
 		// Silence would reach the client as 200. After a deadline, answering is left
 		// to the middleware that set it.

@@ -32,9 +32,8 @@ func (g *guard) answerTo(status int) retry.Answer {
 // An outcome is how a handler that has returned ended.
 type outcome struct {
 	retry.Facts
-	unrouted bool
-	status   int   // 200 if silent; 500 for an error whose status is not known
-	err      error // that the chain left
+	status int   // 200 if silent; 500 for an error whose status is not known
+	err    error // that the chain left
 
 	silent     bool // nothing was written and no error was left
 	bypassed   bool // the answer went, or may go, where it could not be seen
@@ -42,20 +41,14 @@ type outcome struct {
 	broken     bool // the handler left an error, or may have unseen, after its answer had begun
 }
 
-func (o *outcome) verdict() retry.Verdict {
-	if o.unrouted && !o.Kept && !o.Began {
-		return retry.TakenBack
-	}
-	return retry.Decide(o.Facts)
-}
-
 // observe completes the recorded answer, and returns what is known of it.
 func (a *attempt) observe(ending Ending) *outcome {
 	q := a.q
-	o := &outcome{unrouted: ending == Unrouted || a.unrouted.Load(), err: q.err}
+	o := &outcome{err: q.err}
 	o.bypassed = ending == Bypassed || ending == Abandoned || ending == Unrouted && a.unanswered()
 	o.Facts = retry.Facts{Returned: true, Refused: a.refusalStands(ending), Began: a.begunBefore.Load(), Kept: a.kept.Load()}
-	if (o.Refused || o.unrouted) && !o.Began && !o.Kept {
+	o.Unrouted = ending == Unrouted || a.unrouted.Load()
+	if o.Untouched() {
 		return o
 	}
 	o.Cancelled = a.stopped() // first, so that a stop which comes only now does not count

@@ -9,8 +9,9 @@ package retry
 type Facts struct {
 	Returned bool
 
-	Refused bool // the answer is a refusal by a guard further in
-	Began   bool // the handler had begun, or may have, before that refusal
+	Refused  bool // the answer is a refusal by a guard further in
+	Unrouted bool // the answer is the router's, which found no handler
+	Began    bool // the handler had begun, or may have, before either
 
 	Kept        bool // the application has said that the work is done
 	NothingDone bool // it has said that a failure has changed nothing
@@ -21,6 +22,9 @@ type Facts struct {
 	Failed bool // the answer is an error, or has a status from 400 up
 	Whole  bool // all of the answer was seen, and can be stored
 }
+
+// Untouched reports whether the request never reached its work. No other fact then counts.
+func (f Facts) Untouched() bool { return (f.Refused || f.Unrouted) && !f.Began && !f.Kept }
 
 // An Answer is what an attempt's status or error says of its work. Each transport
 // has a table for that.
@@ -51,7 +55,9 @@ const (
 func Decide(f Facts) Verdict {
 	seen := f.Answer != Unseen
 	switch {
-	case f.Refused && !f.Began && !f.Kept:
+	case f.Untouched() && f.Unrouted:
+		return TakenBack
+	case f.Untouched():
 		return NotBegun
 	case !f.Returned:
 		return Unknown
