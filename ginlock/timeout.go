@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"regexp"
 	"runtime/debug"
+	"sync"
 )
 
 const timeoutModule = "github.com/gin-contrib/timeout"
@@ -11,9 +12,9 @@ const timeoutModule = "github.com/gin-contrib/timeout"
 // unsafeTimeout matches the versions before 1.2.1.
 var unsafeTimeout = regexp.MustCompile(`^v(0\.|1\.[01]\.|1\.2\.0|1\.2\.1-)`)
 
-// refuseOldTimeout panics if the program has a timeout middleware that lets Gin give a
-// context to another request while the handler still uses it. No guard can be safe beside it.
-func refuseOldTimeout() {
+// refuseOldTimeout panics, at every call, if the program has a timeout middleware that lets Gin give
+// a context to another request while the handler still uses it. No guard can be safe beside it.
+var refuseOldTimeout = sync.OnceFunc(func() {
 	build, ok := debug.ReadBuildInfo()
 	if !ok {
 		return
@@ -24,4 +25,4 @@ func refuseOldTimeout() {
 				"upgrade with go get " + timeoutModule + "@v1.2.1")
 		}
 	}
-}
+})
