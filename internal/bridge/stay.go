@@ -6,7 +6,8 @@ import "time"
 // returned. It is given the hold's TTL, and calls end once, on any goroutine.
 type Stay func(ttl time.Duration, end func())
 
-// A Tenure is a core.Lock's side of the bridge.
+// A Tenure is a core.Lock's side of the bridge. With a func in place of the pointer, a Lock
+// would no longer be comparable.
 type Tenure struct{ stay *Stay }
 
 // Holder is a *core.Lock.
