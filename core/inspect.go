@@ -127,7 +127,9 @@ func describeHolder(stored store.Holder) Holder {
 	return holder
 }
 
-// ageOf reads the milliseconds with which a UUIDv7 starts.
-func ageOf(id uuid.UUID) time.Duration {
-	return max(0, time.Since(time.UnixMilli(int64(binary.BigEndian.Uint64(id[:])>>16))))
+// timeOf reads the milliseconds with which a UUIDv7 starts.
+func timeOf(id uuid.UUID) time.Time {
+	return time.UnixMilli(int64(binary.BigEndian.Uint64(id[:]) >> 16))
 }
+
+func ageOf(id uuid.UUID) time.Duration { return max(0, time.Since(timeOf(id))) }

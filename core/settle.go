@@ -29,8 +29,11 @@ type Record struct {
 	State   RecordState
 	Attempt int // the last that began, or 0
 
-	// Age is the time since that attempt asked for the key, or since it was resolved. It
-	// compares the clock of the machine that did so with this one's.
+	// Time is when that attempt asked for the key, or when it was resolved, on the clock of the
+	// machine that did so. It tells apart attempts that have one number, as after a Forget.
+	Time time.Time
+
+	// Age is the time since then, on this machine's clock.
 	Age time.Duration
 }
 
@@ -188,7 +191,7 @@ func describeRecord(ctx context.Context, key string, reply store.Reply) (Record,
 	}
 	found := Record{Key: key, State: RecordFailed}
 	if rec.claim != nobody {
-		found.Attempt, found.Age = rec.attempt, ageOf(id)
+		found.Attempt, found.Time, found.Age = rec.attempt, timeOf(id), ageOf(id)
 	}
 	switch {
 	case rec.state == stateDone:

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"time"
 
 	"github.com/mattn/go-isatty"
 
@@ -49,15 +48,12 @@ func unlessChanged(err error) error {
 
 // confirmRecord is confirm that also fails if the record has changed by the time of the answer.
 func (s *session) confirmRecord(ctx context.Context, shown core.Record, effect string) error {
-	shownAt := time.Now()
 	if err := confirm(s, newRecordItem(shown), effect); err != nil {
 		return err
 	}
-	// After someone else's forget, a new attempt can have the same number. It is younger than the question.
-	asking := time.Since(shownAt)
+	// After someone else's forget, a new attempt can have the same number.
 	now, err := s.readRecord(ctx)
-	younger := shown.Age > 0 && now.Age < asking
-	if err == nil && (now.State != shown.State || now.Attempt != shown.Attempt || younger) {
+	if err == nil && (now.State != shown.State || now.Attempt != shown.Attempt || !now.Time.Equal(shown.Time)) {
 		return errChanged
 	}
 	return err
