@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/redlatch/redlatch/core/internal/guard"
 	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/lease"
 	"github.com/redlatch/redlatch/core/internal/store"
@@ -94,7 +95,7 @@ func (a *acquisition) run() (k *Lock, err error) {
 		err = a.lostEarly(err)
 	}
 	if err != nil {
-		err = l.keepClosedInGrace(err)
+		err = a.keepClosed(err)
 		a.abandon(err)
 		a.observe(outcomeOf(err))
 		return nil, err
@@ -136,11 +137,11 @@ func (a *acquisition) startAnew(ctx context.Context) error {
 	ask := func(i int) store.Command { return a.ask(i, store.Approach{}) }
 	for {
 		err := a.hold.renewNow(a.ctx, a.hold.grantLength(), ask)
-		var grace store.GraceError
-		if !errors.As(err, &grace) {
+		pause, paused := errors.AsType[guard.Pause](err)
+		if !paused {
 			return err
 		}
-		if err := a.outwait(ctx, grace.Master); err != nil {
+		if err := a.outwait(ctx, pause); err != nil {
 			return err
 		}
 	}

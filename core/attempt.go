@@ -17,10 +17,13 @@ var (
 	errPanicked       = errors.New("the work panicked")
 )
 
-// attempt runs fn as attempt n under the claim's lock k, and records how it ended.
-func (c *claim) attempt(ctx context.Context, k *Lock, n int, fn func(context.Context) ([]byte, error)) (result []byte, err error) {
-	run := &bridge.Attempt{Key: c.key, Number: n, Mark: c, Outer: bridge.AttemptOf(ctx)}
-	c.mark.attempt = n
+// attempt runs fn under the claim's lock k, and records how it ended.
+func (c *claim) attempt(ctx context.Context, k *Lock, grant store.Reply, fn func(context.Context) ([]byte, error)) (result []byte, err error) {
+	run := &bridge.Attempt{Key: c.key, Number: grant.Attempt, Mark: c, Outer: bridge.AttemptOf(ctx)}
+	if c.terms.Rerun && time.Since(grant.LostAt) < c.terms.Retention { // an earlier attempt's record may be lost
+		run.Number = max(run.Number, 2)
+	}
+	c.begin(grant)
 	work := c.hold.bind(bridge.WithAttempt(ctx, run))
 	if work.Err() != nil {
 		return nil, c.carryOut(ctx, k, retry.TakenBack, nil, cmp.Or(ctx.Err(), errLostBeforeWork))
@@ -61,25 +64,27 @@ func factsOf(err error, nothingDone bool) retry.Facts {
 // carryOut leaves in Redis what the verdict asks for, and releases the claim. It returns the
 // call's error, given the work's.
 func (c *claim) carryOut(ctx context.Context, k *Lock, verdict retry.Verdict, result []byte, workErr error) error {
-	end := record{attempt: c.mark.attempt, fingerprint: c.terms.Fingerprint, claim: c.terms.Token[:uuidLen]}
 	switch verdict {
 	case retry.TakenBack:
 		c.disown(ctx, func() store.Command { return c.store.Unclaim(c.hold.names[0], c.terms, 0) })
 	case retry.NotBegun:
 		c.disown(ctx, func() store.Command { return c.store.Disclaim(c.hold.names[0], c.terms) })
 	case retry.Runs:
-		end.state = stateFailed
-		c.conclude(ctx, end)
+		c.conclude(ctx, c.record(stateFailed, nil))
 	case retry.Replay, retry.Gone:
-		end.state, end.result = stateDone, result
-		if c.conclude(ctx, end) == store.Refused {
+		if c.conclude(ctx, c.record(stateDone, result)) == store.Refused {
 			return because(ErrLost, "a newer attempt began, or this one was resolved, so its result was not stored")
 		}
 	case retry.Unknown: // releasing the claim alone leaves the mark
 		c.markForGood(ctx)
+		c.rememberOwn(c.record(stateRunning, nil).encode(), c.terms.MarkLife(), nil)
 		return k.finish(ctx, workErr)
 	}
 	return workErr
+}
+
+func (c *claim) record(state string, body []byte) record {
+	return record{state: state, attempt: c.mark.attempt, fingerprint: c.terms.Fingerprint, claim: c.terms.Token[:uuidLen], result: body}
 }
 
 // carryOutAfter is carryOut for work that goes on. The claim is renewed meanwhile.
@@ -98,12 +103,14 @@ func (c *claim) carryOutAfter(ctx context.Context, stay bridge.Stay, k *Lock, ve
 func (c *claim) conclude(ctx context.Context, end record) store.Outcome {
 	c.markForGood(ctx)
 	name, stored := c.hold.names[0], end.encode()
+	c.rememberOwn(stored, c.terms.Retention, nil)
 	return c.end(ctx, c.store.Conclude(name, c.terms, stored), func() store.Command { return c.store.Restore(name, c.terms, stored) })
 }
 
 // disown ends an attempt whose work has not begun, with a command after which it does not count.
 func (c *claim) disown(ctx context.Context, command func() store.Command) {
 	c.mark.freeze()
+	c.dropMark()
 	c.disclaimed.Store(true)
 	c.end(ctx, command(), command)
 }

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -10,16 +11,14 @@ import (
 	"github.com/redlatch/redlatch/core/internal/store"
 )
 
-// hiddenShardSamples is how many names Check tries where one address may stand for
-// several shards. It then misses one of two shards once in 65,000 checks, and one of
-// four once in a hundred.
-const hiddenShardSamples = 16
-
 // Check returns an error unless a lock could be granted now on every master. It is
 // for readiness probes. On each it takes and releases a lock that no other call can
 // name, waiting for replicas under [WithReplicas]. The [Observer] is not told. Behind
-// a proxy that hides its shards it tries 16 names, which may miss one. Under
-// [WithFailoverGrace] it begins the grace of each new master, and fails until that is over.
+// a proxy that hides its shards it tries 16 names, which may miss one.
+//
+// A master that is paused, since it may have lost data, gives a warning: an error would take every
+// instance from its load balancer at once. Under [WithFailoverGrace] it is an error, and the
+// first Check begins the pause of each new master.
 //
 // The error is [ErrUnavailable], [ErrClosed] or that of a cancelled ctx. The call
 // is bounded by [WithTimeout].
@@ -57,7 +56,7 @@ func (l *Locker) Check(ctx context.Context) ([]Warning, error) {
 }
 
 func (l *Locker) check(ctx context.Context) ([]Warning, error) {
-	samples := hiddenShardSamples
+	samples := store.ShardSamples
 	if l.store.OneKeyspace() {
 		samples = 1
 	}
@@ -79,7 +78,10 @@ func (l *Locker) check(ctx context.Context) ([]Warning, error) {
 	)
 	survey.Go(func() { infos, _ = l.store.Infos(surveying, masters) })
 	survey.Go(func() { pubSubFault = l.store.PubSubFault(surveying, masters[0], surveyTime/2) })
-	err = l.proveGrant(ctx, masters)
+	paused, err := l.proveGrant(ctx, masters)
+	if l.grace > 0 {
+		paused, err = nil, cmp.Or(err, paused)
+	}
 	if err == nil {
 		err = l.store.ProveCoverage(ctx)
 	}
@@ -89,19 +91,19 @@ func (l *Locker) check(ctx context.Context) ([]Warning, error) {
 	if pubSubFault != "" && err == nil { // otherwise it is just one more sign of the failure
 		warnings = append(warnings, pubSubWarning(pubSubFault, l.prefix))
 	}
-	return warnings, err
+	return append(warnings, l.guardWarnings(paused)...), err
 }
 
 // proveGrant asks for a shared lock, because that takes the rights that waiting does.
 // A free exclusive one is granted without TIME or a sorted set.
-func (l *Locker) proveGrant(ctx context.Context, masters []store.Master) error {
+func (l *Locker) proveGrant(ctx context.Context, masters []store.Master) (paused, _ error) {
 	s, err := configure([]LockOption{WithShared()})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	id, err := uuid.NewV7()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	return l.store.ProveGrant(ctx, masters, store.Bid{Token: id.String() + " " + s.owner, Mode: s.mode(), TTL: l.timeout})
 }

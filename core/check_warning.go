@@ -22,6 +22,8 @@ const (
 	WarningNoPersistence  WarningCode = "no_persistence"   // a restart loses them
 	WarningTooFewReplicas WarningCode = "too_few_replicas" // fewer are online than WithReplicas needs
 	WarningNoPubSub       WarningCode = "no_pubsub"        // waiters learn of their grants late
+	WarningNoInfo         WarningCode = "no_info"          // of all losses of data, only a wipe is noticed
+	WarningPaused         WarningCode = "paused"           // a master grants nothing for now, and will again by itself
 )
 
 // A rule returns the warning that a master deserves, if any.
@@ -48,7 +50,7 @@ func (l *Locker) settingWarnings(infos []store.Info) (warnings []Warning) {
 
 func evictionRule(info store.Info) (Warning, bool) {
 	policy, evicts := info.Evicts()
-	const format = "%s has maxmemory-policy %s, so when it is full two callers can hold one lock and a Once key can run twice; set maxmemory-policy noeviction."
+	const format = "%s has maxmemory-policy %s, so when it is full it loses locks and Once records, and grants nothing unless WithoutLossGuard is set; set maxmemory-policy noeviction."
 	return Warning{WarningEviction, fmt.Sprintf(format, serverName(info), policy)}, evicts
 }
 
@@ -66,6 +68,17 @@ func (l *Locker) replicasRule(info store.Info) (Warning, bool) {
 func pubSubWarning(fault, prefix string) Warning {
 	const format = "Pub/sub does not work (%s), so waiters find their grants up to 250 ms late; allow SUBSCRIBE and PUBLISH on the channels %s*."
 	return Warning{WarningNoPubSub, fmt.Sprintf(format, fault, prefix)}
+}
+
+// guardWarnings takes the error of a pause, or nil.
+func (l *Locker) guardWarnings(paused error) (warnings []Warning) {
+	if l.store.Guard().Blind() {
+		warnings = append(warnings, Warning{WarningNoInfo, "Scripts may not call INFO, so a failover, an eviction or a restart that keeps some data goes unnoticed, and replicas are not waited for; allow INFO."})
+	}
+	if paused != nil {
+		warnings = append(warnings, Warning{WarningPaused, fmt.Sprintf("Redis is paused: %v.", paused)})
+	}
+	return warnings
 }
 
 func serverName(info store.Info) string {

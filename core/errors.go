@@ -12,8 +12,8 @@ var (
 	// wait, the error matches the context's error too.
 	ErrHeld = errors.New("redlatch: lock is held")
 
-	// ErrUnavailable means that Redis did not answer, refused, or is in a failover
-	// grace. It wraps the cause, which may be the context's deadline, and never
+	// ErrUnavailable means that Redis did not answer, refused, or grants nothing since
+	// it may have lost data. It wraps the cause, which may be the context's deadline, and never
 	// matches ErrHeld. A call that is cancelled before Redis answers returns just
 	// context.Canceled.
 	ErrUnavailable = errors.New("redlatch: Redis is unavailable")

@@ -42,7 +42,7 @@ func (l *Locker) forgetIf(ctx context.Context, key string, check func() error) e
 		return err
 	}
 	name := l.store.Keys(keys.Claim(key))
-	reply := l.store.Forget(name, "").Do(ctx)
+	reply := l.store.Forget(name, store.Reply{}).Do(ctx)
 	switch reply.Outcome {
 	case store.Done:
 		return errNoRecord
@@ -50,7 +50,10 @@ func (l *Locker) forgetIf(ctx context.Context, key string, check func() error) e
 		if err := check(); err != nil {
 			return err
 		}
-		reply = l.store.Forget(name, reply.Record).Do(ctx)
+		found := reply
+		if reply = l.store.Forget(name, found).Do(ctx); reply.Outcome == store.Done {
+			l.rememberForgotten(name, found, reply)
+		}
 	}
 	switch reply.Outcome {
 	case store.Done:

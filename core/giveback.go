@@ -25,7 +25,7 @@ import (
 // maxWithdrawWait is how long a call that ends in ErrHeld waits for its clean-up.
 const maxWithdrawWait = 500 * time.Millisecond
 
-// abandon ends an acquisition that gives its caller no Lock. After ErrHeld, when
+// abandon ends an acquisition that gives its caller no Lock. After ErrHeld or a pause, when
 // Redis is known to be answering, it waits briefly, so that the caller's next call
 // does not meet this one's remains. A second call does nothing.
 func (a *acquisition) abandon(cause error) {
@@ -49,7 +49,7 @@ func (a *acquisition) abandon(cause error) {
 		}
 		withdrawal.GoThen(func(store.Reply) { answered <- struct{}{} })
 	}
-	if !errors.Is(cause, ErrHeld) {
+	if !errors.Is(cause, ErrHeld) && a.last.Pause == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(a.ctx, min(h.locker.timeout, maxWithdrawWait))

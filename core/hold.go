@@ -9,6 +9,7 @@ import (
 
 	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/lease"
+	"github.com/redlatch/redlatch/core/internal/loss"
 	"github.com/redlatch/redlatch/core/internal/store"
 )
 
@@ -38,6 +39,7 @@ type hold struct {
 	lease   lease.Lease
 	timer   *time.Timer               // Invariant: while Held, due no later than the lease says.
 	cancels []context.CancelCauseFunc // Invariant: all are called before mu shows an end.
+	long    bool                      // see watchIfLong
 	givenUp bool                      // see giveUp
 	undos   []func()                  // for giveUp to call
 }
@@ -55,6 +57,7 @@ func (h *hold) update(change func(l *lease.Lease, now time.Time)) lease.Phase {
 	after := h.lease.Phase()
 	if !after.Live() {
 		h.cancelContexts()
+		h.unwatch()
 		if h.timer != nil {
 			h.timer.Stop()
 		}
@@ -86,11 +89,15 @@ func (h *hold) live() bool { return h.update(func(*lease.Lease, time.Time) {}).L
 // It reports false if that may be over by now.
 func (h *hold) add(start time.Time, length time.Duration) (added bool) {
 	h.update(func(l *lease.Lease, now time.Time) {
+		h.watchIfLong(h.grantLength())
 		added = l.Add(start, length, now)
 		if added && l.Names() < len(h.names) {
 			h.setTimer(now) // it must stay alive while the next name is awaited
 		}
 	})
+	if added && h.grantLength() > loss.Pause && h.locker.store.Guard().NoticedSince(start) { // too late for askLongHolds
+		h.askIfKept(h.namesHeld() - 1)
+	}
 	return added
 }
 
@@ -132,6 +139,13 @@ func (h *hold) heldSince() time.Time {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.lease.HeldSince()
+}
+
+// namesHeld is how many of its names the hold has been granted.
+func (h *hold) namesHeld() int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.lease.Names()
 }
 
 // indexOf returns the place of a name among the hold's.
@@ -213,6 +227,7 @@ func (h *hold) renewNow(ctx context.Context, length time.Duration, renewal func(
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	h.update(func(*lease.Lease, time.Time) { h.watchIfLong(length) })
 	var failure error
 	store.DoEach(ctx, len(h.names), renewal, func(i int, reply store.Reply) {
 		h.noteRenewal(i, length, reply)

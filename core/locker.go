@@ -10,7 +10,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redlatch/redlatch/core/internal/guard"
 	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/memory"
 	"github.com/redlatch/redlatch/core/internal/store"
 	"github.com/redlatch/redlatch/core/internal/waitlist"
 	"github.com/redlatch/redlatch/internal/bridge"
@@ -25,6 +27,8 @@ type Locker struct {
 	bridgeLink
 	store   *store.Store
 	waiters *waitlist.List
+	memory  memory.Memory
+	watch   watch
 
 	listening sync.Once
 	closing   sync.Once
@@ -67,14 +71,17 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Locker, error) {
 		return nil, because(ErrInvalid, "WithReplicas is negative")
 	case c.grace < time.Millisecond && c.grace != 0:
 		return nil, because(ErrInvalid, "WithFailoverGrace is under 1 ms")
+	case c.grace > 0 && c.unguarded:
+		return nil, because(ErrInvalid, "WithFailoverGrace and WithoutLossGuard contradict each other")
 	case hasControl(c.prefix) || !keys.ValidPrefix(c.prefix):
 		return nil, because(ErrInvalid, `WithPrefix contains a control byte, or a "{" that opens no hash tag`)
 	}
-	s, err := store.New(rdb, store.Config{Prefix: c.prefix, Timeout: c.timeout, Replicas: c.replicas, Grace: c.grace, OnGrace: c.logGrace})
-	if err != nil {
+	l := &Locker{config: c, waiters: waitlist.New(c.timeout), closed: make(chan struct{})}
+	guarding := guard.Settings{Terms: c.lossTerms(), Remembers: l.remembersAny, Noticed: l.noticeLoss}
+	var err error
+	if l.store, err = store.New(rdb, store.Config{Prefix: c.prefix, Timeout: c.timeout, Replicas: c.replicas, Guard: guarding}); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	l := &Locker{config: c, store: s, waiters: waitlist.New(c.timeout), closed: make(chan struct{})}
 	l.bridgeLink = bridge.NewLink(l.log, l.observeFailedOpen)
 	l.evictionDue.Store(new(time.Time))
 	return l, nil

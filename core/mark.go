@@ -3,7 +3,9 @@ package core
 import (
 	"context"
 	"sync"
+	"time"
 
+	"github.com/redlatch/redlatch/core/internal/memory"
 	"github.com/redlatch/redlatch/core/internal/store"
 )
 
@@ -20,8 +22,12 @@ import (
 // nothing: it carries the count of resumes before it, and a resume leaves a higher count
 // in the record.
 type mark struct {
-	mu      sync.Mutex
-	attempt int // set before the work is given the mark
+	mu sync.Mutex
+	// These are set before the work is given the mark.
+	attempt int
+	granted time.Time     // precedes the grant
+	before  *memory.Entry // what the Locker remembered of the attempt before, if anything
+
 	state   markState
 	resumed int  // how often the state has become resuming
 	frozen  bool // the attempt is ending, and is suspended no more
@@ -36,6 +42,20 @@ const (
 )
 
 var errNotResumed = because(ErrLost, "the key's claim is gone, or an earlier attempt's result has arrived")
+
+// begin takes the grant that has marked an attempt.
+func (c *claim) begin(grant store.Reply) {
+	m := &c.mark
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.attempt, m.granted = grant.Attempt, grant.Sent
+	if m.attempt > 1 {
+		if before, found := c.hold.locker.memory.Get(c.hold.names[0].Lock); found {
+			m.before = &before
+		}
+	}
+	c.rememberMark()
+}
 
 // Suspend and Resume make a claim a bridge.Mark.
 func (c *claim) Suspend() {
@@ -57,6 +77,7 @@ func (c *claim) Resume(ctx context.Context) error {
 	if m.state == suspended {
 		m.state = resuming
 		m.resumed++
+		c.rememberMark()
 	}
 	state, resumed := m.state, m.resumed
 	m.mu.Unlock()
@@ -89,6 +110,9 @@ func (c *claim) keepRecord() {
 	m := &c.mark
 	m.mu.Lock()
 	state, resumed := m.state, m.resumed
+	if !m.frozen {
+		c.rememberMark()
+	}
 	m.mu.Unlock()
 	if state == suspended {
 		c.store.Suspend(c.hold.names[0], c.terms, resumed).Go()

@@ -15,21 +15,27 @@ import (
 // belongs to. It is called from many goroutines, among them those that renew
 // leases, so it must return quickly and must not call the Locker.
 //
-// If it panics on EventReleased or EventLost, or after the call has returned, that is
+// If it panics on EventReleased, EventLost or EventPaused, or after the call has returned, that is
 // logged. Otherwise the panic reaches the caller, and nothing stays held.
 type Observer func(context.Context, Event)
 
-// An Event is a step in the life of one acquisition.
+// An Event is a step in the life of one acquisition, or a pause.
 type Event struct {
 	Kind  EventKind
 	Label string // from WithLabel; the middlewares give their pattern
 
 	// Duration is how long the acquisition took or, for EventReleased and
-	// EventLost, how long the lock was held.
+	// EventLost, how long the lock was held. For EventPaused it is the time left.
 	Duration time.Duration
 
 	// Queued is set on an outcome that follows an EventQueued.
 	Queued bool
+
+	// These are for EventPaused. Cause is "restart", "promotion", "wipe", "eviction" or, for a
+	// master that is new to [WithFailoverGrace], "none".
+	Cause    string
+	Restored int           // the Once records that Redis lacked, and this Locker has put back so far
+	Reach    time.Duration // how far back its memory of them goes
 }
 
 // EventKind says what an [Event] is. Later releases may add kinds.
@@ -54,6 +60,10 @@ const (
 	// leaves the outcome unknown, and when it is refused for an earlier one that did. With
 	// [WithRerun] there is neither, since the next call runs.
 	EventOutcomeUnknown EventKind = "outcome_unknown"
+
+	// EventPaused belongs to no call. It comes once for each pause of a master that may have lost
+	// data, when the Locker has put back what it can: see [WithoutLossGuard].
+	EventPaused EventKind = "paused"
 )
 
 func (l *Locker) observeFailedOpen(ctx context.Context, label string) {
@@ -85,6 +95,7 @@ func (a *acquisition) observeQueued() {
 // been to Redis ends here, so this is also where the Locker learns that it is in use.
 func (a *acquisition) observe(outcome EventKind) {
 	l := a.hold.locker
+	l.keepWatching()
 	if outcome != EventUnavailable && outcome != EventCanceled {
 		l.warnOfEvictionOnce()
 	}
@@ -120,10 +131,12 @@ func (h *hold) reportEnd() {
 	}
 }
 
+const observerPanicked = "redlatch: the observer panicked"
+
 // logObserversPanic is deferred where a panic may reach no caller, and would end the process.
 func (h *hold) logObserversPanic() {
 	if value := recover(); value != nil {
-		h.logError("redlatch: the observer panicked", fmt.Errorf("%v", value))
+		h.logError(observerPanicked, fmt.Errorf("%v", value))
 	}
 }
 

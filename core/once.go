@@ -73,7 +73,7 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 	case err != nil:
 		return nil, false, err
 	case k != nil:
-		result, err = c.attempt(ctx, k, a.last.Attempt, fn)
+		result, err = c.attempt(ctx, k, a.last, fn)
 		return result, false, err
 	}
 	stored := l.store.Fetch(ctx, h.names[0], a.last)
@@ -86,6 +86,9 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 		return nil, false, err
 	}
 	rec, err := c.replay(stored.Record)
+	if rec.state == stateDone || errors.Is(err, ErrOutcomeUnknown) {
+		l.rememberRead(h.names[0], stored.Record, a.last)
+	}
 	if err != nil {
 		a.observe(EventRefused)
 		if errors.Is(err, ErrOutcomeUnknown) {

@@ -13,12 +13,13 @@ import (
 type Option func(*config)
 
 type config struct {
-	prefix   string
-	timeout  time.Duration
-	replicas int
-	grace    time.Duration
-	logger   *slog.Logger
-	observer Observer
+	prefix    string
+	timeout   time.Duration
+	replicas  int
+	grace     time.Duration
+	unguarded bool
+	logger    *slog.Logger
+	observer  Observer
 }
 
 // WithPrefix sets what every key starts with. The default is "lock:". It may be

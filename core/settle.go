@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/memory"
 	"github.com/redlatch/redlatch/core/internal/store"
 )
 
@@ -40,6 +41,10 @@ type Record struct {
 // resolvedVersion is the version of the UUID in a record that Resolve wrote. It has the
 // layout of a token's UUIDv7.
 const resolvedVersion = 8
+
+// keptByResolve is how many bytes at the end of that UUID are the attempt's. By them a tombstone
+// covers the attempt's mark too.
+const keptByResolve = 6
 
 var (
 	errNoRecord   = because(ErrNotHeld, "the key has no record")
@@ -148,11 +153,13 @@ func (l *Locker) Resolve(ctx context.Context, key string, attempt int, result []
 			return err
 		}
 		id[6] = resolvedVersion<<4 | id[6]&0x0f
-		rec.claim = id.String()
+		rec.claim = id.String()[:uuidLen-2*keptByResolve] + marked[uuidLen-2*keptByResolve:]
 	}
 	rec.state, rec.result = stateDone, result
-	switch reply := l.store.Resolve(l.store.Keys(keys.Claim(key)), marked, attempt, rec.encode()).Do(ctx); {
+	name, stored := l.store.Keys(keys.Claim(key)), rec.encode()
+	switch reply := l.store.Resolve(name, marked, attempt, stored).Do(ctx); {
 	case reply.Outcome == store.Done:
+		l.remember(memory.Entry{Key: name.Lock, Value: stored, Expires: reply.Sent.Add(reply.Life), Seen: reply.Sent}, nil)
 		return nil
 	case reply.Outcome == store.Unanswered:
 		return unavailable(ctx, reply.Err)

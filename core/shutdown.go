@@ -11,6 +11,7 @@ import (
 type unfinished struct {
 	locks    atomic.Int64 // that have been granted, and are neither released nor lost
 	attempts atomic.Int64 // Once calls, and records that are stored in the background
+	restores atomic.Int64 // masters to which records are being put back
 	dropped  atomic.Int64 // records that were given up on after the Locker was closed
 }
 
@@ -24,7 +25,9 @@ func (l *Locker) Close() error {
 	l.stop()
 	ctx, cancel := context.WithTimeout(context.Background(), min(l.timeout, time.Second))
 	defer cancel()
-	poll(ctx, func() bool { return l.acquiring.Load() == 0 && l.checking.Load() == 0 && l.store.Quiet() })
+	poll(ctx, func() bool {
+		return l.acquiring.Load() == 0 && l.checking.Load() == 0 && l.unfinished.restores.Load() == 0 && l.store.Quiet()
+	})
 	return nil
 }
 
@@ -41,7 +44,7 @@ func (l *Locker) Shutdown(ctx context.Context) error {
 	u := &l.unfinished
 	// Each of these hands its work to a later one before it lets go of it.
 	done := poll(ctx, func() bool {
-		return l.acquiring.Load() == 0 && l.checking.Load() == 0 && u.locks.Load() == 0 && u.attempts.Load() == 0 && l.store.Quiet()
+		return l.acquiring.Load() == 0 && l.checking.Load() == 0 && u.locks.Load() == 0 && u.attempts.Load() == 0 && u.restores.Load() == 0 && l.store.Quiet()
 	})
 	switch dropped := u.dropped.Load(); {
 	case !done:

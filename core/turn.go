@@ -97,11 +97,10 @@ func (t *turn) leave() {
 func (t *turn) ask() (step, error) {
 	reply := t.acquisition.ask(t.index, t.how).DoUnless(t.patience, t.hold.locker.closed)
 	t.note(reply)
-	graceEnds, graceOver := t.noteGrace(&reply)
 	if err := t.interrupted(); err != nil {
 		return 0, err
 	}
-	if graceOver {
+	if t.outlastsPause(reply) {
 		return ask, nil
 	}
 	switch reply.Outcome {
@@ -116,9 +115,7 @@ func (t *turn) ask() (step, error) {
 		return 0, ErrHeld
 	case store.Queued:
 		t.sit(reply.Ticket)
-		if t.hold.locker.grace > 0 {
-			t.waiter.NoteGrace(graceEnds, reply.Free)
-		}
+		t.notePause(reply)
 		if reply.Crossed {
 			t.waiter.ExpectStray()
 		}
@@ -223,11 +220,13 @@ func (t *turn) sleep() (step, error) {
 //
 // It is trusted only early in that time, while enough is left to ride out a slow first
 // renewal. Later it is confirmed by asking, which starts a whole lease. So is any
-// grant under WithReplicas, because WAIT covers only a connection's own writes.
+// grant under WithReplicas, because WAIT covers only a connection's own writes, and any
+// that a master may have made for want of a key.
 func (t *turn) trustHandoff() bool {
 	length := min(t.hold.ttl, store.Life)
 	early := time.Since(t.start) < length/8
-	if !early || !t.request.completeByHandoff() || t.hold.locker.replicas > 0 {
+	if !early || !t.request.completeByHandoff() || t.hold.locker.replicas > 0 ||
+		t.last.Outcome != store.Queued || !t.hold.locker.store.Guard().Calm() {
 		return false
 	}
 	return t.hold.add(t.start, length)

@@ -131,7 +131,7 @@ func WithLimit(n int) Option {
 // WithFailOpen runs the handler unguarded, in place of answering 503, when Redis
 // is unavailable. Requests may then overlap or run twice.
 //
-// An error reply, such as OOM, counts as unavailable. Some requests still get 503, such as those
+// An error reply, such as OOM, counts as unavailable, and so does a master's pause. Some requests still get 503, such as those
 // in a [core.WithFailoverGrace], those whose key is known to have a record, and one that has
 // queued for a [Lock] inside [Idempotent] if Redis cannot record that its work begins.
 func WithFailOpen() Option {

@@ -64,11 +64,7 @@ func (q *request) statusOf(write func(http.ResponseWriter)) int {
 // denied answers for a lock or a claim that was not granted. held is the answer
 // if someone else has it.
 func (q *request) denied(err error, held *Problem) {
-	graceLeft, inGrace := bridge.GraceLeft(err)
 	switch {
-	case inGrace: // which core has logged
-		q.graceLeft = graceLeft
-		q.refuse(lockUnavailable())
 	case errors.Is(err, errNotResumed):
 		q.refuseUnavailable(err)
 	case errors.Is(err, core.ErrHeld):
@@ -100,7 +96,9 @@ func (q *request) failOpenAfter(outage error) {
 }
 
 func (q *request) refuseUnavailable(cause error) {
-	if q.isOutage(cause) {
+	if left, paused := bridge.GraceLeft(cause); paused { // which core has logged
+		q.graceLeft = left
+	} else if q.isOutage(cause) {
 		q.logRarely(&q.outageLog, "redlatch: answering 503", cause)
 	}
 	q.refuse(lockUnavailable())

@@ -59,7 +59,7 @@ func New(opts ...Option) (core.Observer, error) {
 	var errs [5]error
 	o.wait, errs[0] = o.meter.Float64Histogram("redlatch.wait.duration", seconds, buckets, metric.WithDescription("Time to the outcome of an acquisition."))
 	o.hold, errs[1] = o.meter.Float64Histogram("redlatch.hold.duration", seconds, buckets, metric.WithDescription("Time from a grant to its release or loss."))
-	o.outcomes, errs[2] = o.meter.Int64Counter("redlatch.outcomes", metric.WithDescription("Outcomes of acquisitions, lost locks and unguarded requests."))
+	o.outcomes, errs[2] = o.meter.Int64Counter("redlatch.outcomes", metric.WithDescription("Outcomes of acquisitions, lost locks, unguarded requests and pauses."))
 	o.holders, errs[3] = o.meter.Int64UpDownCounter("redlatch.holders", metric.WithDescription("Locks held by this process."))
 	o.waiters, errs[4] = o.meter.Int64UpDownCounter("redlatch.waiters", metric.WithDescription("Calls of this process that are in a queue."))
 	if err := errors.Join(errs[:]...); err != nil {
@@ -80,7 +80,7 @@ func (o *observer) observe(ctx context.Context, e core.Event) {
 	case core.EventReleased, core.EventLost:
 		o.holders.Add(ctx, -1, byPattern)
 		o.hold.Record(ctx, e.Duration.Seconds(), byPattern)
-	case core.EventFailedOpen, core.EventOutcomeUnknown:
+	case core.EventFailedOpen, core.EventOutcomeUnknown, core.EventPaused:
 	default:
 		if e.Queued {
 			o.waiters.Add(ctx, -1, byPattern)

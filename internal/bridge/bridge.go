@@ -21,8 +21,7 @@ func (e AnsweredError) Error() string { return string(e) }
 // ErrRecorded is in the error of a Once call that Redis failed after it had shown a record.
 const ErrRecorded AnsweredError = "the key has a record, which could not be fetched"
 
-// GraceLeft reports whether a call failed only for a failover grace, and how long that lasts.
-// Redis is answering then, and holders may be at work, so the call must not fail open.
+// GraceLeft reports whether a call failed only for a master's pause, and how long that lasts.
 func GraceLeft(err error) (_ time.Duration, inGrace bool) {
 	var grace interface{ GraceLeft() time.Duration }
 	if !errors.As(err, &grace) {

@@ -22,7 +22,7 @@ type attempt struct {
 	reply   Reply
 	node    *redis.Client // for the verdict located
 
-	unconfirmed bool // Redis answered, and its replicas did not
+	unconfirmed bool // Redis answered, and that does not count
 }
 
 // A verdict is what becomes of an Op after an attempt.
@@ -38,6 +38,12 @@ const (
 )
 
 func (a *attempt) mayHaveRun() bool { return a.verdict == answered || a.reply.Doubt }
+
+// takeBack has an answer count for nothing. Whatever Redis did stays done.
+func (a *attempt) takeBack(why error) {
+	a.verdict, a.unconfirmed = tryAgain, true
+	a.reply = Reply{Err: why, Doubt: true, Unfinished: a.reply.Unfinished}
+}
 
 // try gives each attempt its verdict.
 func (b *Batcher) try(ctx context.Context, to route, attempts []attempt) {
@@ -142,6 +148,14 @@ func isOneOf(err error, codes []string) bool {
 func failAll(attempts []attempt, err error) {
 	for i := range attempts {
 		attempts[i].fail(err)
+	}
+}
+
+// failUnsent is failAll for attempts of which nothing was sent.
+func failUnsent(attempts []attempt, err error) {
+	for i := range attempts {
+		attempts[i].fail(err)
+		attempts[i].reply.Doubt = false
 	}
 }
 

@@ -32,9 +32,7 @@ type Config struct {
 	// returns a list with a reply for each Op, or just 1 if each reply is 1.
 	Script string
 
-	// LastArg, if set, gives each call of the script one more argument, as of the time
-	// when it is sent. It must not block.
-	LastArg func() string
+	Guard Guard // may be nil
 
 	// OneKeyspace reports whether Ops may share a call of the script, which runs
 	// where its first key lives. If not, each has its own, in one pipeline. It is
@@ -193,6 +191,7 @@ func (b *Batcher) enqueue(op *Op, node *redis.Client) bool {
 		class:    op.Class,
 		bulk:     op.bytes > Bulk,
 		durable:  op.Durable && b.config.Replicas > 0,
+		escorted: op.Stake != NoStake,
 		shortcut: op.Shortcut != nil && !op.shortcutSpent,
 	})
 	op.state = queued

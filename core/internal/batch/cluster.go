@@ -28,16 +28,13 @@ func (b *Batcher) locate(ctx context.Context, to route, attempts []attempt) {
 		owner, err := b.config.Cluster.MasterForKey(ctx, a.op.Keys[0])
 		if err != nil {
 			// The topology cannot be had, and asking for each Op would only take longer.
-			for j := i; j < len(attempts); j++ {
-				attempts[j].fail(err)
-				attempts[j].reply.Doubt = false // nothing of it was sent
-			}
+			failUnsent(attempts[i:], err)
 			return
 		}
 		b.mapped.Store(true)
 		a.verdict, a.node = located, owner
-		// Only a durable Op is sent to its node directly. go-redis redirects the others.
-		if to.durable && a.askAt != "" {
+		// go-redis redirects the others.
+		if to.direct() && a.askAt != "" {
 			a.node = withAddr(masters(), a.askAt, owner)
 		}
 	}

@@ -46,6 +46,8 @@ type Op struct {
 	// Durable makes a reply above zero count only once the replicas have the write.
 	Durable bool
 
+	Stake Stake
+
 	// Stubborn has any refusal tried again until its Deadline, not only those that are
 	// known to pass.
 	Stubborn bool
@@ -138,7 +140,8 @@ type Reply struct {
 	Sent  time.Time // precedes the attempt that was answered
 	Doubt bool      // some attempt may have run without this reply showing it
 
-	Unfinished bool // see Config.Unfinished
+	Unfinished bool   // see Config.Unfinished
+	Escort     Escort // that let the answer stand, or nil
 }
 
 // giveUp ends op without an answer. The error of its last attempt, if any, may say

@@ -21,15 +21,22 @@ const maxReplicaWait = 500 * time.Millisecond
 // A trip is the commands of one round trip.
 type trip struct {
 	route
+	stake Stake // the highest of its Ops'
 	calls []call
-	wait  *redis.Cmd // on a durable route
-	err   error      // of the trip as a whole; a hook may tell nobody else
+
+	escorts  []Escort
+	witness  []*redis.Cmd // their commands
+	replicas int
+	wait     *redis.Cmd // if replicas is not 0
+
+	err error // of the trip as a whole; a hook may tell nobody else
 }
 
 // A call is one command, and the attempts that it carries.
 type call struct {
 	cmd      command
 	attempts []attempt
+	escort   Escort
 }
 
 // A command is sent once. go-redis's own retries would hide an unanswered attempt.
@@ -40,31 +47,65 @@ func (command) NoRetry() bool { return true }
 // roundTrip sends the attempts once. The first so many calls carry the script's source,
 // which also has Redis cache it, and the others its digest.
 func (b *Batcher) roundTrip(ctx context.Context, to route, attempts []attempt, sources int) {
-	t := b.plan(ctx, to, attempts, sources)
+	t := trip{route: to}
+	if err := b.plan(ctx, &t, attempts, sources); err != nil {
+		failUnsent(attempts, err)
+		return
+	}
+	if len(t.calls) == 0 {
+		return
+	}
 	b.send(ctx, &t)
 	t.interpret(b.config.Replicas)
 }
 
 // plan turns attempts into commands.
-func (b *Batcher) plan(ctx context.Context, to route, attempts []attempt, sources int) trip {
-	perCall := 1
-	anyAlone := slices.ContainsFunc(attempts, func(a attempt) bool { return a.alone })
-	if len(attempts) > 1 && !to.shortcut && !anyAlone && b.config.OneKeyspace() {
+func (b *Batcher) plan(ctx context.Context, t *trip, attempts []attempt, sources int) error {
+	perCall, anyAlone := 1, false
+	for i := range attempts {
+		t.stake, anyAlone = max(t.stake, attempts[i].op.Stake), anyAlone || attempts[i].alone
+	}
+	if len(attempts) > 1 && !t.shortcut && !anyAlone && b.config.OneKeyspace() {
 		perCall = len(attempts)
 	}
-	t := trip{route: to, calls: make([]call, len(attempts)/perCall)}
-	for i := range t.calls {
-		carried := attempts[i*perCall:][:perCall]
-		args := carried[0].op.Shortcut
-		if !to.shortcut {
-			args = b.scriptArgs(carried, i < sources)
+	t.calls = make([]call, 0, len(attempts)/perCall)
+	for carried := range slices.Chunk(attempts, perCall) {
+		escort, err := t.escortFor(ctx, b.config.Guard, carried[0].op.Keys[0])
+		if err != nil {
+			return err
 		}
-		t.calls[i] = call{command{redis.NewCmd(ctx, args...)}, carried}
+		t.addCall(ctx, b.commandFor(t, carried, escort, len(t.calls) < sources), carried, escort)
 	}
-	if to.durable {
-		t.wait = redis.NewCmd(ctx, "wait", b.config.Replicas, b.replicaWait().Milliseconds())
+	if t.durable {
+		t.replicas = max(t.replicas, b.config.Replicas)
 	}
-	return t
+	if t.replicas > 0 {
+		t.wait = redis.NewCmd(ctx, "wait", t.replicas, b.replicaWait().Milliseconds())
+	}
+	return nil
+}
+
+// commandFor returns the command that carries some attempts, or nil if they cannot go on this trip.
+func (b *Batcher) commandFor(t *trip, carried []attempt, escort Escort, withSource bool) []any {
+	preface := ""
+	if escort != nil {
+		preface = escort.Preface()
+	}
+	switch {
+	case !t.shortcut:
+		return b.scriptArgs(carried, preface, withSource)
+	case preface == "":
+		return carried[0].op.Shortcut
+	}
+	return nil
+}
+
+func (t *trip) addCall(ctx context.Context, args []any, carried []attempt, escort Escort) {
+	if args == nil {
+		carried[0].verdict = needsScript
+		return
+	}
+	t.calls = append(t.calls, call{command{redis.NewCmd(ctx, args...)}, carried, escort})
 }
 
 // replicaWait is the limit of a WAIT. It is never 0, which would be for ever.
@@ -72,7 +113,7 @@ func (b *Batcher) replicaWait() time.Duration {
 	return max(time.Millisecond, min(b.config.Timeout/2, maxReplicaWait))
 }
 
-func (b *Batcher) scriptArgs(attempts []attempt, withSource bool) []any {
+func (b *Batcher) scriptArgs(attempts []attempt, preface string, withSource bool) []any {
 	keys, others := 0, 0
 	for i := range attempts {
 		keys, others = keys+len(attempts[i].op.Keys), others+len(attempts[i].op.Args)
@@ -86,11 +127,10 @@ func (b *Batcher) scriptArgs(attempts []attempt, withSource bool) []any {
 			args = append(args, key)
 		}
 	}
-	args = appendOperations(args, attempts, others)
-	if b.config.LastArg != nil {
-		args = append(args, b.config.LastArg())
+	if preface != "" {
+		args = append(args, preface)
 	}
-	return args
+	return appendOperations(args, attempts, others)
 }
 
 // send makes the round trip.
@@ -99,13 +139,12 @@ func (b *Batcher) send(ctx context.Context, t *trip) {
 	// A lone renewal or retry goes as a pipeline too. Pipelines have a pool of their own,
 	// so they go on when the application has every other connection. And that is the
 	// pool in which a ping has found a live one.
-	if len(t.calls) == 1 && !t.durable && t.class != Renew && !t.calls[0].attempts[0].retry {
+	if len(t.calls) == 1 && t.wait == nil && len(t.witness) == 0 && t.class != Renew && !t.calls[0].attempts[0].retry {
 		t.err = client.Process(ctx, t.calls[0].cmd)
 		return
 	}
-	// WAIT covers the writes of its own connection, and a Cluster pipeline would send
-	// it to any node. A node's own client follows no redirection, so ASKING is ours.
-	direct := t.durable && t.node != nil
+	// A node's own client follows no redirection, so ASKING is ours.
+	direct := t.direct() && t.node != nil
 	if direct {
 		client = t.node
 	}
@@ -116,7 +155,10 @@ func (b *Batcher) send(ctx context.Context, t *trip) {
 		}
 		_ = pipe.Process(ctx, c.cmd) // only queues it
 	}
-	if t.durable {
+	for _, cmd := range t.witness {
+		_ = pipe.Process(ctx, command{cmd})
+	}
+	if t.wait != nil { // which covers the writes of its own connection
 		_ = pipe.Process(ctx, t.wait)
 	}
 	_, t.err = pipe.Exec(ctx)
@@ -146,6 +188,9 @@ func (t *trip) interpret(replicas int) {
 	if t.durable {
 		t.requireReplicas(replicas)
 	}
+	for _, e := range t.escorts {
+		t.judge(e)
+	}
 }
 
 // noReply explains a command without a value or an error. The trip's error does,
@@ -168,8 +213,7 @@ func (t *trip) requireReplicas(replicas int) {
 	for _, c := range t.calls {
 		for i := range c.attempts {
 			if a := &c.attempts[i]; a.reply.Number > 0 {
-				a.verdict, a.unconfirmed = tryAgain, true
-				a.reply = Reply{Err: shortfall, Doubt: true, Unfinished: a.reply.Unfinished}
+				a.takeBack(shortfall)
 			}
 		}
 	}

@@ -23,7 +23,7 @@ type Set struct {
 // Of returns the keys of name.
 func Of(prefix, name string) Set {
 	lock := prefix + name
-	tag := Tag(slot(lock))
+	tag := Tag(Slot(lock))
 	// One allocation serves both side keys.
 	both := prefix + tag + name + Sep + "q" + prefix + tag + name + Sep + "h"
 	return Set{Lock: lock, Queue: both[:len(both)/2], Holders: both[len(both)/2:]}
@@ -35,14 +35,17 @@ func (s Set) Fence() string { return s.Queue[:len(s.Queue)-1] + "f" }
 // Record is the key of a Once record.
 func (s Set) Record() string { return s.Queue[:len(s.Queue)-1] + "r" }
 
+// Tombstone is the key that names the Once records that were forgotten.
+func (s Set) Tombstone() string { return s.Queue[:len(s.Queue)-1] + "t" }
+
 // Absent is a key in the name's slot that nothing writes.
 func (s Set) Absent() string { return s.Queue + "-" }
 
 // Probe is one of the keys by which a Locker tests whether all keys are in one place.
 func Probe(prefix, random string) string { return prefix + random + Sep + "p" }
 
-// Marker is the key that says when each master's id was first seen, for a failover grace.
-func Marker(prefix string) string { return prefix + "masters" + Sep + "g" }
+// Marker is the key by which Lockers see that the master of this slot has lost data.
+func Marker(prefix string, slot int) string { return prefix + Tag(slot) + Sep + "m" }
 
 // Claim is the name of the lock that guards a Once key.
 func Claim(key string) string { return "once" + Sep + key }
@@ -72,7 +75,7 @@ func Tag(slot int) string { return tags()[slot] }
 func Channel(prefix, id string) string { return prefix + "wake:" + id }
 
 // SlotOf returns the Cluster slot that a prefix with a hash tag gives all its keys.
-func SlotOf(prefix string) (_ int, tagged bool) { return slot(prefix), hashed(prefix) != prefix }
+func SlotOf(prefix string) (_ int, tagged bool) { return Slot(prefix), hashed(prefix) != prefix }
 
 // ValidPrefix reports whether side keys can share a slot with locks under this
 // prefix. An open or empty brace pair would swallow the tag that follows it.
@@ -89,8 +92,8 @@ func hashed(key string) string {
 	return key
 }
 
-// slot is CRC-16/XMODEM of the hashed part, modulo the number of slots.
-func slot(key string) int {
+// Slot is the Cluster slot of a key: CRC-16/XMODEM of the hashed part, modulo the number of slots.
+func Slot(key string) int {
 	var crc uint16
 	for _, c := range []byte(hashed(key)) {
 		x := crc>>8 ^ uint16(c)
@@ -105,7 +108,7 @@ var tags = sync.OnceValue(func() *[Slots]string {
 	var table [Slots]string
 	for n, missing := 0, Slots; missing > 0; n++ {
 		digits := strconv.Itoa(n)
-		if s := slot(digits); table[s] == "" {
+		if s := Slot(digits); table[s] == "" {
 			table[s] = "{" + digits + "}"
 			missing--
 		}

@@ -1,23 +1,21 @@
--- What a master that is not trusted does in place of acquire. It does not even confirm a
--- grant that it has: that may have lapsed, and passed to another, in writes that it lacks.
--- Returns strings: its id; whether others leave the name 'free', 'open' to this mode or 'held';
--- and the ticket or 0.
--- If the id cannot be had, that is empty and the second says why.
-local function withhold(token, mode, ttl, channel)
-  local id, failure = masterID()
-  if not id then return {'', failure, '0'} end
+-- What a paused master does in place of acquire. It does not even confirm a grant that it
+-- has: that may have lapsed, and passed to another, in writes that it lacks. Nor does it take
+-- one back, since this may be a late copy.
+-- Returns strings: whether others leave the name 'free', 'open' to this mode or 'held'; and the
+-- ticket or 0. A name that is free and has a record is 'recorded'.
+local function withhold(token, mode, ttl, channel, record)
   if channel ~= '' and isFull(H) then error(full, 0) end
   requireMaster(H)
   local value = call('GET', K)
   local state = 'held'
-  if not value or value == RESERVED or value == token then state = 'free'
+  if not value or value == RESERVED or value == token then state = record and 'recorded' or 'free'
   elseif holds(value, token) or admits(value, mode) then state = 'open' end
   local ticket = 0
   if channel ~= '' then
     beat(channel)
     ticket = enqueue(token, mode, ttl, channel)
   end
-  return {id, state, string.format('%d', ticket)}
+  return {state, string.format('%d', ticket)}
 end
 
 -- Reports whether it has given token the lock, which was free.
@@ -30,13 +28,13 @@ end
 -- acquire: KEYS K Q H; ARGV token, mode, ttl, channel, minimum hold.
 -- Returns 1 if token holds the lock for ttl from now, 0 if it is refused, or
 -- minus its ticket if it waits. An empty channel means "do not wait". In a
--- failover grace it answers as withhold does. Over maxmemory it refuses a held name to
+-- pause it answers as withhold does. Over maxmemory it refuses a held name to
 -- one who does not wait, confirms a grant, and otherwise fails. It confirms none that
 -- begins an attempt, which only claim says.
 --
 -- Sending it again is how a waiter shows life, notices a grant and confirms one.
 local function acquire(token, mode, ttl, channel, min, begins)
-  if not trusted() then return withhold(token, mode, ttl, channel) end
+  if locksShut then return withhold(token, mode, ttl, channel) end
   local queued = call('EXISTS', Q) == 1
   if not queued and mode == '' and min == '0' and takeFree(token, ttl) then return 1 end
 

@@ -23,8 +23,10 @@ local function lookup(name)
   if name == 'extend' then return extend, 3, 2 end
   if name == 'peek' then return peek, 4, 0 end
   if name == 'resolve' then return resolve, 4, 3 end
-  if name == 'forget' then return forget, 4, 1 end
-  if name == 'sight' then return sight, 1, 2 end
+  if name == 'forget' then return forget, 5, 3 end
+  if name == 'putBack' then return putRecordBack, 5, 2 end
+  if name == 'forgetAgain' then return forgetAgain, 5, 2 end
+  if name == 'nothing' then return function() return 1 end, 1, 0 end -- for its escort's sake
   if name == 'inspect' then return inspect, 3, 0 end
 end
 
@@ -38,8 +40,8 @@ end
 
 -- An acquire or a claim that is alone finds out for itself whether Redis is full. One that
 -- shares its call may be too late for that: see memory.lua.
-local function askBeforeAnyWrite()
-  local k, a = 0, 1
+local function askBeforeAnyWrite(a)
+  local k = 0
   while ARGV[a] do
     if ARGV[a] == 'acquire' or ARGV[a] == 'claim' then return isFull(KEYS[k + 3]) end
     local _, keys, args = lookup(ARGV[a])
@@ -47,11 +49,11 @@ local function askBeforeAnyWrite()
   end
 end
 
-local replies, n, k, a = {}, 0, 0, 1
+local replies, n, k, a = {}, 0, 0, claimsShut and 2 or 1
 while ARGV[a] do
   local run, keys, args = lookup(ARGV[a])
-  if a == 1 and ARGV[args + 2] then askBeforeAnyWrite() end
-  K, Q, H, X, clock = KEYS[k + 1], KEYS[k + 2], KEYS[k + 3], KEYS[k + 4], nil
+  if n == 0 and ARGV[a + args + 1] then askBeforeAnyWrite(a) end
+  K, Q, H, X, T, clock = KEYS[k + 1], KEYS[k + 2], KEYS[k + 3], KEYS[k + 4], KEYS[k + 5], nil
   unfinished = false
   local ok, reply = pcall(onMaster, keys > 2 and H or K, run, unpack(ARGV, a + 1, a + args))
   if not ok then

@@ -1,21 +1,24 @@
 -- The operations of a Once attempt, in the order of its life.
 
--- Returns the reply that stands for what load found.
+-- Returns the reply that stands for what load found: the record and 0, or the start and the size
+-- of a large one, and then what is left of its life.
 local function recorded(record)
-  if #record <= LARGE then return record end
-  return {string.sub(record, 1, 256), tostring(call('STRLEN', X))}
+  local life = string.format('%d', call('PTTL', X))
+  if #record <= LARGE then return {record, '0', life} end
+  return {string.sub(record, 1, 256), tostring(call('STRLEN', X)), life}
 end
 
 -- claim: KEYS K Q H X; ARGV token, ttl, channel, fingerprint, the mark's life, rerun.
--- Returns the record if it settles the call, or the start and the size of a large
--- one. Otherwise it answers as acquire does, with the attempt's number in place of 1.
+-- Returns the record if it settles the call. Otherwise it answers as acquire does, with the
+-- attempt's number in place of 1. In a pause a mark settles nothing: its result may be on its way back.
 local function claim(token, ttl, channel, fingerprint, life, rerun)
   local record, state, attempt, stored, id = load()
   if record and (stored ~= fingerprint or (state ~= 'running' and state ~= 'failed')) then
     if channel ~= '' and call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
     return recorded(record)
   end
-  local first = not record and channel == '' and trusted() and takeFree(token, ttl)
+  if claimsShut then return withhold(token, '', ttl, channel, record) end
+  local first = not record and channel == '' and takeFree(token, ttl)
   local repeated, barred = id == string.sub(token, 1, 36), state == 'running' and rerun == ''
   local got = first and 1 or acquire(token, '', ttl, channel, '0', not repeated and not barred)
   if got ~= 1 then return got end

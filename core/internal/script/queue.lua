@@ -30,7 +30,7 @@ end
 local budget, unfinished = 1000, false
 
 -- Hands the lock to the waiters at the front for as long as there is room, unless
--- the master is in a failover grace. Their own re-checks do it after that.
+-- the master is paused. Their own re-checks do it after that.
 -- Returns K's new value, and whether anyone still waits.
 --
 -- A handed lease ends no later than its Locker's sign of life. So waiters that
@@ -47,7 +47,7 @@ local function serve(value)
       call('DEL', Q)
       return value, false
     end
-    if value and not isMode(value) or not trusted() then return value, true end
+    if value and not isMode(value) or locksShut then return value, true end
     local channel, mode, ttl, token = string.match(member, '^(.-)\31(.-)\31(%d+)\31(.*)$')
     local alive = channel and -score(Q, channel) - now() or 0
     if alive > 0 and not admits(value, mode) then return value, true end

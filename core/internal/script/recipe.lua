@@ -1,6 +1,6 @@
 -- The script runs a batch. KEYS are the operations' keys in order; ARGV is each
--- operation's name and arguments. It returns one reply for each, or just 1 if each
--- reply is 1.
+-- operation's name and arguments, after one more word in a pause: see state.lua. It returns
+-- one reply for each, or just 1 if each reply is 1.
 --
 -- It starts with the plain recipe's compare-and-delete. That is all that a batch
 -- of releases, or of stores, needs if each still holds its lock and no name has a

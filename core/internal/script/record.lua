@@ -12,6 +12,11 @@
 -- The uuid of a failed record that only keeps a fingerprint: no attempt has begun.
 local NOBODY = '00000000-0000-0000-0000-000000000000'
 
+-- Returns a record's state, attempt, fingerprint and uuid.
+local function fieldsOf(record)
+  return string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
+end
+
 -- Returns the record, or false, and its fields if this release can read them. Of a
 -- record of over LARGE bytes, which script.go sets, it reads just one byte more.
 local function load()
@@ -21,7 +26,7 @@ local function load()
     return 'not a string'
   end
   if record == '' and call('EXISTS', X) == 0 then return false end
-  return record, string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
+  return record, fieldsOf(record)
 end
 
 -- Returns the record's attempt, if it is the mark of one that token began. Then come

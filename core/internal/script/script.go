@@ -19,8 +19,25 @@ const Life = 2500 * time.Millisecond
 // a whole batch of claims brings back a few megabytes at most.
 const LargeRecord = 16 << 10
 
-// MaxIDs is how many masters' ids are remembered for a failover grace. A Cluster has fewer.
-const MaxIDs = 1024
+// Spare is how far below maxmemory records are put back, at most. It leaves room for the buffers
+// of the connections that bring them.
+const Spare = 512 << 10
+
+// The words that may stand before a call's operations: see main.lua.
+const (
+	Paused    = "paused"
+	Restoring = "restoring"
+)
+
+// Look reads a master's marker, its clock and its INFO, at one moment. Its last key is the marker,
+// and any before only routes it. Its arguments are a marker, a new one or "", and the sections of
+// INFO. If it finds the first it stores the second, even over maxmemory. It returns strings: the
+// marker or "", TIME's two or "", the sections, and why those were refused.
+//
+// It is sent whole each time, and so has no comments.
+//
+//go:embed look.lua
+var Look string
 
 // Scripts of their own, which test what stands behind an address.
 const (
@@ -31,18 +48,13 @@ const (
 //go:embed *.lua
 var files embed.FS
 
-var (
-	// Source is the whole script.
-	Source = assemble("false")
+// Source is the whole script.
+var Source = assemble()
 
-	// SourceWithGrace takes one more argument after all the operations': see grace.lua.
-	SourceWithGrace = assemble("table.remove(ARGV)")
-)
-
-func assemble(trusted string) string {
+func assemble() string {
 	var source strings.Builder
-	fmt.Fprintf(&source, "local LIFE, LARGE, MAXIDS, TRUSTED = %d, %d, %d, %s\n", Life.Milliseconds(), LargeRecord, MaxIDs, trusted)
-	for _, name := range []string{"recipe", "state", "memory", "grace", "queue", "acquire", "release", "renew", "fence", "record", "once", "settle", "inspect", "main"} {
+	fmt.Fprintf(&source, "local LIFE, LARGE, SPARE = %d, %d, %d\n", Life.Milliseconds(), LargeRecord, Spare)
+	for _, name := range []string{"recipe", "state", "memory", "queue", "acquire", "release", "renew", "fence", "record", "once", "settle", "putback", "inspect", "main"} {
 		text, err := files.ReadFile(name + ".lua")
 		if err != nil {
 			panic(err)

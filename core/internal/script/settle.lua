@@ -1,33 +1,55 @@
 -- What can be done to a Once record from outside its attempt. Nothing changes a record
 -- that is not done while anybody holds the claim: that one runs, or waits to.
 
+-- In a pause every claim counts as held. Redis may have lost it, or the attempt's result.
+local function claimed()
+  return claimsShut or call('EXISTS', K) == 1
+end
+
+-- A tombstone keeps a Locker that remembers a forgotten record from putting it back. It names an
+-- attempt by the random end of its uuid, which the record keeps when it is resolved.
+local function isBuried(id)
+  return string.find(call('GET', T) or '', string.sub(id, -12) .. ' ', 1, true)
+end
+
+local function bury(id, life)
+  local buried = call('GET', T) or ''
+  if not isBuried(id) then buried = string.sub(id, -12) .. ' ' .. string.sub(buried, 1, 15 * 13) end
+  life = string.format('%d', math.max(tonumber(life), call('PTTL', T)))
+  overdraw()
+  call('SET', T, buried, 'PX', life)
+end
+
 -- peek: KEYS K Q H X.
 -- Returns the start of the record and whether the claim is held, or 0 if there is none.
 local function peek()
   local record = load()
   if not record then return 0 end
-  return {string.sub(record, 1, 256), tostring(call('EXISTS', K))}
+  return {string.sub(record, 1, 256), claimed() and '1' or '0'}
 end
 
 -- resolve: KEYS K Q H X; ARGV the uuid and the attempt of a mark, a record.
--- Puts the record in the mark's place. Returns 1 if the record is there now, else 0.
+-- Puts the record in the mark's place. Returns its life if the record is there now, else 0.
 -- A repeat writes too, because WAIT covers only a connection's own writes.
 local function resolve(id, attempt, new)
-  local unknown = markOf(id) == tonumber(attempt) and call('EXISTS', K) == 0
+  local unknown = markOf(id) == tonumber(attempt) and not claimed()
   if not unknown and try('GET', X) ~= new then return 0 end
   write(new, 'KEEPTTL')
-  return 1
+  return math.max(1, call('PTTL', X))
 end
 
--- forget: KEYS K Q H X; ARGV digest.
--- Deletes the record only if it has this digest, so that a late copy cannot
--- delete a newer one. Returns 1 if it did, 0 if there is no record, -1 while the
--- claim is held, and otherwise the record's digest.
-local function forget(digest)
-  local record, state = load()
-  if not record then return 0 end
-  if (state == 'running' or state == 'failed') and call('EXISTS', K) == 1 then return -1 end
-  local found = redis.sha1hex(#record > LARGE and read() or record)
-  if found ~= digest then return found end
-  return call('DEL', X)
+-- forget: KEYS K Q H X T; ARGV digest, and the uuid and the life that came with it, or ''.
+-- Deletes the record only if it has this digest, so that a late copy cannot delete a newer
+-- one. Returns 1 if there is no record now, -1 while the claim is held, and otherwise strings:
+-- the record's digest, its uuid if it is an attempt's or else '', and its life.
+local function forget(digest, buriedID, life)
+  local record, state, _, _, id = load()
+  if (state == 'running' or state == 'failed') and claimed() then return -1 end
+  local found = record and redis.sha1hex(#record > LARGE and read() or record)
+  if found and found ~= digest then
+    return {found, id ~= NOBODY and id or '', string.format('%d', call('PTTL', X))}
+  end
+  if buriedID ~= '' then bury(buriedID, life) end
+  call('DEL', X)
+  return 1
 end

@@ -8,11 +8,16 @@
 -- H  the holders: a sorted set. A shared or limited holder's score is the end of
 --    its lease. A minimum hold is SEP..token, scored minus the time it ends.
 -- X  the fence or the Once record, for the operations that have one.
+-- T  the record's tombstone: a string. It names the attempts whose records were forgotten.
 --
 -- Times are milliseconds on Redis's clock. K outlives every lease in H. Those leases
 -- count only while K holds a mode; a minimum hold counts for an exclusive holder too.
-local K, Q, H, X
+local K, Q, H, X, T
 local SEP, RESERVED = '\31', 'redlatch hand-off'
+
+-- The sender has found that this master may have lost data, so it is to grant no lock, or no claim.
+local locksShut = ARGV[1] == 'paused'
+local claimsShut = locksShut or ARGV[1] == 'restoring'
 
 local clock
 local function micros()

@@ -6,7 +6,9 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"time"
 
+	"github.com/redlatch/redlatch/core/internal/guard"
 	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
@@ -16,33 +18,9 @@ var errNotKept = errors.New("a new name was refused, or its grant was gone befor
 // first failure. What that cannot take back ends with the bid's TTL, and holds up
 // nobody, since no name is used twice.
 //
-// It begins the failover grace of every master that is new.
-func (s *Store) ProveGrant(ctx context.Context, masters []Master, bid Bid) error {
-	for {
-		withheld, err := s.tryGrant(ctx, masters, bid)
-		var longest GraceError
-		var slowest Master
-		for _, w := range withheld {
-			if grace, over := s.Grace(ctx, nil, w.id); !over && grace.Ends.After(longest.Ends) {
-				longest, slowest = grace, w.Master
-			}
-		}
-		switch {
-		case err != nil || len(withheld) == 0:
-			return err
-		case !longest.Ends.IsZero():
-			return slowest.blame(longest)
-		}
-	}
-}
-
-type untrusted struct {
-	Master
-	id string
-}
-
-// tryGrant returns apart the masters that withhold the grant.
-func (s *Store) tryGrant(ctx context.Context, masters []Master, bid Bid) (withheld []untrusted, err error) {
+// A master that is paused does not count as a failure. The longest pause is returned apart.
+func (s *Store) ProveGrant(ctx context.Context, masters []Master, bid Bid) (paused, err error) {
+	var longest time.Time
 	fail := func(i int, reply Reply) { err = cmp.Or(err, masters[i].blame(cmp.Or(reply.Err, errNotKept))) }
 	names := make([]keys.Set, len(masters))
 	for i, m := range masters {
@@ -56,10 +34,10 @@ func (s *Store) tryGrant(ctx context.Context, masters []Master, bid Bid) (withhe
 			granted = append(granted, i)
 			return
 		}
-		if reply.Withheld != "" {
-			withheld = append(withheld, untrusted{masters[i], reply.Withheld})
-		} else {
+		if pause, is := errors.AsType[guard.Pause](reply.Err); !is {
 			fail(i, reply)
+		} else if pause.Ends.After(longest) {
+			paused, longest = masters[i].blame(pause), pause.Ends
 		}
 		if reply.Doubt {
 			s.Leave(names[i], bid).JustInCase().Go()
@@ -75,7 +53,7 @@ func (s *Store) tryGrant(ctx context.Context, masters []Master, bid Bid) (withhe
 			fail(granted[n], reply)
 		}
 	})
-	return withheld, err
+	return paused, err
 }
 
 func (m Master) blame(err error) error {

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/core/internal/guard"
 )
 
 var errUnexpected = errors.New("the reply is none that the script gives")
@@ -35,15 +36,24 @@ type Reply struct {
 	Record  string // if Recorded. That of a Claim may be only its start: see [Store.Fetch].
 	Claimed bool   // if a Peek is Recorded: somebody holds the key's claim
 
-	recordSize int           // if Record is only the start
-	age        time.Duration // if the marker was asked
+	recordSize int // if Record is only the start
 
-	// Withheld is the id of a master that would grant an Acquire or a Claim nothing, since it
-	// is not trusted: see [Store.Grace]. The token is then Queued if it asked to be. If not, it
-	// is Refused where the name is HeldByOther, and otherwise Unanswered with a GraceError.
-	Withheld    string
+	// Life is what the record has left, if a Claim or a Forget is Recorded, or a Resolve is Done.
+	Life time.Duration
+
+	UUID string // if a Forget is Recorded: that of the record's attempt, if it has one
+
+	// Pause is that of a master that would grant an Acquire or a Claim nothing. The token is then
+	// Queued if it asked to be. If not, it is Refused where the name is HeldByOther, and otherwise
+	// Unanswered with the Pause for its Err.
+	Pause       *guard.Pause
 	HeldByOther bool
 	Free        bool // nobody else holds the name, in any mode
+
+	// For a Claim: when its master may last have lost data, and whether that may still be
+	// getting its records back.
+	LostAt    time.Time
+	Restoring bool
 
 	// Unfinished says that the name's queue is still being served. So a Refused may be
 	// for the sake of waiters who turn out to be dead.
@@ -57,8 +67,8 @@ type Reply struct {
 	// that is Refused with Doubt may have been Done before.
 	Doubt bool
 
-	// Crossed is Doubt about an Acquire that began with a plain SET NX, which knows nothing
-	// of the queue. Between them, it and the script may both grant the token and queue it.
+	// Crossed is Doubt about a command whose copies may both grant the token and queue it. A plain
+	// SET NX knows nothing of the queue, and a grant does not count that precedes a Pause.
 	Crossed bool
 }
 
@@ -165,12 +175,9 @@ func (c Command) reply(raw batch.Reply) Reply {
 	}
 	reply := c.read(raw)
 	if reply.Outcome == Unanswered && reply.Err == nil {
-		if reply.Withheld == "" {
-			return Reply{Err: errUnexpected, Doubt: true}
-		}
-		reply.Err = c.store.wholeGrace(reply.Withheld)
+		return Reply{Err: errUnexpected, Doubt: true}
 	}
-	reply.Sent, reply.Doubt, reply.Unfinished = raw.Sent, raw.Doubt, raw.Unfinished
-	reply.Crossed = raw.Doubt && c.plain
+	reply.Sent, reply.Doubt, reply.Unfinished = raw.Sent, reply.Doubt || raw.Doubt, raw.Unfinished
+	reply.Crossed = raw.Doubt && (c.plain || reply.Pause != nil)
 	return reply
 }

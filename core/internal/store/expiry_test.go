@@ -47,8 +47,8 @@ func TestMarkOutlastsItsClaimByTheLifeOfAnUnknownOutcome(t *testing.T) {
 			{4 * day, hour, 35*day + hour},
 			{36 * day, hour, 36*day + hour},
 			{10 * 365 * day, hour, 10*365*day + hour}, // 35 of them overflow
-			{math.MaxInt64, hour, forever},
-			{hour, math.MaxInt64, forever},
+			{math.MaxInt64, hour, Forever},
+			{hour, math.MaxInt64, Forever},
 		} {
 			f.rdb.FlushAll(bg)
 			c := claimOf(first)

@@ -3,12 +3,11 @@ package store
 import (
 	"cmp"
 	"context"
-	"strconv"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/core/internal/info"
 )
 
 // infoScript returns the text of INFO, or 0 if that is refused. Unlike INFO itself,
@@ -19,7 +18,7 @@ const infoScript = "local info = redis.pcall('INFO') return type(info) == 'strin
 // Info is what a master says of itself. Any of it may be missing.
 type Info struct {
 	Master
-	fields map[string]string
+	info.Text
 }
 
 // Infos returns an Info for each master, in order, or none if ctx or the timeout ends
@@ -49,7 +48,7 @@ func (s *Store) readInfos(ctx context.Context, masters []Master, answers []*redi
 		case text == "":
 			err = cmp.Or(err, answers[i].Err(), batch.ErrNoReply)
 		}
-		infos = append(infos, Info{m, parseInfo(text)})
+		infos = append(infos, Info{m, info.Text(text)})
 	}
 	return infos, err
 }
@@ -76,34 +75,18 @@ func (s *Store) plainInfo(ctx context.Context, m Master) (string, error) {
 	return text, nil
 }
 
-func parseInfo(text string) map[string]string {
-	fields := map[string]string{}
-	for line := range strings.Lines(text) {
-		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
-			fields[name] = value
-		}
-	}
-	return fields
-}
-
 // Evicts returns the policy by which the master evicts keys, if it does. Without a
 // limit no policy does. A service that does not tell its limit is taken to have one.
 func (i Info) Evicts() (policy string, evicts bool) {
-	policy = i.fields["maxmemory_policy"]
-	return policy, policy != "" && policy != "noeviction" && i.fields["maxmemory"] != "0"
+	policy = i.EvictionPolicy()
+	return policy, policy != "" && i.Field("maxmemory") != "0"
 }
 
 // LacksLog reports whether the master says that it keeps no append-only file.
-func (i Info) LacksLog() bool { return i.fields["aof_enabled"] == "0" }
+func (i Info) LacksLog() bool { return i.Field("aof_enabled") == "0" }
 
 // Replicas returns how many replicas could acknowledge a write.
 func (i Info) Replicas() (online int, known bool) {
-	connected, err := strconv.Atoi(i.fields["connected_slaves"])
-	online = connected
-	for name, value := range i.fields {
-		if strings.HasPrefix(name, "slave") && strings.Contains(value, "state=") && !strings.Contains(value, "state=online") {
-			online--
-		}
-	}
-	return online, err == nil
+	online, _ = i.Text.Replicas()
+	return online, i.Field("connected_slaves") != ""
 }

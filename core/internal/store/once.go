@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/core/internal/guard"
 	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
@@ -25,7 +26,7 @@ func (s *Store) Claim(name keys.Set, claim Claim, how Approach) Command {
 		rerun = "1"
 	}
 	return s.asking(s.onName(batch.Acquire, name, name.Record(), readClaim,
-		"claim", claim.Token, millis(claim.TTL), s.replyTo(how), claim.Fingerprint, claim.markLife(), rerun), how)
+		"claim", claim.Token, millis(claim.TTL), s.replyTo(how), claim.Fingerprint, millis(claim.MarkLife()), rerun).at(batch.Claiming), how)
 }
 
 // KeepMark prolongs the mark of a running attempt. It is Done or Refused.
@@ -36,21 +37,21 @@ func (s *Store) KeepMark(name keys.Set, claim Claim) Command {
 	if s.kind.isCluster() {
 		route = name.Record()
 	}
-	return s.command(batch.Renew, []string{route, name.Record()}, readDone, "keep", claim.Token, claim.markLife())
+	return s.command(batch.Renew, []string{route, name.Record()}, readDone, "keep", claim.Token, millis(claim.MarkLife()))
 }
 
 // Suspend takes back the mark of an attempt that only waits, and has resumed so many
 // times. It is Done, or Refused if it comes too late.
 func (s *Store) Suspend(name keys.Set, claim Claim, resumed int) Command {
 	return s.onName(batch.Record, name, name.Record(), readDone,
-		"suspend", claim.Token, claim.markLife(), claim.beyond(claim.Retention), strconv.Itoa(resumed))
+		"suspend", claim.Token, millis(claim.MarkLife()), millis(claim.beyond(claim.Retention)), strconv.Itoa(resumed))
 }
 
 // Resume marks the attempt again, which has then resumed so many times. It is Granted,
 // or Refused if the attempt may not go on.
 func (s *Store) Resume(name keys.Set, claim Claim, attempt, resumed int) Command {
 	return s.onName(batch.Record, name, name.Record(), readGranted,
-		"resume", claim.Token, claim.markLife(), strconv.Itoa(resumed), strconv.Itoa(attempt), claim.Fingerprint).durable()
+		"resume", claim.Token, millis(claim.MarkLife()), strconv.Itoa(resumed), strconv.Itoa(attempt), claim.Fingerprint).at(batch.Claiming).durable()
 }
 
 // Disclaim ends an attempt that never began. It takes back its mark, but for the
@@ -82,26 +83,26 @@ func (s *Store) Restore(name keys.Set, claim Claim, record string) Command {
 // before anyone has settled it: for so many retentions, up to so many days.
 const unknownFor = 35
 
-// markLife is the expiry of a running attempt's record. A crash leaves that as it is, so
+// MarkLife is the expiry of a running attempt's record. A crash leaves that as it is, so
 // it already has the life of an unknown outcome, which is never under one retention.
-func (c Claim) markLife() string {
+func (c Claim) MarkLife() time.Duration {
 	return c.beyond(max(c.Retention, unknownFor*min(c.Retention, 24*time.Hour)))
 }
 
 // beyond is the expiry of a record that is to outlast the claim by life.
-func (c Claim) beyond(life time.Duration) string { return millis(life + min(c.TTL, forever-life)) }
+func (c Claim) beyond(life time.Duration) time.Duration { return life + min(c.TTL, Forever-life) }
 
-// readClaim reads a record, the start and the size of a large one, an attempt's number,
-// or else as readAcquire does.
+// readClaim reads a record with its size and its life, an attempt's number, or else as
+// readAcquire does.
 func readClaim(raw batch.Reply) Reply {
 	switch {
-	case raw.Kind == batch.Text:
-		return readRecord(raw)
-	case len(raw.List) == 2:
+	case len(raw.List) == 3:
 		size, _ := strconv.Atoi(raw.List[1])
-		return Reply{Outcome: Recorded, Record: raw.List[0], recordSize: size}
+		return Reply{Outcome: Recorded, Record: raw.List[0], recordSize: size, Life: readMillis(raw.List[2]), Restoring: guard.Restoring(raw)}
+	case len(raw.List) == 2:
+		return readWithheld(raw, true)
 	case raw.Number > 0:
-		return Reply{Outcome: Granted, Attempt: int(raw.Number)}
+		return Reply{Outcome: Granted, Attempt: int(raw.Number), LostAt: guard.LostAt(raw)}
 	}
 	return readAcquire(raw)
 }

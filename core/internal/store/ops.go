@@ -37,8 +37,8 @@ type Approach struct {
 // that this Store is alive, and notices and confirms a hand-off.
 func (s *Store) Acquire(name keys.Set, bid Bid, how Approach) Command {
 	ttl := millis(bid.TTL)
-	c := s.onName(batch.Acquire, name, "", readAcquire, "acquire", bid.Token, bid.Mode, ttl, s.replyTo(how), millis(bid.MinHold))
-	if how.Fresh && bid.Mode == "" && bid.MinHold == 0 && s.config.Grace == 0 {
+	c := s.onName(batch.Acquire, name, "", readAcquire, "acquire", bid.Token, bid.Mode, ttl, s.replyTo(how), millis(bid.MinHold)).at(batch.Locking)
+	if how.Fresh && bid.Mode == "" && bid.MinHold == 0 {
 		c.op.Shortcut, c.plain = []any{"set", name.Lock, batch.Conceal(bid.Token), "nx", "px", ttl}, true
 	}
 	return s.asking(c, how)
@@ -102,6 +102,15 @@ func (s *Store) onName(class batch.Class, name keys.Set, fourth string, read fun
 	if fourth != "" {
 		all = append(all, fourth)
 	}
+	return s.onKeys(class, name, all, read, args)
+}
+
+// onRecord builds an operation on a name's three keys, its record and its tombstone.
+func (s *Store) onRecord(class batch.Class, name keys.Set, read func(batch.Reply) Reply, args ...string) Command {
+	return s.onKeys(class, name, []string{name.Lock, name.Queue, name.Holders, name.Record(), name.Tombstone()}, read, args)
+}
+
+func (s *Store) onKeys(class batch.Class, name keys.Set, all []string, read func(batch.Reply) Reply, args []string) Command {
 	if s.kind != single {
 		// In a migrating slot a script fails halfway if it touches a key that it has
 		// deleted. Naming a key that never exists makes Redis answer TRYAGAIN before
@@ -129,10 +138,10 @@ func (c Command) durable() Command {
 	return c
 }
 
-// readAcquire reads 1, 0, minus a ticket, or what a master in its grace says.
+// readAcquire reads 1, 0, minus a ticket, or what a paused master says.
 func readAcquire(raw batch.Reply) Reply {
-	if len(raw.List) == 3 {
-		return readWithheld(raw.List)
+	if len(raw.List) == 2 {
+		return readWithheld(raw, false)
 	}
 	if raw.Number < 0 {
 		return Reply{Outcome: Queued, Ticket: -raw.Number}
@@ -162,12 +171,17 @@ func readFlag(raw batch.Reply, success Outcome) Reply {
 	return Reply{}
 }
 
-// forever leaves the embedded server, which counts in a time.Duration, room to round up.
-const forever = 250 * 365 * 24 * time.Hour
+func readMillis(text string) time.Duration {
+	ms, _ := strconv.ParseInt(text, 10, 64)
+	return time.Duration(ms) * time.Millisecond
+}
+
+// Forever leaves the embedded server, which counts in a time.Duration, room to round up.
+const Forever = 250 * 365 * 24 * time.Hour
 
 // millis rounds up, so that Redis never keeps a lease for less than was asked.
 func millis(d time.Duration) string {
-	d = min(d, forever)
+	d = min(d, Forever)
 	ms := d.Milliseconds()
 	if d%time.Millisecond > 0 {
 		ms++

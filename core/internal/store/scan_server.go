@@ -9,6 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/core/internal/info"
 )
 
 // maxNames bounds what a scan yields at once. Its caller looks those up together, within
@@ -67,8 +68,8 @@ func (s *Store) identify(ctx context.Context, server redis.UniversalClient) (ide
 
 func readIdentity(answer any) identity {
 	text, _ := answer.(string)
-	fields := parseInfo(text)
-	return identity{fields["run_id"], fields["master_replid"], fields["master_link_status"] == "down"}
+	said := info.Text(text)
+	return identity{said.Field("run_id"), said.Field("master_replid"), said.Field("master_link_status") == "down"}
 }
 
 func (s *Store) fetchPage(ctx context.Context, server redis.UniversalClient, first identity, match, cursor string) (page, error) {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"strconv"
+	"time"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/keys"
@@ -10,20 +11,28 @@ import (
 // Peek is Recorded, with the start of a Once record and Claimed, or Refused if there is
 // no record.
 func (s *Store) Peek(name keys.Set) Command {
-	return s.onName(batch.Acquire, name, name.Record(), readPeek, "peek")
+	return s.onName(batch.Acquire, name, name.Record(), readPeek, "peek").at(batch.Reading)
 }
 
 // Resolve puts a record in the place of the mark with this UUID and attempt, unless the
 // claim is held. It is Done if the record is there now, and otherwise Refused.
 func (s *Store) Resolve(name keys.Set, uuid string, attempt int, record string) Command {
-	return s.onName(batch.Record, name, name.Record(), readDone, "resolve", uuid, strconv.Itoa(attempt), record).durable()
+	return s.onName(batch.Record, name, name.Record(), readResolve, "resolve", uuid, strconv.Itoa(attempt), record).at(batch.Reading).durable()
 }
 
-// Forget deletes a Once record if it has this digest, so that a late copy cannot
-// delete a newer one. It is Done if there is no record now, and Refused while an
-// attempt runs. Otherwise it is Recorded, with the record's digest for its Record.
-func (s *Store) Forget(name keys.Set, digest string) Command {
-	return s.onName(batch.Release, name, name.Record(), readForget, "forget", digest)
+// Forget deletes a Once record if it is the one that an earlier Forget has found, so that a late
+// copy cannot delete a newer one, and leaves a tombstone. It is Done if there is no record now,
+// and Refused while an attempt runs. Otherwise it is Recorded, with the record's digest for its Record.
+func (s *Store) Forget(name keys.Set, found Reply) Command {
+	return s.onRecord(batch.Release, name, readForget, "forget", found.Record, found.UUID, millis(max(found.Life, time.Millisecond))).at(batch.Reading)
+}
+
+// readResolve reads the record's life, or 0.
+func readResolve(raw batch.Reply) Reply {
+	if raw.Number > 0 {
+		return Reply{Outcome: Done, Life: time.Duration(raw.Number) * time.Millisecond}
+	}
+	return readDone(raw)
 }
 
 func readPeek(raw batch.Reply) Reply {
@@ -35,8 +44,8 @@ func readPeek(raw batch.Reply) Reply {
 
 func readForget(raw batch.Reply) Reply {
 	switch {
-	case raw.Kind == batch.Text:
-		return Reply{Outcome: Recorded, Record: raw.Text}
+	case len(raw.List) == 3:
+		return Reply{Outcome: Recorded, Record: raw.List[0], UUID: raw.List[1], Life: readMillis(raw.List[2])}
 	case raw.Kind != batch.Number:
 		return Reply{}
 	case raw.Number < 0:

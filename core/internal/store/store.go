@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
+	"github.com/redlatch/redlatch/core/internal/guard"
 	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/script"
 )
@@ -23,11 +24,7 @@ type Config struct {
 	Prefix   string
 	Timeout  time.Duration
 	Replicas int
-
-	// Grace is the failover grace, or 0. OnGrace is told once that a master's has begun,
-	// and once that it is over, on the goroutine of the call that finds out.
-	Grace   time.Duration
-	OnGrace func(master string, left time.Duration, over bool)
+	Guard    guard.Settings
 }
 
 // A Store is one Locker's way to Redis. It is safe for concurrent use.
@@ -40,7 +37,7 @@ type Store struct {
 	keyspace keyspace
 	handOffs handOffs
 	fetches  fetches
-	graces   graces
+	guard    *guard.Guard
 }
 
 // New returns a Store, or an error that says why the client cannot be used. It does
@@ -61,15 +58,12 @@ func New(client redis.UniversalClient, config Config) (*Store, error) {
 		fetches:  fetches{byRecord: map[fetchID]*fetch{}},
 	}
 	cluster, _ := client.(*redis.ClusterClient)
-	sending := batch.Config{
-		Client: client, Cluster: cluster, Script: script.Source,
+	s.guard = s.newGuard(cluster)
+	s.batch = batch.New(batch.Config{
+		Client: client, Cluster: cluster, Script: script.Source, Guard: s.guard,
 		OneKeyspace: s.OneKeyspace, CrossSlot: s.keyspace.disprove, Unfinished: s.carryOn,
 		Timeout: config.Timeout, Replicas: config.Replicas,
-	}
-	if config.Grace > 0 {
-		sending.Script, sending.LastArg = script.SourceWithGrace, s.graces.trustedIDs
-	}
-	s.batch = batch.New(sending)
+	})
 	return s, nil
 }
 

@@ -39,7 +39,7 @@ type line struct {
 	strays   list.List // of *Waiter
 	strayDue bool      // none has had its turn since the last tick
 
-	graceEnds map[int]time.Time // by the room of a mode, or anyRoom: see [Waiter.NoteGrace]
+	pauses map[int]error // by the room of a mode, or anyRoom: see [Waiter.NotePause]
 
 	failingSince time.Time // when the first call since the last answer was begun
 }

@@ -153,39 +153,44 @@ func (w *Waiter) Seat(ticket int64) {
 
 const anyRoom = 0
 
-// NoteGrace tells a seated Waiter's whole line, of which only the first asks again, until when
-// nothing but a failover grace keeps its mode from the key, or every mode if that is free. Zero
-// says that something else does.
-func (w *Waiter) NoteGrace(ends time.Time, free bool) {
+// NotePause tells a seated Waiter's whole line, of which only the first asks again, that nothing
+// but this pause keeps its mode from the key, or every mode if that is free. nil says that
+// something else does.
+func (w *Waiter) NotePause(pause error, free bool) {
 	w.list.mu.Lock()
 	defer w.list.mu.Unlock()
-	if free || w.line.graceEnds == nil {
-		w.line.graceEnds = map[int]time.Time{}
-	}
-	delete(w.line.graceEnds, anyRoom)
-	if free {
-		w.line.graceEnds[anyRoom] = ends
-	} else {
-		w.line.graceEnds[w.room] = ends
+	ln := w.line
+	delete(ln.pauses, anyRoom)
+	switch {
+	case pause == nil:
+		delete(ln.pauses, w.room)
+	case free:
+		ln.pauses = map[int]error{anyRoom: pause}
+	case ln.pauses == nil:
+		ln.pauses = map[int]error{w.room: pause}
+	default:
+		ln.pauses[w.room] = pause
 	}
 }
 
-// GraceEnds returns the last time that was noted for a seated Waiter's mode.
-func (w *Waiter) GraceEnds() time.Time {
+// Pause returns the last that was noted for a seated Waiter's mode, or nil.
+func (w *Waiter) Pause() error {
 	w.list.mu.Lock()
 	defer w.list.mu.Unlock()
-	if ends, free := w.line.graceEnds[anyRoom]; free {
-		return ends
+	if pause, free := w.line.pauses[anyRoom]; free {
+		return pause
 	}
-	return w.line.graceEnds[w.room]
+	return w.line.pauses[w.room]
 }
 
 // ExpectStray has a seated Waiter ask again from time to time, wherever it is in its line:
-// a command that is still on its way can grant it the key without a message. It is called once.
+// a command that is still on its way can grant it the key without a message.
 func (w *Waiter) ExpectStray() {
 	w.list.mu.Lock()
 	defer w.list.mu.Unlock()
-	w.stray = w.line.strays.PushBack(w)
+	if w.stray == nil {
+		w.stray = w.line.strays.PushBack(w)
+	}
 }
 
 // Missed notes that a seated Waiter's call, begun at asked, got no answer.

@@ -1,0 +1,46 @@
+-- Putting back what a Locker remembers, after Redis may have lost it. Lockers do so in any
+-- order, and each knows only a part of a key's history.
+
+-- Fails unless there is room for so many bytes. A server that evicts would make room, which is
+-- one more loss. SPARE is set by script.go.
+local room
+local function reserve(bytes)
+  if not room then
+    local info = try('INFO', 'memory')
+    local most = type(info) == 'string' and tonumber(string.match(info, '\nmaxmemory:(%d+)')) or 0
+    room = most > 0 and most - string.match(info, '\nused_memory:(%d+)') - SPARE or math.huge
+  end
+  room = room - bytes * 1.25 - 512
+  if room < 0 then error('OOM there is no room to put a record back', 0) end
+end
+
+-- Whether a remembered record beats the one that is there. Where that cannot be told, the one
+-- wins that keeps the key from running.
+local function beats(state, attempt, id, oldState, oldAttempt, oldID)
+  if oldState == 'done' then return state == 'done' and id > oldID end
+  if state == 'done' then return true end
+  if id == oldID then return state == 'failed' and oldState == 'running' end
+  -- A mark with the same number may be that of a claim that was granted in error, and is about
+  -- to be taken back. Numbers begin anew after a Forget, so they prove nothing by themselves.
+  return state == 'running' and not (tonumber(oldAttempt) > tonumber(attempt) and oldID > id)
+end
+
+-- putBack: KEYS K Q H X T; ARGV a record, its life.
+-- Returns 1 if it has written the record, and 0 if that is there, beaten or forgotten.
+local function putRecordBack(new, life)
+  local state, attempt, _, id = fieldsOf(new)
+  local old, oldState, oldAttempt, _, oldID = load()
+  if isBuried(id) or old and not (oldState and beats(state, attempt, id, oldState, oldAttempt, oldID)) then return 0 end
+  reserve(#new)
+  call('SET', X, new, 'PX', life)
+  return 1
+end
+
+-- forgetAgain: KEYS K Q H X T; ARGV the uuid of a record that was forgotten, its life.
+-- Puts its tombstone back. Returns 1 if the record had come back too, and is gone now, else 0.
+local function forgetAgain(id, life)
+  reserve(0)
+  bury(id, life)
+  local _, _, _, _, oldID = load()
+  return oldID and isBuried(oldID) and call('DEL', X) or 0
+end

@@ -1,0 +1,119 @@
+package core
+
+import (
+	"strings"
+	"time"
+
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/memory"
+	"github.com/redlatch/redlatch/core/internal/store"
+)
+
+// In the Locker's memory a record's key is its claim's lock key. A tombstone's is that, a line
+// break and the forgotten attempt's UUID.
+
+// maxRemembered is the size above which a result is remembered only as an unknown outcome.
+const maxRemembered = 64 << 10
+
+func (l *Locker) remembersAny() bool {
+	_, found := l.memory.Oldest()
+	return found
+}
+
+// remembersWork reports whether the Locker knows that a key's work has begun, and not failed.
+func (l *Locker) remembersWork(name keys.Set) bool {
+	e, found := l.memory.Get(name.Lock)
+	rec, _, _ := decodeHead(e.Value)
+	return found && rec.state != stateFailed
+}
+
+// remember keeps e, unless keep prefers what is there.
+func (l *Locker) remember(e memory.Entry, keep func(old memory.Entry) bool) {
+	guard := l.store.Guard()
+	if !guard.On() {
+		return
+	}
+	if len(e.Value) > maxRemembered {
+		rec, _, _ := decodeHead(e.Value)
+		rec.state = stateRunning
+		e.Value = rec.encode()
+	}
+	l.memory.Put(e, keep)
+	l.keepWatching()
+	if guard.NoticedSince(e.Seen) { // the restore may have begun without it
+		l.putBackLate(e.Key)
+	}
+}
+
+// rememberRead keeps a result or an unknown outcome that a claim was answered with.
+func (l *Locker) rememberRead(name keys.Set, stored string, reply store.Reply) {
+	if reply.Life <= 0 {
+		return
+	}
+	l.remember(memory.Entry{Key: name.Lock, Value: stored, Expires: reply.Sent.Add(reply.Life), Seen: reply.Sent}, func(old memory.Entry) bool {
+		if old.Value == stored || reply.Restoring || reply.Sent.Before(old.Seen) {
+			return true
+		}
+		// The end of that attempt may be on its way.
+		rec, _, _ := decodeHead(stored)
+		return rec.state == stateRunning && isOfAttempt(old, rec.claim)
+	})
+}
+
+// rememberForgotten keeps the tombstone of a record that Forget has found, and then dropped.
+func (l *Locker) rememberForgotten(name keys.Set, found, dropped store.Reply) {
+	if found.UUID == "" {
+		return
+	}
+	l.remember(memory.Entry{Key: name.Lock + "\n" + found.UUID, Expires: time.Now().Add(found.Life), Seen: dropped.Sent}, nil)
+	l.memory.DropIf(name.Lock, func(e memory.Entry) bool { return isOfAttempt(e, found.UUID) })
+}
+
+// isOfAttempt reports whether an entry is a record of the attempt with this UUID, resolved or not.
+func isOfAttempt(e memory.Entry, uuid string) bool {
+	head, _, _ := strings.Cut(e.Value, "\n")
+	return strings.HasSuffix(head, uuid[max(0, len(uuid)-2*keptByResolve):])
+}
+
+// rememberOwn keeps a record of the claim's attempt. That comes before the record is sent, so
+// that no loss can fall in between.
+func (c *claim) rememberOwn(stored string, life time.Duration, afterPutBack func()) {
+	c.hold.locker.remember(memory.Entry{
+		Key: c.hold.names[0].Lock, Value: stored, Expires: time.Now().Add(min(life, store.Forever)), Seen: c.mark.granted, AfterPutBack: afterPutBack,
+	}, nil)
+}
+
+// rememberMark has the Locker remember what the mark's state says. c.mark.mu must be held.
+func (c *claim) rememberMark() {
+	m := &c.mark
+	switch {
+	case !c.store.Guard().On() || m.attempt == 0:
+	case m.state == suspended:
+		c.dropMark()
+	default:
+		c.rememberOwn(c.encodeMark(), c.terms.MarkLife(), func() {
+			if c.disclaimed.Load() { // perhaps before the mark was back
+				c.unclaim(c.hold.names[0], 0).JustInCase().Go()
+			}
+		})
+	}
+}
+
+// encodeMark returns the attempt's mark, such that the script can take it back. What preceded it
+// is not known, but without WithRerun it was no unknown outcome. c.mark.mu must be held.
+func (c *claim) encodeMark() string {
+	body := strings.Repeat("+", c.mark.resumed)
+	if c.mark.attempt > 1 && !c.terms.Rerun {
+		body += record{state: stateFailed, attempt: 1, fingerprint: c.terms.Fingerprint, claim: nobody}.encode()
+	}
+	return c.record(stateRunning, []byte(body)).encode()
+}
+
+// dropMark has the Locker remember of the key what it did before an attempt that has not begun.
+func (c *claim) dropMark() {
+	l := c.hold.locker
+	l.memory.DropIf(c.hold.names[0].Lock, func(e memory.Entry) bool { return isOfAttempt(e, c.terms.Token[:uuidLen]) })
+	if before := c.mark.before; before != nil {
+		l.remember(*before, func(memory.Entry) bool { return true })
+	}
+}
