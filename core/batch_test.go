@@ -95,7 +95,7 @@ func troubleInABatch(w *world, mode core.LockOption) {
 
 func TestKeyThatAnACLForbidsFailsOnlyItsCaller(t *testing.T) {
 	w, server := private(t)
-	w.ok(server.Admin.ACLSetUser(bg, "default", "resetkeys", "~*n[0-9]*", "~*\x1fp").Err())
+	w.ok(server.Admin.ACLSetUser(bg, "default", "resetkeys", "~*n[0-9]*", "~*\x1f[pm]").Err())
 	proxy := redistest.NewProxy(w, server.Addr)
 	l := w.lockerOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}), core.WithTimeout(time.Minute))
 	await(w, "calls are shared", l.SharesCalls)

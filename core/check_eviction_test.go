@@ -82,7 +82,7 @@ func TestLocksWorkWhereInfoIsForbidden(t *testing.T) {
 		}
 		equal(w, asked.Load(), 2) // in a script, and outside
 		equal(w, l.EvictionSettled(), true)
-		equal(w, w.ready(l), "[]")
+		equal(w, w.ready(l), "[no_info]")
 	}
 }
 

@@ -65,7 +65,10 @@ func scriptCalls(cmd redis.Cmder, command string) bool {
 	return !strings.Contains(source, "\n") && strings.Contains(source, "'"+command+"'")
 }
 
-func readsInfo(cmd redis.Cmder) bool { return cmd.Name() == "info" || scriptCalls(cmd, "INFO") }
+// readsInfo is false for the loss guard's commands, which name a section.
+func readsInfo(cmd redis.Cmder) bool {
+	return cmd.Name() == "info" && len(cmd.Args()) == 1 || scriptCalls(cmd, "INFO")
+}
 
 func TestCheckPassesAndLeavesNoTrace(t *testing.T) {
 	everywhere(t, func(w *world) {
@@ -131,10 +134,10 @@ func TestCheckWarnsOfSettings(t *testing.T) {
 func TestCheckUnderAnACL(t *testing.T) {
 	w, server := private(t, evicting...)
 	for rules, want := range map[string]string{
-		"-info":               "[]",
-		"-info resetchannels": "[no_pubsub]",
-		"-info -subscribe":    "[no_pubsub]",
-		"-info -publish":      "[no_pubsub]",
+		"-info":               "[no_info]",
+		"-info resetchannels": "[no_pubsub no_info]",
+		"-info -subscribe":    "[no_pubsub no_info]",
+		"-info -publish":      "[no_pubsub no_info]",
 	} {
 		if got := w.ready(w.lockerOn(w.restricted(server, rules), unhurried)); got != want {
 			w.Errorf("%s gave %s, want %s", rules, got, want)
@@ -197,8 +200,9 @@ func TestCheckReachesEveryMaster(t *testing.T) {
 
 	for _, master := range d.Masters() {
 		set := func(limit, policy string) {
-			w.ok(master.Admin.ConfigSet(bg, "maxmemory", limit).Err())
+			w.ok(master.Admin.ConfigSet(bg, "maxmemory", "0").Err()) // or it would evict in between
 			w.ok(master.Admin.ConfigSet(bg, "maxmemory-policy", policy).Err())
+			w.ok(master.Admin.ConfigSet(bg, "maxmemory", limit).Err())
 		}
 		for how, rdb := range clients {
 			where := master.Addr

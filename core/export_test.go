@@ -27,3 +27,11 @@ func (l *Locker) Checking() bool { return l.checking.Load() > 0 }
 
 // EvictionSettled reports whether the Locker is done with the eviction policy.
 func (l *Locker) EvictionSettled() bool { return !l.Checking() && l.evictionDue.Load() == nil }
+
+// Restored reports whether the Locker has put back its records for every loss that it knows of.
+func (l *Locker) Restored() bool {
+	return l.unfinished.restores.Load() == 0
+}
+
+// LongHolds is how many holds the Locker would ask after a loss.
+func (l *Locker) LongHolds() int { return len(l.watch.longHolds()) }

@@ -4,8 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"net"
+	"log/slog"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -20,25 +19,13 @@ import (
 
 var hourOfGrace = core.WithFailoverGrace(time.Hour)
 
-func (w *world) markerKey() string { return w.prefix + "masters\x1fg" }
-
-// longInUse has the marker say that these masters were first seen two hours ago.
+// longInUse has the markers say that these masters were first seen two hours ago.
 func (w *world) longInUse(masters ...*redistest.Server) {
 	w.Helper()
+	must(w.locker(unhurried, core.WithLogger(slog.New(slog.DiscardHandler))).Check(bg))(w)
 	for _, master := range masters {
-		seen := float64(time.Now().Add(-2 * time.Hour).UnixMilli())
-		w.ok(w.rdb.ZAdd(bg, w.markerKey(), redis.Z{Member: master.Info("master_replid")[:16], Score: seen}).Err())
+		master.AgeMarkers(w, w.prefix, 2*time.Hour)
 	}
-}
-
-// inGrace requires the error of a grace, and returns the time left.
-func (w *world) inGrace(err error) time.Duration {
-	w.Helper()
-	left, ok := bridge.GraceLeft(err)
-	if !ok || !errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrHeld) || !strings.Contains(err.Error(), "for another") {
-		w.Fatalf("got %v, want a grace", err)
-	}
-	return left
 }
 
 // promote gives a server a new id and leaves it its data, as a failover that loses nothing does.
@@ -46,10 +33,6 @@ func (w *world) promote(server *redistest.Server) {
 	w.Helper()
 	w.ok(server.Admin.Do(bg, "replicaof", "127.0.0.1", server.Port()).Err())
 	w.ok(server.Admin.Do(bg, "replicaof", "no", "one").Err())
-}
-
-func (w *world) logged(text string) int {
-	return strings.Count(w.logs.String(), text)
 }
 
 func TestGraceWithholdsEveryKindOfGrant(t *testing.T) {
@@ -61,22 +44,23 @@ func TestGraceWithholdsEveryKindOfGrant(t *testing.T) {
 			for _, rdb := range []redis.UniversalClient{w.rdb, wrapped{w.rdb}} {
 				l := w.lockerOn(rdb, hourOfGrace)
 				for _, opts := range [][]core.LockOption{nil, {shared}, {core.WithLimit(2)}, {core.WithMinHold(time.Second)}} {
-					equal(w, w.inGrace(errOf(l.TryLock(bg, "n", opts...))) > 59*time.Minute, true)
+					equal(w, w.paused(errOf(l.TryLock(bg, "n", opts...))) > 59*time.Minute, true)
 				}
-				w.inGrace(errOf(l.LockAll(bg, []string{"a", "b"}, core.WithWait(0))))
-				w.inGrace(errOf(l.Lock(bg, "n", core.WithWait(time.Millisecond))))
-				w.inGrace(errOf(l.Check(bg)))
+				w.paused(errOf(l.LockAll(bg, []string{"a", "b"}, core.WithWait(0))))
+				w.paused(errOf(l.Lock(bg, "n", core.WithWait(time.Millisecond))))
+				w.paused(errOf(l.Check(bg)))
 				for _, wait := range []time.Duration{0, time.Millisecond} {
-					w.inGrace(onceErr(l.Once(bg, "key", nil, func(context.Context) ([]byte, error) {
+					w.paused(onceErr(l.Once(bg, "key", nil, func(context.Context) ([]byte, error) {
 						t.Error("it ran")
 						return nil, nil
 					}, core.WithWait(wait))))
 				}
 				w.ok(l.Shutdown(bg))
 			}
-			equal(w, w.rdb.ZCard(bg, w.markerKey()).Val(), int64(len(d.Masters()))) // Check has begun each one's
-			equal(w, w.logged("grants nothing until"), 2*len(d.Masters()))
-			equal(w, w.rdb.PTTL(bg, w.markerKey()).Val(), -1)
+			for _, master := range d.Masters() { // Check has begun each one's
+				equal(w, len(master.Markers(w, w.prefix)), 1)
+			}
+			equal(w, w.logged("grants are paused"), 2*len(d.Masters()))
 
 			// A new process on masters that are long in use waits for nothing.
 			w.longInUse(d.Masters()...)
@@ -87,7 +71,7 @@ func TestGraceWithholdsEveryKindOfGrant(t *testing.T) {
 			equal(w, once(w, w.locker(hourOfGrace), "key", "paid"), "paid")
 			must(w.locker(hourOfGrace).Check(bg))(w)
 			w.ok(must(w.locker(hourOfGrace).Lock(bg, "n"))(w).Unlock(bg))
-			equal(w, w.logged("grace"), 2*len(d.Masters()))
+			equal(w, w.logged("paused"), 2*len(d.Masters()))
 		})
 	}
 }
@@ -106,14 +90,14 @@ func TestInAGraceHoldersGoOnAndNothingIsHandedOff(t *testing.T) {
 	w.held(l, "n")
 	w.held(l, "read")
 	w.is(errOf(l.Lock(bg, "n", core.WithWait(time.Millisecond))), core.ErrHeld)
-	w.inGrace(errOf(l.TryLock(bg, "read", shared)))
+	w.paused(errOf(l.TryLock(bg, "read", shared)))
 	w.ok(errors.Join(k.Extend(bg, time.Hour), reader.Extend(bg, time.Hour), errOf(k.Fence(bg)), reader.Unlock(bg)))
 	equal(w, once(w, l, "key", "again"), "replayed paid")
 
 	w.ok(k.Unlock(bg))
 	info := must(l.Inspect(bg, "n"))(w)
 	equal(w, fmt.Sprint(len(info.Holders), info.Waiters), "0 1")
-	w.inGrace(errOf(l.TryLock(bg, "n")))
+	w.paused(errOf(l.TryLock(bg, "n")))
 	cancel()
 	w.is(redistest.Receive(w, waiter).err, context.Canceled)
 
@@ -163,13 +147,10 @@ func TestHolderHearsBeforeAnEmptyMasterGrants(t *testing.T) {
 	w.is(k.Context().Err(), context.Canceled)
 	w.ok(next.Unlock(bg))
 	w.ok(w.granted(second).Unlock(bg))
-	equal(w, w.logged("grants nothing until"), 2)
 	for range 3 {
 		w.ok(w.take(rival, "n", core.WithTTL(grace)).Unlock(bg))
 		w.ok(w.take(l, "n", core.WithTTL(grace)).Unlock(bg))
 	}
-	ended := w.logged("grace has ended") // the second waiter may have been handed the lock without asking
-	equal(w, ended == 1 || ended == 2, true)
 }
 
 func TestOldSnapshotAndSecondFailoverBeginAWholeGrace(t *testing.T) {
@@ -181,7 +162,7 @@ func TestOldSnapshotAndSecondFailoverBeginAWholeGrace(t *testing.T) {
 	for _, change := range []func(){func() { w.ok(server.Restart()) }, func() { w.promote(server) }} {
 		change()
 		for _, l := range []*core.Locker{l, w.locker(hourOfGrace)} {
-			equal(w, w.inGrace(errOf(l.TryLock(bg, "n"))) > 59*time.Minute, true)
+			equal(w, w.paused(errOf(l.TryLock(bg, "n"))) > 59*time.Minute, true)
 		}
 		w.longInUse(server)
 		w.ok(w.take(w.locker(hourOfGrace), "n").Unlock(bg))
@@ -190,29 +171,11 @@ func TestOldSnapshotAndSecondFailoverBeginAWholeGrace(t *testing.T) {
 
 func TestGraceIsOneForAllProcesses(t *testing.T) {
 	w, server := private(t)
-	halfAgo := float64(time.Now().Add(-30 * time.Minute).UnixMilli())
-	w.ok(w.rdb.ZAdd(bg, w.markerKey(), redis.Z{Member: server.Info("master_replid")[:16], Score: halfAgo}).Err())
-	left := w.inGrace(errOf(w.locker(hourOfGrace).TryLock(bg, "n")))
+	w.paused(errOf(w.locker(hourOfGrace).TryLock(bg, "n")))
+	server.AgeMarkers(w, w.prefix, 30*time.Minute)
+	left := w.paused(errOf(w.locker(hourOfGrace).TryLock(bg, "n")))
 	equal(w, left > 25*time.Minute && left < 30*time.Minute+time.Second, true)
 	w.ok(w.take(w.locker(core.WithFailoverGrace(time.Minute)), "n").Unlock(bg))
-}
-
-func TestGraceEndsThoughTheMarkerCannotBeHad(t *testing.T) {
-	w, _ := private(t)
-	w.ok(w.rdb.Set(bg, w.markerKey(), "of another type", time.Hour).Err())
-	l, began := w.locker(core.WithFailoverGrace(lease)), time.Now()
-	w.serves(l)
-	equal(w, time.Since(began) >= lease, true)
-}
-
-func TestMarkerIsAskedAgainAfterAFailure(t *testing.T) {
-	w, server := private(t)
-	w.ok(w.rdb.Set(bg, w.markerKey(), "of another type", time.Hour).Err())
-	l := w.locker(hourOfGrace)
-	w.inGrace(errOf(l.TryLock(bg, "n")))
-	w.ok(w.rdb.Del(bg, w.markerKey()).Err())
-	w.longInUse(server)
-	await(w, "it has read the marker", func() bool { return errOf(l.TryLock(bg, "n")) == nil })
 }
 
 // timedOut is a context that ends as by a deadline.
@@ -237,10 +200,11 @@ func TestEveryWaiterIsToldOfAGraceThatTheFirstHasMet(t *testing.T) {
 	defer runOut()
 	second := w.queue(timedOut{patience}, l, "n", shared)
 	w.promote(server)
+	w.held(l, "n") // so its release hands nothing off
 	w.ok(k.Unlock(bg))
 	redistest.Receive(w, proxy.Next("acquire", redistest.Pass, redistest.Pass, redistest.Pass))
 	runOut()
-	equal(w, w.inGrace(redistest.Receive(w, second).err) > 59*time.Minute, true)
+	equal(w, w.paused(redistest.Receive(w, second).err) > 59*time.Minute, true)
 }
 
 func TestInAGraceAReaderIsInAWritersWayAndNotInAnothers(t *testing.T) {
@@ -254,7 +218,7 @@ func TestInAGraceAReaderIsInAWritersWayAndNotInAnothers(t *testing.T) {
 	reader, writer := w.queue(timedOut{patience}, l, "n", shared), w.queue(timedOut{patience}, l, "n")
 	redistest.Receive(w, proxy.Next("acquire", redistest.Pass, redistest.Pass))
 	runOut()
-	w.inGrace(redistest.Receive(w, reader).err)
+	w.paused(redistest.Receive(w, reader).err)
 	w.is(redistest.Receive(w, writer).err, core.ErrHeld)
 }
 
@@ -290,12 +254,8 @@ func TestLockAllMeetsAGraceOnANameThatItHas(t *testing.T) {
 	go func() { done <- errOf(l.LockAll(bg, []string{a, b}, core.WithTTL(grace), core.WithMinHold(grace))) }()
 	w.waiters(l, b, 1)
 
-	// A master's first replica gives it a new id.
-	id, replica := master.Info("master_replid"), must((&net.Dialer{}).DialContext(bg, "tcp", master.Addr))(w)
-	defer replica.Close()
-	must(io.WriteString(replica, "SYNC\r\n"))(w)
-	await(w, "the id has changed", func() bool { return master.Info("master_replid") != id })
 	changed := time.Now()
+	w.ok(master.Admin.Del(bg, master.Markers(w, w.prefix)...).Err())
 	w.ok(holder.Unlock(bg))
 	w.ok(redistest.Receive(w, done))
 	equal(w, time.Since(changed) >= grace, true)
@@ -306,15 +266,14 @@ func TestOnlyTheNewMasterOfAClusterHasAGrace(t *testing.T) {
 	d := redistest.Deploy(t, redistest.ClusterMasters)
 	w := newWorld(t, d.Target)
 	w.longInUse(d.Nodes...)
-	l, restarted := w.locker(hourOfGrace), d.MasterOf(w.markerKey())
+	l, restarted := w.locker(hourOfGrace), d.Nodes[0]
 	must(l.Check(bg))(w)
 	w.ok(restarted.Restart())
 	w.ok(d.Settle())
 
-	w.inGrace(errOf(l.TryLock(bg, w.nameOn(d, restarted, true, "n"))))
+	w.paused(errOf(l.TryLock(bg, w.nameOn(d, restarted, true, "n"))))
 	elsewhere := w.nameOn(d, restarted, false, "n")
 	w.ok(w.take(l, elsewhere).Unlock(bg))
-	await(w, "the marker is made good", func() bool { return w.rdb.ZCard(bg, w.markerKey()).Val() == 4 })
 	w.ok(w.take(w.locker(hourOfGrace), elsewhere).Unlock(bg))
 }
 
@@ -355,6 +314,7 @@ func TestLeaseOverTheGraceIsInvalid(t *testing.T) {
 		onceErr(l.Once(bg, "a", nil, func(context.Context) ([]byte, error) { return nil, nil }, core.WithTTL(over))),
 		errOf(w.locker(core.WithFailoverGrace(time.Second)).Lock(bg, "a")), // the default TTL
 		errOf(core.New(w.rdb, core.WithFailoverGrace(-time.Second))),
+		errOf(core.New(w.rdb, hourOfGrace, core.WithoutLossGuard())),
 	} {
 		if w.is(err, core.ErrInvalid); !strings.Contains(err.Error(), "WithFailoverGrace") {
 			t.Error(err)

@@ -3,6 +3,7 @@ package core_test
 import (
 	"context"
 	"io"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -242,7 +243,7 @@ func TestLateStoreDoesNotUndoForget(t *testing.T) {
 	equal(w, once(w, l, "k", "first"), "first")
 	w.ok(l.Forget(bg, "k"))
 	land()
-	w.emptied()
+	await(w, "only the tombstone is left", func() bool { return slices.Equal(w.keys(), []string{w.tombstoneKey("k")}) })
 }
 
 func TestLateClaimLeavesTheMarkOfWorkThatRan(t *testing.T) {

@@ -220,10 +220,10 @@ func (w *world) staysHeld(k *core.Lock, d time.Duration) {
 	}
 }
 
-// keys returns all keys under the world's prefix, less those of a probe that is under way.
+// keys returns all keys under the world's prefix, less the markers and those of a probe that is under way.
 func (w *world) keys() []string {
 	w.Helper()
-	return slices.DeleteFunc(w.allKeys(), func(key string) bool { return strings.HasSuffix(key, "\x1fp") })
+	return slices.DeleteFunc(w.allKeys(), func(key string) bool { return strings.HasSuffix(key, "\x1fp") || redistest.IsMarker(key) })
 }
 
 func (w *world) allKeys() []string {

@@ -208,6 +208,8 @@ func TestEmptyRestartIsALossAndFencesStillRise(t *testing.T) {
 	w.ok(server.Restart())
 	w.lost(k)
 	w.empty()
+	w.paused(errOf(l.TryLock(bg, "n")))
+	w.endPause(server)
 	next := w.take(l, "n")
 	equal(w, must(next.Fence(bg))(w) > before, true)
 	w.ok(next.Unlock(bg))

@@ -50,6 +50,10 @@ func panicOnce(l *core.Locker, key string) {
 
 func (w *world) recordKey(key string) string { return keys.Of(w.prefix, keys.Claim(key)).Record() }
 
+func (w *world) tombstoneKey(key string) string {
+	return keys.Of(w.prefix, keys.Claim(key)).Tombstone()
+}
+
 func TestOnceRunsOnceAndReplays(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker()

@@ -73,12 +73,10 @@ func (a *acquisition) outwait(ctx context.Context, pause guard.Pause) error {
 // waitedInVain is the error of a wait that has been ended by WithWait, or else by this error
 // of the caller's context.
 func (t *turn) waitedInVain(ended error) error {
-	pause := t.waiter.Pause()
-	left, _ := bridge.GraceLeft(pause)
-	switch {
-	case left > 0 && ended == nil:
+	switch pause := t.waiter.Pause(); {
+	case pause != nil && ended == nil:
 		return unavailable(context.Background(), pause)
-	case left > 0:
+	case pause != nil:
 		return unavailable(t.ctx, fmt.Errorf("%w: %w", pause, ended))
 	case ended == nil:
 		return ErrHeld

@@ -122,6 +122,8 @@ func TestDemotedMasterIsLeftThoughItsConnectionsStayOpen(t *testing.T) {
 
 	repoint(promoted.Addr)
 	w.ok(old.Admin.Do(bg, "replicaof", "127.0.0.1", promoted.Port()).Err())
+	w.paused(errOf(l.TryLock(bg, "script", shared))) // which only the new master can say
+	w.endPause(promoted)
 	w.ok(w.take(l, "script", shared).Unlock(bg))
 	equal(w, once(w, l, "key", "paid"), "paid")
 	equal(w, promoted.Admin.Exists(bg, w.recordKey("key")).Val(), 1)

@@ -52,6 +52,8 @@ func (v *view) prefaceAt(now time.Time, stake batch.Stake) string {
 		return script.Paused
 	case now.Before(v.claimsOpen):
 		return script.Restoring
+	case now.Before(v.claimsOpen.Add(script.Life)): // a plain SET NX would pass those who have waited
+		return script.Reopened
 	}
 	return ""
 }

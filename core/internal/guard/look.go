@@ -106,6 +106,12 @@ func (m *Master) look(ctx context.Context) (*view, error) {
 		return nil, nil
 	}
 	w := m.witness(key)
+	if w.Known.Epoch == "" && s.marker == "" {
+		if w.Known, err = m.markerElsewhere(ctx, client); err != nil {
+			return nil, err
+		}
+		w.Moved, w.Restored = w.Known.Epoch != "", w.Known.Term
+	}
 	for range maxWrites {
 		if bar := g.barTo(s); bar != nil {
 			return m.barred(at, bar), nil
@@ -162,13 +168,8 @@ func (g *Guard) viewOf(key string, slot int, marker loss.Marker, s sight, at tim
 		key: key, slot: slot, marker: marker, text: marker.String(), at: at, began: ours(marker.Began),
 		blind: s.history() == "", policy: s.info.EvictionPolicy(), room: math.MaxInt64, stale: new(atomic.Bool),
 	}
-	locks, claims := marker.Shut(s.now, g.config.Terms)
-	if locks > 0 {
-		v.locksOpen = now.Add(locks)
-	}
-	if claims > 0 {
-		v.claimsOpen = now.Add(claims)
-	}
+	locks, claims := marker.Opens(g.config.Terms)
+	v.locksOpen, v.claimsOpen = ours(locks), ours(claims)
 	if marker.ShortSince != 0 {
 		v.shortUntil = ours(marker.ShortSince).Add(loss.ReplicaPatience)
 	}

@@ -85,5 +85,5 @@ func LostAt(reply batch.Reply) time.Time {
 // Restoring reports whether the master that gave a reply may still be getting its records back.
 func Restoring(reply batch.Reply) bool {
 	e, escorted := reply.Escort.(*escort)
-	return escorted && e.preface != ""
+	return escorted && e.sent.Before(e.view.claimsOpen)
 }

@@ -9,7 +9,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/loss"
 )
 
 // A master's marker is in its highest slot, so all Lockers find the same one, and so does its
@@ -80,6 +82,37 @@ func (g *Guard) masterOf(ctx context.Context, node *redis.Client, key string) (*
 	}
 	g.masters = append(g.masters, &Master{guard: g, owner: to, slot: slot, placedAt: time.Now()})
 	return g.masters[len(g.masters)-1], nil
+}
+
+// markerElsewhere returns the latest marker in any of a master's slots, or none. It is for a Locker
+// that knows none and finds none, which may be because the highest slot is new to the master.
+func (m *Master) markerElsewhere(ctx context.Context, client redis.UniversalClient) (latest loss.Marker, _ error) {
+	g := m.guard
+	g.mu.Lock()
+	o := m.owner
+	g.mu.Unlock()
+	if _, tagged := keys.SlotOf(g.config.Prefix); tagged || o == (owner{}) {
+		return latest, nil
+	}
+	var reads [][]any
+	for slot := range keys.Slots {
+		if g.ownerOf(slot) == o {
+			reads = append(reads, []any{"mget", keys.Marker(g.config.Prefix, slot)}) // whose nil is no error
+		}
+	}
+	values, err := batch.SendAlone(ctx, client, reads...)
+	if err != nil && !errors.As(err, new(redis.Error)) { // a slot that is moving has a refusal
+		return latest, err
+	}
+	for _, value := range values {
+		if list, _ := value.([]any); len(list) == 1 {
+			text, _ := list[0].(string)
+			if found := loss.Parse(text); found.Began > latest.Began {
+				latest = found
+			}
+		}
+	}
+	return latest, nil
 }
 
 // survey finds out what the client does not show.

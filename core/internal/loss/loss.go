@@ -172,11 +172,10 @@ func (m *Marker) noteReplicas(s Server, w Witness) {
 	}
 }
 
-// Shut returns for how long from now the master grants no lock, and no claim.
-func (m Marker) Shut(now int64, t Terms) (locks, claims time.Duration) {
+// Opens returns from when the master grants locks, and claims, or 0 if it always has.
+func (m Marker) Opens(t Terms) (locks, claims int64) {
 	if m.Cause != None || t.Strict {
-		// One more millisecond makes up for the rounding of both times.
-		locks = max(0, t.Pause-time.Duration(now-m.Began-1)*time.Millisecond)
+		locks = m.Began + t.Pause.Milliseconds()
 	}
-	return locks, max(locks, time.Duration(m.Restoring-now)*time.Millisecond)
+	return locks, max(locks, m.Restoring)
 }

@@ -13,6 +13,8 @@ local function withhold(token, mode, ttl, channel, record)
   local ticket = 0
   if channel ~= '' then
     beat(channel)
+    -- A token that has the name was first in line, and stays so if that grant lapses.
+    if holds(value, token) then call('ZADD', Q, 1, entry(token, mode, ttl, channel)) end
     ticket = enqueue(token, mode, ttl, channel)
   end
   return {state, string.format('%d', ticket)}

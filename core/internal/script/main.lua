@@ -49,7 +49,7 @@ local function askBeforeAnyWrite(a)
   end
 end
 
-local replies, n, k, a = {}, 0, 0, claimsShut and 2 or 1
+local replies, n, k, a = {}, 0, 0, prefaced and 2 or 1
 while ARGV[a] do
   local run, keys, args = lookup(ARGV[a])
   if n == 0 and ARGV[a + args + 1] then askBeforeAnyWrite(a) end

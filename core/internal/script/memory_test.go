@@ -97,7 +97,7 @@ var upkeep = map[string]operation{
 	"a confirmed hand-off":           acquiring(locked(mine), "", "ch", "1"),
 	"the same with others waiting":   acquiring(lockStates["mine with a waiter"], "", "ch", "1"),
 	"a confirmed shared hand-off":    acquiring(heldAs(shared, mine), shared, "ch", "1"),
-	"word of an unknown outcome":     {both(locked(mine), recorded("running", 1, theirs)), 4, []string{"claim", mine, hour, "ch", "abc", hour, ""}, "1 running 1"},
+	"word of an unknown outcome":     {both(locked(mine), recorded("running", 1, theirs)), 4, []string{"claim", mine, hour, "ch", "abc", hour, ""}, "[1 running 1"},
 	"a fence":                        {both(locked(mine), fencedAhead), 4, []string{"fence", mine}, "8000000000000001"},
 	"a waiter's leave":               {both(locked(theirs), waiter("", mine)), 3, []string{"leave", mine, "", hour, "ch"}, "0"},
 	"a kept mark":                    {myClaim, 2, []string{"keep", mine, hour}, "1"},
@@ -105,11 +105,11 @@ var upkeep = map[string]operation{
 	"a resume":                       {myClaim, 4, []string{"resume", mine, hour, "1", "1", "abc"}, "1"},
 	"a disclaim":                     {myClaim, 4, []string{"disclaim", mine, hour}, "1"},
 	"an unclaim":                     {myClaim, 4, []string{"unclaim", mine, hour, "ch", "0", hour}, "1"},
-	"a resolve":                      {recorded("running", 1, theirs), 4, []string{"resolve", theirs[:36], "1", "1 done 1 abc " + mine[:36] + "\n"}, "1"},
+	"a resolve":                      {recorded("running", 1, theirs), 4, []string{"resolve", theirs[:36], "1", "1 done 1 abc " + mine[:36] + "\n"}, "3"}, // its life
 	"a claim whose reply was lost":   claiming(myClaim, "", "1"),
 	"a store":                        {myClaim, 4, []string{"store", mine, "1 done 1 abc " + mine[:36] + "\n", hour}, "1"},
-	"a replay":                       claiming(recorded("done", 1, theirs), "", "1 done 1"),
-	"a replay that leaves the queue": claiming(both(recorded("done", 1, theirs), waiter("", mine)), "ch", "1 done 1"),
+	"a replay":                       claiming(recorded("done", 1, theirs), "", "[1 done 1"),
+	"a replay that leaves the queue": claiming(both(recorded("done", 1, theirs), waiter("", mine)), "ch", "[1 done 1"),
 }
 
 // A fullServer is over maxmemory whenever it runs a batch.
@@ -117,7 +117,7 @@ type fullServer struct {
 	*testing.T
 	rdb     *redis.Client
 	program *redis.Script
-	last    []string // the arguments after the operations'
+	preface []string // the arguments before the operations'
 }
 
 // run checks the batch's replies. It returns all that the last operation's name has,
@@ -143,7 +143,7 @@ func (s fullServer) run(what string, batch ...operation) (before, after string) 
 		s.Fatal(err)
 	}
 	before = describe(s.rdb, own)
-	for i, reply := range repliesOf(s.T, s.program.Run(bg, s.rdb, names, slices.Concat(args, s.last)), len(batch)) {
+	for i, reply := range repliesOf(s.T, s.program.Run(bg, s.rdb, names, slices.Concat(s.preface, args)), len(batch)) {
 		if got := fmt.Sprint(reply); !strings.HasPrefix(got, batch[i].want) {
 			s.Errorf("%s: operation %d got %q, want %q", what, i, got, batch[i].want)
 		}
@@ -192,9 +192,9 @@ func TestOverMaxmemoryAHolderThatAsksAgainAdmitsNobody(t *testing.T) {
 	s.changesNothing("a confirmation", acquiring(both(heldAs(shared, mine), waiter(shared, theirs)), shared, "ch", "1"))
 }
 
-func TestOverMaxmemoryAMasterInItsGraceQueuesNobody(t *testing.T) {
+func TestOverMaxmemoryAPausedMasterQueuesNobody(t *testing.T) {
 	s := startFull(t)
-	s.program, s.last = redis.NewScript(script.SourceWithGrace), []string{""}
+	s.preface = []string{script.Paused}
 	s.changesNothing("a waiter", acquiring(free, "", "ch", oom))
 	s.changesNothing("a claim", claiming(free, "ch", oom))
 	s.changesNothing("a call that does not wait", acquiring(free, "", "", "["))

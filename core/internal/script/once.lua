@@ -18,7 +18,7 @@ local function claim(token, ttl, channel, fingerprint, life, rerun)
     return recorded(record)
   end
   if claimsShut then return withhold(token, '', ttl, channel, record) end
-  local first = not record and channel == '' and takeFree(token, ttl)
+  local first = not record and channel == '' and not prefaced and takeFree(token, ttl)
   local repeated, barred = id == string.sub(token, 1, 36), state == 'running' and rerun == ''
   local got = first and 1 or acquire(token, '', ttl, channel, '0', not repeated and not barred)
   if got ~= 1 then return got end

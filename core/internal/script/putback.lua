@@ -15,14 +15,16 @@ local function reserve(bytes)
 end
 
 -- Whether a remembered record beats the one that is there. Where that cannot be told, the one
--- wins that keeps the key from running.
+-- wins that keeps the key from running. A mark that is there may be that of a claim which was
+-- granted in error, and is about to be taken back.
 local function beats(state, attempt, id, oldState, oldAttempt, oldID)
   if oldState == 'done' then return state == 'done' and id > oldID end
   if state == 'done' then return true end
   if id == oldID then return state == 'failed' and oldState == 'running' end
-  -- A mark with the same number may be that of a claim that was granted in error, and is about
-  -- to be taken back. Numbers begin anew after a Forget, so they prove nothing by themselves.
-  return state == 'running' and not (tonumber(oldAttempt) > tonumber(attempt) and oldID > id)
+  -- Numbers begin anew after a Forget, and uuids come from many clocks, so it takes both to show an order.
+  local ahead = tonumber(attempt) - tonumber(oldAttempt)
+  if state == 'failed' then return ahead > 0 and id > oldID end
+  return not (ahead < 0 and id < oldID)
 end
 
 -- putBack: KEYS K Q H X T; ARGV a record, its life.
@@ -30,7 +32,7 @@ end
 local function putRecordBack(new, life)
   local state, attempt, _, id = fieldsOf(new)
   local old, oldState, oldAttempt, _, oldID = load()
-  if isBuried(id) or old and not (oldState and beats(state, attempt, id, oldState, oldAttempt, oldID)) then return 0 end
+  if isBuried(state, id) or old and not (oldState and beats(state, attempt, id, oldState, oldAttempt, oldID)) then return 0 end
   reserve(#new)
   call('SET', X, new, 'PX', life)
   return 1
@@ -41,6 +43,6 @@ end
 local function forgetAgain(id, life)
   reserve(0)
   bury(id, life)
-  local _, _, _, _, oldID = load()
-  return oldID and isBuried(oldID) and call('DEL', X) or 0
+  local _, state, _, _, oldID = load()
+  return state and isBuried(state, oldID) and call('DEL', X) or 0
 end

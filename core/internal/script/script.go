@@ -23,10 +23,11 @@ const LargeRecord = 16 << 10
 // of the connections that bring them.
 const Spare = 512 << 10
 
-// The words that may stand before a call's operations: see main.lua.
+// The words that may stand before a call's operations: see state.lua.
 const (
 	Paused    = "paused"
 	Restoring = "restoring"
+	Reopened  = "reopened"
 )
 
 // Look reads a master's marker, its clock and its INFO, at one moment. Its last key is the marker,

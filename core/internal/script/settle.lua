@@ -6,15 +6,18 @@ local function claimed()
   return claimsShut or call('EXISTS', K) == 1
 end
 
--- A tombstone keeps a Locker that remembers a forgotten record from putting it back. It names an
--- attempt by the random end of its uuid, which the record keeps when it is resolved.
-local function isBuried(id)
-  return string.find(call('GET', T) or '', string.sub(id, -12) .. ' ', 1, true)
+-- A tombstone keeps a Locker that remembers a forgotten record from putting it back. It knows an
+-- attempt by the random end of its uuid, which the record keeps when it is resolved. Of earlier
+-- attempts it buries only failures, since a clock can make a later one look earlier.
+local function isBuried(state, id)
+  for buried in string.gmatch(call('GET', T) or '', '%S+') do
+    if string.sub(buried, -12) == string.sub(id, -12) or state == 'failed' and id ~= NOBODY and id < buried then return true end
+  end
 end
 
 local function bury(id, life)
   local buried = call('GET', T) or ''
-  if not isBuried(id) then buried = string.sub(id, -12) .. ' ' .. string.sub(buried, 1, 15 * 13) end
+  if not string.find(buried, id, 1, true) then buried = id .. ' ' .. string.sub(buried, 1, 15 * 37) end
   life = string.format('%d', math.max(tonumber(life), call('PTTL', T)))
   overdraw()
   call('SET', T, buried, 'PX', life)

@@ -16,8 +16,10 @@ local K, Q, H, X, T
 local SEP, RESERVED = '\31', 'redlatch hand-off'
 
 -- The sender has found that this master may have lost data, so it is to grant no lock, or no claim.
+-- Just after that, a name can be free and have waiters.
 local locksShut = ARGV[1] == 'paused'
 local claimsShut = locksShut or ARGV[1] == 'restoring'
+local prefaced = claimsShut or ARGV[1] == 'reopened'
 
 local clock
 local function micros()

@@ -67,8 +67,8 @@ type Reply struct {
 	// that is Refused with Doubt may have been Done before.
 	Doubt bool
 
-	// Crossed is Doubt about a command whose copies may both grant the token and queue it. A plain
-	// SET NX knows nothing of the queue, and a grant does not count that precedes a Pause.
+	// Crossed is Doubt about an Acquire that began with a plain SET NX, which knows nothing
+	// of the queue. Between them, it and the script may both grant the token and queue it.
 	Crossed bool
 }
 
@@ -178,6 +178,6 @@ func (c Command) reply(raw batch.Reply) Reply {
 		return Reply{Err: errUnexpected, Doubt: true}
 	}
 	reply.Sent, reply.Doubt, reply.Unfinished = raw.Sent, reply.Doubt || raw.Doubt, raw.Unfinished
-	reply.Crossed = raw.Doubt && (c.plain || reply.Pause != nil)
+	reply.Crossed = raw.Doubt && c.plain
 	return reply
 }

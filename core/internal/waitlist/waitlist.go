@@ -184,13 +184,11 @@ func (w *Waiter) Pause() error {
 }
 
 // ExpectStray has a seated Waiter ask again from time to time, wherever it is in its line:
-// a command that is still on its way can grant it the key without a message.
+// a command that is still on its way can grant it the key without a message. It is called once.
 func (w *Waiter) ExpectStray() {
 	w.list.mu.Lock()
 	defer w.list.mu.Unlock()
-	if w.stray == nil {
-		w.stray = w.line.strays.PushBack(w)
-	}
+	w.stray = w.line.strays.PushBack(w)
 }
 
 // Missed notes that a seated Waiter's call, begun at asked, got no answer.

@@ -1,0 +1,108 @@
+package script_test
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/script"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// remembered spells "running 1 a" as a record, and "forgotten a" as a uuid. The letters are in the
+// order of the attempts' uuids. A capital is that attempt's, resolved later.
+func remembered(short string) (op, arg string) {
+	words := strings.Fields(short)
+	letter := words[len(words)-1]
+	uuid := "019b5566-0000-7000-8000-00000000000" + strings.ToLower(letter)
+	uuid = "019b556" + letter + uuid[8:]
+	if letter != strings.ToLower(letter) {
+		uuid = "019b5570" + uuid[8:]
+	}
+	if words[0] == "forgotten" {
+		return "forgetAgain", uuid
+	}
+	return "putBack", fmt.Sprintf("1 %s %s abc %s\n", words[0], words[1], uuid)
+}
+
+func putBack(rdb *redis.Client, name keys.Set, op, arg string) *redis.Cmd {
+	return program.Run(bg, rdb, []string{name.Lock, name.Queue, name.Holders, name.Record(), name.Tombstone()}, op, arg, hour)
+}
+
+func TestWhatIsPutBackInEitherOrder(t *testing.T) {
+	rdb := redistest.Start(t).Admin
+	for i, c := range []struct{ one, other, want string }{
+		{"running 1 a", "done 1 a", "done 1 a"},
+		{"running 1 a", "failed 1 a", "failed 1 a"},
+		{"running 1 a", "done 1 A", "done 1 A"},
+		{"done 1 a", "done 1 A", "done 1 A"},
+		{"done 1 a", "done 1 b", "done 1 b"},
+		{"done 1 a", "running 2 b", "done 1 a"},
+		{"done 1 a", "failed 2 b", "done 1 a"},
+		{"failed 1 a", "running 2 b", "running 2 b"},
+		{"running 1 a", "running 2 b", "running 2 b"},
+		{"running 1 a", "failed 2 b", "failed 2 b"},
+		{"failed 1 a", "failed 2 b", "failed 2 b"},
+
+		// The numbers began anew, or a clock is off.
+		{"failed 2 a", "running 1 b", "running 1 b"},
+		{"running 1 a", "failed 1 b", "running 1 a"},
+		{"running 2 a", "failed 1 b", "running 2 a"},
+
+		{"forgotten a", "done 1 a", ""},
+		{"forgotten a", "running 1 a", ""},
+		{"forgotten A", "running 1 a", ""},
+		{"forgotten b", "failed 1 a", ""},
+		{"forgotten a", "failed 1 b", "failed 1 b"},
+		{"forgotten a", "done 1 b", "done 1 b"},
+		{"forgotten b", "done 1 a", "done 1 a"},
+		{"forgotten b", "running 1 a", "running 1 a"},
+	} {
+		for j, order := range [][]string{{c.one, c.other}, {c.other, c.one}} {
+			name, want := keys.Of("lock:", fmt.Sprint(i, j)), ""
+			for _, short := range order {
+				op, arg := remembered(short)
+				if err, failed := repliesOf(t, putBack(rdb, name, op, arg), 1)[0].(error); failed {
+					t.Fatal(err)
+				}
+			}
+			if c.want != "" {
+				_, want = remembered(c.want)
+			}
+			if got := rdb.Get(bg, name.Record()).Val(); got != want {
+				t.Errorf("%q leaves %q, want %q", order, got, want)
+			}
+		}
+	}
+}
+
+// The one that is there may be about to be taken back.
+func TestRememberedMarkReplacesAnotherOfItsNumber(t *testing.T) {
+	rdb, name := redistest.Start(t).Admin, keys.Of("lock:", "n")
+	for _, short := range []string{"running 1 b", "running 1 a"} {
+		op, mark := remembered(short)
+		if putBack(rdb, name, op, mark); rdb.Get(bg, name.Record()).Val() != mark {
+			t.Errorf("%s is not there", short)
+		}
+	}
+	rdb.Set(bg, name.Record(), "2 of a later release", 0)
+	op, result := remembered("done 1 a")
+	if putBack(rdb, name, op, result); rdb.Get(bg, name.Record()).Val() == result {
+		t.Error("a record that cannot be read was replaced")
+	}
+}
+
+func TestNothingIsPutBackThatCouldMakeRedisEvict(t *testing.T) {
+	server, name := redistest.Start(t, "maxmemory-policy allkeys-lru"), keys.Of("lock:", "n")
+	op, result := remembered("done 1 a")
+	putBack(server.Admin, keys.Of("lock:", "warm-up"), op, result)
+	used, _ := strconv.Atoi(server.Info("used_memory"))
+	server.Admin.ConfigSet(bg, "maxmemory", strconv.Itoa(used+script.Spare/2))
+	if reply := fmt.Sprint(repliesOf(t, putBack(server.Admin, name, op, result), 1)[0]); !strings.HasPrefix(reply, oom) {
+		t.Errorf("got %s", reply)
+	}
+}

@@ -1,0 +1,381 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/internal/bridge"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+var forAnHour = core.WithTTL(time.Hour)
+
+// paused requires the error of a pause, and returns the time left.
+func (w *world) paused(err error) time.Duration {
+	w.Helper()
+	left, ok := bridge.GraceLeft(err)
+	if !ok || !errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrHeld) || !strings.Contains(err.Error(), "for another") {
+		w.Fatalf("got %v, want a pause", err)
+	}
+	return left
+}
+
+// endPause has a pause be over that some Locker has seen.
+func (w *world) endPause(server *redistest.Server) { server.AgeMarkers(w, w.prefix, time.Minute) }
+
+func (w *world) logged(text string) int { return strings.Count(w.logs.String(), text) }
+
+// A survivor is a Locker that tells of its pauses.
+type survivor struct {
+	*core.Locker
+	pauses chan core.Event
+}
+
+func (w *world) survivor(opts ...core.Option) survivor { return w.survivorOn(w.rdb, opts...) }
+
+func (w *world) survivorOn(rdb redis.UniversalClient, opts ...core.Option) survivor {
+	pauses := make(chan core.Event, 100)
+	observer := core.WithObserver(func(_ context.Context, e core.Event) {
+		if e.Kind == core.EventPaused {
+			pauses <- e
+		}
+	})
+	return survivor{w.lockerOn(rdb, append(opts, observer, unhurried)...), pauses}
+}
+
+// recovered has a survivor meet a loss, and waits until it has put its records back.
+func (w *world) recovered(s survivor) core.Event {
+	w.Helper()
+	w.paused(errOf(s.TryLock(bg, "anything")))
+	event := redistest.Receive(w, s.pauses)
+	await(w, "it owes nothing", s.Restored)
+	return event
+}
+
+func evictAll(policy string) func(*world, *redistest.Server) {
+	return func(w *world, server *redistest.Server) {
+		w.ok(server.Admin.ConfigSet(bg, "maxmemory-policy", policy).Err())
+		w.ok(server.Admin.ConfigSet(bg, "maxmemory", "1").Err())
+		await(w, "all is evicted", func() bool { return len(w.keys()) == 0 })
+		w.ok(server.Admin.ConfigSet(bg, "maxmemory", "100mb").Err())
+	}
+}
+
+// losses each lose all that was written since SAVE.
+var losses = map[string]struct {
+	cause, words string
+	lose         func(*world, *redistest.Server)
+}{
+	"an empty restart": {"restart", "has restarted", func(w *world, s *redistest.Server) { w.ok(s.RestartEmpty()) }},
+	"an old snapshot":  {"restart", "has restarted", func(w *world, s *redistest.Server) { w.ok(s.Restart()) }},
+	"FLUSHALL":         {"wipe", "has been emptied", func(w *world, s *redistest.Server) { w.ok(s.Admin.FlushAll(bg).Err()) }},
+	"volatile-lru":     {"eviction", "volatile-lru (give it room, or pass WithoutLossGuard", evictAll("volatile-lru")},
+	"allkeys-lru":      {"eviction", "allkeys-lru (give it room, or pass WithoutLossGuard", evictAll("allkeys-lru")},
+	"a promotion": {"promotion", "has been promoted", func(w *world, s *redistest.Server) {
+		must(s.Admin.TxPipelined(bg, func(p redis.Pipeliner) error {
+			p.Del(bg, w.keys()...)
+			p.Do(bg, "replicaof", "127.0.0.1", s.Port())
+			return p.Do(bg, "replicaof", "no", "one").Err()
+		}))(w)
+	}},
+}
+
+func TestLossPausesGrantsAndLosesNoRecord(t *testing.T) {
+	t.Parallel()
+	for name, c := range losses {
+		t.Run(name, func(t *testing.T) {
+			w, server := private(t)
+			if c.cause == "eviction" {
+				w.ok(server.Admin.ConfigSet(bg, "maxmemory-policy", name).Err())
+			}
+			l := w.survivor()
+			w.cycle(l.Locker)
+			w.ok(server.Admin.Save(bg).Err())
+			holds := []*core.Lock{w.take(l.Locker, "n", forAnHour), w.take(l.Locker, "fixed", forAnHour, core.WithoutRenewal()), w.take(l.Locker, "read", forAnHour, shared)}
+			once(w, l.Locker, "paid", "receipt")
+			panicOnce(l.Locker, "crashed")
+			c.lose(w, server)
+
+			err := errOf(l.TryLock(bg, "n"))
+			equal(w, w.paused(err) <= 10*time.Second, true)
+			w.mentions(err.Error(), c.words)
+			rival := w.locker(unhurried, core.WithLogger(slog.New(slog.DiscardHandler)))
+			for _, mode := range []core.LockOption{forAnHour, shared, core.WithLimit(2), core.WithMinHold(time.Hour)} {
+				w.paused(errOf(rival.TryLock(bg, "n", mode)))
+			}
+			w.paused(refused(w, rival, "new", "", core.WithWait(0)))
+			for _, k := range holds {
+				w.lost(k)
+			}
+			event := redistest.Receive(w, l.pauses)
+			equal(w, event.Cause, c.cause)
+			equal(w, event.Reach > 0 && event.Reach < time.Hour, true)
+			await(w, "it owes nothing", l.Restored)
+			equal(w, once(w, rival, "paid", "again"), "replayed receipt")
+
+			w.endPause(server)
+			w.is(refused(w, rival, "crashed", ""), core.ErrOutcomeUnknown)
+			equal(w, once(w, rival, "new", "receipt"), "receipt")
+			w.ok(w.take(rival, "n").Unlock(bg))
+			equal(w, fmt.Sprint(w.logged("grants are paused"), len(l.pauses)), "1 0")
+		})
+	}
+}
+
+func TestIdleLockerNoticesALossByItself(t *testing.T) {
+	w, server := private(t)
+	holder, payer, extender := w.locker(), w.survivor(), w.locker()
+	k, extended := w.take(holder, "n", forAnHour), w.take(extender, "extended", core.WithoutRenewal())
+	w.ok(extended.Extend(bg, time.Hour))
+	once(w, payer.Locker, "paid", "receipt")
+	w.ok(server.RestartEmpty())
+	w.lost(k)
+	w.lost(extended)
+	equal(w, redistest.Receive(w, payer.pauses).Restored, 1)
+	w.mentions(w.logs.String(), "records_put_back=1", "memory_reaches_back=")
+}
+
+func TestLongHoldThatRedisHasKeptGoesOn(t *testing.T) {
+	w, server := private(t)
+	l := w.survivor()
+	k := w.take(l.Locker, "n", forAnHour)
+	w.ok(w.rdb.Expire(bg, w.prefix+"n", time.Minute).Err()) // as in a snapshot from before a renewal
+	w.promote(server)
+	w.recovered(l)
+	await(w, "the lease is whole", func() bool { return w.pttl("n") > 50*time.Minute })
+	w.held(l.Locker, "n")
+	w.ok(errors.Join(k.Context().Err(), k.Extend(bg, time.Hour), errOf(k.Fence(bg)), k.Unlock(bg)))
+	equal(w, l.LongHolds(), 0)
+}
+
+func TestWaitersKeepTheirOrderThroughAPause(t *testing.T) {
+	w, server := private(t)
+	l := w.survivor()
+	w.cycle(l.Locker)
+	w.ok(server.Admin.FlushAll(bg).Err())
+	w.recovered(l)
+	var waiters []<-chan outcome
+	for range 3 {
+		waiters = append(waiters, w.queue(bg, w.locker(unhurried), "n"))
+	}
+	server.AgeMarkers(w, w.prefix, 10*time.Second)
+	for _, waiter := range waiters {
+		w.ok(w.granted(waiter).Unlock(bg))
+	}
+}
+
+// Its first try is granted, before the glance behind it shows the loss.
+func TestCallThatFindsALossWaitsItOutAndLeavesNoMark(t *testing.T) {
+	w, server := private(t)
+	l := w.survivor()
+	w.cycle(l.Locker)
+	w.ok(server.Admin.FlushAll(bg).Err())
+	w.paused(refused(w, l.Locker, "hasty", "", core.WithWait(0), forAnHour))
+	w.emptied()
+
+	w.endPause(server)
+	w.cycle(l.Locker)
+	w.ok(server.Admin.FlushAll(bg).Err())
+	ran := make(chan string, 1)
+	go func() { ran <- once(w, l.Locker, "patient", "receipt", forAnHour) }()
+	await(w, "it waits", func() bool { return l.Seated() == 1 })
+	equal(w, len(ran), 0)
+	w.endPause(server)
+	equal(w, redistest.Receive(w, ran), "receipt")
+}
+
+// Any call on the name serves its queue, and the waiter would take that message for its grant.
+func TestHandOffOfAnEvictedLockIsNotTrusted(t *testing.T) {
+	w, server := private(t, "maxmemory-policy volatile-ttl")
+	holder, l := w.locker(unhurried), w.survivor()
+	w.ok(w.granted(w.queueBehind(w.take(holder, "warm-up"), l.Locker, "warm-up")).Unlock(bg))
+	w.take(holder, "n", forAnHour)
+	w.ok(w.rdb.Set(bg, "victim", strings.Repeat("x", 4<<20), time.Second).Err())
+	ctx, cancel := context.WithCancel(bg)
+	defer cancel()
+	waiter := w.queue(ctx, l.Locker, "n")
+	must(server.Admin.Pipelined(bg, func(p redis.Pipeliner) error {
+		p.ConfigSet(bg, "maxmemory", "4mb")
+		p.Del(bg, w.prefix+"n")
+		return p.ConfigSet(bg, "maxmemory", "0").Err()
+	}))(w)
+	_ = w.locker(core.WithoutLossGuard()).Unlock(bg, "n", "nobody")
+	select {
+	case got := <-waiter:
+		t.Fatalf("the wait ended with %v", got.err)
+	case event := <-l.pauses:
+		equal(w, event.Cause, "eviction")
+	}
+}
+
+// queueBehind has l wait for k, which is then released.
+func (w *world) queueBehind(k *core.Lock, l *core.Locker, name string) <-chan outcome {
+	waiter := w.queue(bg, l, name)
+	w.ok(k.Unlock(bg))
+	return waiter
+}
+
+func TestOlderLockerPausesANewOneThatMetAnEmptyServer(t *testing.T) {
+	w, server := private(t)
+	older, newer := w.survivor(), w.locker(unhurried)
+	w.cycle(older.Locker)
+	w.ok(server.RestartEmpty())
+	w.cycle(newer)
+	w.recovered(older)
+	w.paused(errOf(newer.TryLock(bg, "n")))
+}
+
+func TestFirstStartGrantsAtOnce(t *testing.T) {
+	w, server := private(t, "maxmemory 100mb", "maxmemory-policy allkeys-lru")
+	for _, rules := range []string{"", "-info", "-time", "-info -time", "-wait"} {
+		w.ok(server.Admin.FlushAll(bg).Err())
+		l := w.lockerOn(w.restricted(server, rules), unhurried)
+		w.ok(w.take(l, "n").Unlock(bg))
+		equal(w, once(w, l, "key", "first"), "first")
+
+		w.ok(server.Admin.FlushAll(bg).Err())
+		w.paused(errOf(l.TryLock(bg, "n")))
+		await(w, "it owes nothing", l.Restored)
+		equal(w, once(w, l, "key", "second"), "replayed first")
+		w.ok(l.Close())
+	}
+}
+
+func TestEmbeddedRedisMayBeFlushed(t *testing.T) {
+	t.Parallel()
+	w := embeddedWorld(t)
+	w.flushIsForgiven(w.locker())
+}
+
+func TestWithoutLossGuardRedisMayBeFlushed(t *testing.T) {
+	w, _ := private(t)
+	w.flushIsForgiven(w.locker(core.WithoutLossGuard()))
+}
+
+func (w *world) flushIsForgiven(l *core.Locker) {
+	for _, result := range []string{"first", "second"} {
+		w.take(l, "n")
+		equal(w, once(w, l, "key", result), result)
+		equal(w, len(w.rdb.Keys(bg, "*\x1fm").Val()), 0)
+		w.ok(w.rdb.FlushAll(bg).Err())
+	}
+}
+
+func TestCheckWarnsOfAPause(t *testing.T) {
+	w, server := private(t)
+	l := w.locker(unhurried)
+	equal(w, w.ready(l), "[no_persistence]")
+	w.ok(server.RestartEmpty())
+	warnings := must(l.Check(bg))(w)
+	equal(w, codes(warnings), "[no_persistence paused]")
+	w.mentions(warnings[1].Message, "has restarted", "for another")
+	w.endPause(server)
+	equal(w, w.ready(l), "[no_persistence]")
+}
+
+func TestObserverThatPanicsOnAPauseIsLogged(t *testing.T) {
+	w, server := private(t)
+	l := w.locker(unhurried, core.WithObserver(func(_ context.Context, e core.Event) {
+		if e.Kind == core.EventPaused {
+			panic("boom")
+		}
+	}))
+	w.cycle(l)
+	w.ok(server.Admin.FlushAll(bg).Err())
+	w.paused(errOf(l.TryLock(bg, "n")))
+	w.ok(l.Shutdown(bg))
+	equal(w, w.logged("the observer panicked"), 1)
+}
+
+func TestOnlyTheMasterThatLostDataIsPausedAndRestored(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.ClusterMasters)
+	for how, wrap := range map[string]func(redis.UniversalClient) redis.UniversalClient{
+		"bare":    func(rdb redis.UniversalClient) redis.UniversalClient { return rdb },
+		"wrapped": func(rdb redis.UniversalClient) redis.UniversalClient { return wrapped{rdb} },
+	} {
+		t.Run(how, func(t *testing.T) {
+			w, flushed := newWorld(t, d.Target), d.Nodes[1]
+			l := w.survivorOn(wrap(w.rdb))
+			var lost, elsewhere []string
+			for _, key := range numbered(30) {
+				once(w, l.Locker, key, "receipt")
+				if d.MasterOf(w.recordKey(key)) == flushed {
+					lost = append(lost, key)
+				} else {
+					elsewhere = append(elsewhere, key)
+				}
+			}
+			w.ok(w.rdb.Del(bg, w.recordKey(elsewhere[0])).Err())
+			w.ok(flushed.Admin.FlushAll(bg).Err())
+
+			w.paused(errOf(l.TryLock(bg, w.nameOn(d, flushed, true, "n"))))
+			w.ok(w.take(l.Locker, w.nameOn(d, flushed, false, "n")).Unlock(bg))
+			equal(w, redistest.Receive(w, l.pauses).Restored, len(lost))
+			equal(w, once(w, l.Locker, lost[0], "again"), "replayed receipt")
+			equal(w, w.rdb.Exists(bg, w.recordKey(elsewhere[0])).Val(), 0)
+		})
+	}
+}
+
+func TestMarkersSlotMovesWithoutAPause(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.ClusterMasters)
+	w := newWorld(t, d.Target)
+	l := w.survivor()
+	everyMasterGrants := func() {
+		for _, master := range d.Nodes {
+			w.ok(w.take(l.Locker, w.nameOn(d, master, true, "n")).Unlock(bg))
+		}
+	}
+	everyMasterGrants()
+	source := d.Nodes[0]
+	name := w.nameOn(d, source, true, "n")
+	w.ok(d.Migrate(source.Markers(w, w.prefix)[0], func() { w.ok(w.take(l.Locker, name).Unlock(bg)) }))
+	everyMasterGrants()
+	equal(w, len(l.pauses), 0)
+
+	w.ok(source.Admin.FlushAll(bg).Err())
+	w.paused(errOf(l.TryLock(bg, name)))
+}
+
+func TestNewLockerFindsTheMarkerOfAMasterThatHasGainedASlot(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.ClusterMasters)
+	w := newWorld(t, d.Target)
+	highest := keys.Tag(keys.Slots - 1)
+	gainer := d.Nodes[(slices.Index(d.Nodes, d.MasterOf(highest))+1)%len(d.Nodes)]
+	name := w.nameOn(d, gainer, true, "n")
+	w.ok(w.take(w.locker(unhurried), name).Unlock(bg))
+	w.ok(d.Migrate(highest, func() {}))
+	w.ok(errors.Join(gainer.Admin.Save(bg).Err(), gainer.Restart(), d.Settle()))
+	w.paused(errOf(w.lockerOn(w.client(w.target), unhurried).TryLock(bg, name)))
+}
+
+func TestMarkerAndTombstoneGolden(t *testing.T) {
+	w, server := private(t)
+	w.prefix = "lock:"
+	l := w.locker()
+	once(w, l, "pay:1", "receipt")
+	head, _, _ := strings.Cut(w.rdb.Get(bg, w.recordKey("pay:1")).Val(), "\n")
+	w.ok(l.Forget(bg, "pay:1"))
+	const tombstone, marker = "lock:{9159}once\x1fpay:1\x1ft", "lock:{39296}\x1fm"
+	equal(w, fmt.Sprintf("%q", w.keys()), fmt.Sprintf("%q", []string{tombstone}))
+	equal(w, w.rdb.Get(bg, tombstone).Val(), head[len(head)-36:]+" ")
+	equal(w, w.rdb.PTTL(bg, tombstone).Val().Round(time.Hour), 24*time.Hour)
+
+	equal(w, keys.Slot(marker), keys.Slots-1)
+	equal(w, w.rdb.PTTL(bg, marker).Val(), -1)
+	fields := strings.Fields(w.rdb.Get(bg, marker).Val())
+	equal(w, fmt.Sprint(fields[0], fields[4:]), fmt.Sprint("1", []string{"none", "0", server.Info("run_id")[:16], server.Info("master_replid")[:16], "0", "0", "0", "0"}))
+}

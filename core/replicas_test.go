@@ -1,0 +1,76 @@
+//go:build unix
+
+package core_test
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// replicated gives the test a master of its own that has a replica.
+func replicated(t *testing.T) (w *world, master, replica *redistest.Server) {
+	w, master = private(t)
+	replica = redistest.Start(t, "replicaof 127.0.0.1 "+master.Port())
+	w.ok(replica.CatchUp(master))
+	await(w, "the replica is online", func() bool { return strings.Contains(master.Info("slave0"), "state=online") })
+	return w, master, replica
+}
+
+func (w *world) replicasWaitedFor(master *redistest.Server) string {
+	return strings.Fields(w.rdb.Get(bg, master.Markers(w, w.prefix)[0]).Val())[9]
+}
+
+func TestSilentReplicaStopsGrantsForAWhileAndCostsNoLock(t *testing.T) {
+	w, master, replica := replicated(t)
+	l := w.locker()
+	k := must(l.Lock(bg, "held", core.WithTTL(keptLease)))(w)
+	once(w, l, "paid", "receipt")
+	w.ok(replica.Process().Signal(syscall.SIGSTOP))
+
+	err := refused(w, l, "new", "", core.WithWait(0))
+	w.paused(err)
+	w.mentions(err.Error(), "replicas")
+	equal(w, once(w, l, "paid", "again"), "replayed receipt")
+	equal(w, once(w, l, "patient", "receipt"), "receipt")
+	equal(w, w.replicasWaitedFor(master), "0")
+	w.ok(k.Unlock(bg))
+}
+
+// As a master that was frozen and deposed has none.
+func TestMasterThatHasLostItsReplicaGrantsNoLockAtFirst(t *testing.T) {
+	w, master, replica := replicated(t)
+	w.ok(must(w.locker().Lock(bg, "n"))(w).Unlock(bg))
+	replica.Kill()
+	l := w.locker(core.WithTimeout(lease))
+	w.is(errOf(l.TryLock(bg, "n")), core.ErrUnavailable)
+	await(w, "the Locker has given up on it by itself", func() bool { return w.replicasWaitedFor(master) == "0" })
+	w.serves(l)
+}
+
+func TestReplicaThatJoinsPausesNothing(t *testing.T) {
+	w, master := private(t)
+	l := w.survivor()
+	w.cycle(l.Locker)
+	id := master.Info("master_replid")
+	redistest.Start(t, "replicaof 127.0.0.1 "+master.Port())
+	await(w, "it is waited for", func() bool {
+		w.cycle(l.Locker)
+		return w.replicasWaitedFor(master) == "1"
+	})
+	equal(w, master.Info("master_replid") != id, true)
+	equal(w, len(l.pauses), 0)
+}
+
+func TestUserWithoutWaitIsGrantedWithoutIt(t *testing.T) {
+	w, master, replica := replicated(t)
+	l := w.lockerOn(w.restricted(master, ""), unhurried)
+	once(w, l, "first", "receipt")
+	w.ok(master.Admin.ACLSetUser(bg, "app", "-wait").Err())
+	w.ok(replica.Process().Signal(syscall.SIGSTOP))
+	equal(w, once(w, l, "second", "receipt", core.WithWait(0)), "receipt")
+	equal(w, w.replicasWaitedFor(master), "1")
+}

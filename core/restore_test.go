@@ -1,0 +1,214 @@
+package core_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/bridge"
+	"github.com/redlatch/redlatch/internal/redistest"
+)
+
+// wipe empties the server, has each survivor put its records back in turn, and ends the pause.
+func (w *world) wipe(server *redistest.Server, survivors ...survivor) {
+	w.Helper()
+	w.ok(server.Admin.FlushAll(bg).Err())
+	w.outlive(server, survivors...)
+}
+
+func (w *world) outlive(server *redistest.Server, survivors ...survivor) {
+	w.Helper()
+	for _, s := range survivors {
+		w.recovered(s)
+	}
+	for _, s := range survivors { // one may have had the others begin again
+		_, _ = s.InspectOnce(bg, "anything")
+		await(w, "it owes nothing", s.Restored)
+	}
+	w.endPause(server)
+}
+
+func (w *world) recordLife(key string) time.Duration {
+	return w.rdb.PTTL(bg, w.recordKey(key)).Val().Round(time.Hour)
+}
+
+func TestReaderPutsBackWhatItsWriterCannot(t *testing.T) {
+	w, server := private(t)
+	writer, reader := w.locker(), w.survivor()
+	large := strings.Repeat("x", 40<<10)
+	once(w, writer, "paid", "receipt", core.WithRetention(5*time.Hour))
+	once(w, writer, "large", large)
+	once(w, writer, "mismatched", "receipt")
+	panicOnce(writer, "crashed")
+	w.ok(writer.Close())
+	once(w, reader.Locker, "paid", "again")
+	once(w, reader.Locker, "large", "again")
+	w.is(refused(w, reader.Locker, "mismatched", "other"), core.ErrMismatch)
+	w.is(refused(w, reader.Locker, "crashed", ""), core.ErrOutcomeUnknown)
+	w.wipe(server, reader)
+
+	l := w.locker()
+	equal(w, once(w, l, "paid", "again"), "replayed receipt")
+	equal(w, once(w, l, "large", "again") == "replayed "+large, true)
+	equal(w, once(w, l, "mismatched", "again"), "replayed receipt")
+	equal(w, w.state(l, "crashed"), "unknown 1")
+	equal(w, fmt.Sprint(w.recordLife("paid"), w.recordLife("crashed")), fmt.Sprint(5*time.Hour, 35*24*time.Hour))
+}
+
+func TestHugeResultComesBackAsUnknown(t *testing.T) {
+	w, server := private(t)
+	l := w.survivor()
+	once(w, l.Locker, "huge", strings.Repeat("x", 64<<10))
+	w.promote(server)
+	w.outlive(server, l)
+	equal(w, w.state(l.Locker, "huge"), "done 1")
+	w.wipe(server, l)
+	w.is(refused(w, l.Locker, "huge", ""), core.ErrOutcomeUnknown)
+}
+
+func TestFailureThatChangedNothingMayStillRun(t *testing.T) {
+	w, server := private(t)
+	l, declined := w.survivor(), errors.New("declined")
+	w.is(onceErr(l.Once(bg, "key", nil, func(ctx context.Context) ([]byte, error) {
+		w.ok(server.Admin.Save(bg).Err()) // with the mark and the claim
+		core.NothingDone(ctx)
+		return nil, declined
+	}, core.WithTTL(lease))), declined)
+	w.ok(server.Restart())
+	w.outlive(server, l)
+	equal(w, once(w, l.Locker, "key", "receipt"), "receipt at attempt 2")
+}
+
+func TestWorkInProgressDoesNotRunAgainAndStoresItsResult(t *testing.T) {
+	w, server := private(t)
+	l, rival := w.survivor(), w.locker(unhurried)
+	w.ok(onceErr(l.Once(bg, "key", nil, func(context.Context) ([]byte, error) {
+		w.ok(server.Admin.FlushAll(bg).Err())
+		w.recovered(l)
+		w.paused(refused(w, rival, "key", "", core.WithWait(0))) // it is not yet called unknown
+		equal(w, w.state(rival, "key"), "running 1")
+		w.is(rival.ForgetUnknown(bg, "key", 1), core.ErrHeld)
+		w.endPause(server)
+		w.is(refused(w, rival, "key", ""), core.ErrOutcomeUnknown)
+		return []byte("receipt"), nil
+	}, forAnHour)))
+	equal(w, once(w, rival, "key", "again"), "replayed receipt")
+}
+
+func TestAttemptThatOnlyWaitsDoesNotComeBack(t *testing.T) {
+	w, server := private(t)
+	l := w.survivor()
+	_ = onceErr(l.Once(bg, "key", nil, func(ctx context.Context) ([]byte, error) {
+		attempt := bridge.AttemptOf(ctx)
+		attempt.Mark.Suspend()
+		await(w, "it is suspended", func() bool { return strings.HasPrefix(w.rdb.Get(bg, w.recordKey("key")).Val(), "1 failed") })
+		w.wipe(server, l)
+		equal(w, once(w, w.locker(), "key", "receipt"), "receipt")
+		return nil, nil
+	}, forAnHour))
+}
+
+func TestAttemptThatResumedComesBack(t *testing.T) {
+	w, server := private(t)
+	l := w.survivor()
+	_ = onceErr(l.Once(bg, "key", nil, func(ctx context.Context) ([]byte, error) {
+		attempt := bridge.AttemptOf(ctx)
+		attempt.Mark.Suspend()
+		w.ok(attempt.Mark.Resume(ctx))
+		w.wipe(server, l)
+		w.is(refused(w, w.locker(), "key", ""), core.ErrOutcomeUnknown)
+		return nil, nil
+	}, forAnHour))
+}
+
+func TestForgottenKeyStaysForgotten(t *testing.T) {
+	t.Parallel()
+	for _, order := range []string{"record first", "tombstone first", "only the tombstone survives"} {
+		t.Run(order, func(t *testing.T) {
+			w, server := private(t)
+			writer, operator := w.survivor(), w.survivor()
+			once(w, writer.Locker, "paid", "receipt")
+			panicOnce(writer.Locker, "crashed")
+			panicOnce(writer.Locker, "resolved")
+			w.ok(operator.Resolve(bg, "resolved", 1, []byte("receipt")))
+			w.ok(errors.Join(operator.Forget(bg, "paid"), operator.ForgetUnknown(bg, "crashed", 1), operator.Forget(bg, "resolved")))
+			switch order {
+			case "record first":
+				w.wipe(server, writer, operator)
+			case "tombstone first":
+				w.wipe(server, operator, writer)
+			default:
+				w.ok(operator.Close())
+				w.promote(server)
+				w.outlive(server, writer)
+			}
+			for _, key := range []string{"paid", "crashed", "resolved"} {
+				equal(w, once(w, w.locker(), key, "anew"), "anew")
+			}
+		})
+	}
+}
+
+// The forgotten result is back first, and keeps out the later attempt's mark until its tombstone comes.
+func TestAttemptAfterAForgetIsNotLostWithTheForgottenResult(t *testing.T) {
+	w, server := private(t)
+	first, second, operator := w.survivor(), w.survivor(), w.survivor()
+	once(w, first.Locker, "key", "receipt")
+	w.ok(operator.Forget(bg, "key"))
+	panicOnce(second.Locker, "key")
+	w.wipe(server, first, second, operator)
+	w.is(refused(w, w.locker(), "key", ""), core.ErrOutcomeUnknown)
+}
+
+func TestResolvedResultComesBack(t *testing.T) {
+	w, server := private(t)
+	writer, operator := w.survivor(), w.survivor()
+	panicOnce(writer.Locker, "key")
+	w.ok(operator.Resolve(bg, "key", 1, []byte("receipt")))
+	w.wipe(server, operator, writer)
+	equal(w, once(w, writer.Locker, "key", "again"), "replayed receipt")
+	equal(w, w.recordLife("key"), 35*24*time.Hour)
+}
+
+func TestRerunIsToldThatAnAttemptMayBeLost(t *testing.T) {
+	w, server := private(t)
+	l := w.survivor()
+	equal(w, once(w, l.Locker, "before", "receipt", core.WithRerun()), "receipt")
+	w.wipe(server, l)
+	equal(w, once(w, w.locker(), "after", "receipt", core.WithRerun()), "receipt at attempt 2")
+	equal(w, once(w, l.Locker, "plain", "receipt"), "receipt")
+	server.AgeMarkers(w, w.prefix, 24*time.Hour)
+	equal(w, once(w, l.Locker, "later", "receipt", core.WithRerun()), "receipt")
+}
+
+func TestRestoreWaitsForRoomAndKeepsClaimsShut(t *testing.T) {
+	w, server := private(t, "maxmemory-policy allkeys-lru")
+	l, result := w.survivor(), strings.Repeat("x", 30<<10)
+	for _, key := range numbered(200) {
+		once(w, l.Locker, key, result)
+	}
+	w.ok(server.Admin.FlushAll(bg).Err())
+	limit := must(strconv.Atoi(server.Info("used_memory")))(w) + 3<<20
+	w.ok(server.Admin.ConfigSet(bg, "maxmemory", strconv.Itoa(limit)).Err())
+	w.paused(errOf(l.TryLock(bg, "n")))
+	redistest.Receive(w, l.pauses)
+	equal(w, l.Restored(), false)
+
+	w.endPause(server)
+	rival := w.locker(unhurried)
+	await(w, "the restore has shut claims again", func() bool {
+		return strings.Fields(w.rdb.Get(bg, server.Markers(w, w.prefix)[0]).Val())[5] > fmt.Sprint(time.Now().UnixMilli())
+	})
+	w.ok(w.take(rival, "n").Unlock(bg))
+	w.paused(refused(w, rival, "n0", "", core.WithWait(0)))
+	equal(w, server.Info("evicted_keys"), "0")
+
+	w.ok(server.Admin.ConfigSet(bg, "maxmemory", "0").Err())
+	await(w, "it owes nothing", l.Restored)
+	equal(w, once(w, rival, "n0", "again") == "replayed "+result, true)
+}
