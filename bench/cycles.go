@@ -5,11 +5,7 @@ import (
 	"log"
 	"math"
 	"strconv"
-	"time"
 
-	"github.com/redis/go-redis/v9"
-
-	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -86,22 +82,6 @@ func (r *run) many() error {
 	r.atLeast(1.6, "256 goroutines ÷ the best peer", m.lead())
 	r.panels = append(r.panels, panel{"256 goroutines, distinct names: thousand cycles a second (more is better)", m})
 	return nil
-}
-
-// grace measures what WithFailoverGrace costs on a master that is long in use.
-func (r *run) grace() error {
-	on := course{endpoint: endpoint{addr: r.redis.Addr}, callers: callers}
-	graceful := contestant{ours + " with a failover grace", func(e endpoint) (client, error) {
-		firstSeen := redis.Z{Member: r.redis.Info("master_replid")[:16], Score: float64(time.Now().Add(-time.Hour).UnixMilli())}
-		if err := r.redis.Admin.ZAdd(context.Background(), "lock:masters\x1fg", firstSeen).Err(); err != nil {
-			return client{}, err
-		}
-		return openOursWith(e, core.WithFailoverGrace(2*lease))
-	}}
-	m, err := r.compare("256 goroutines, with and without a failover grace", []string{"thousand cycles/s", "callers failed or stranded"},
-		r.rounds, []entry{r.cycler(contestants[0], on), r.cycler(graceful, on)})
-	r.atLeast(0.6, "With a failover grace ÷ without", m.ratio(graceful.name, ours))
-	return err
 }
 
 func (r *run) delayed() error {

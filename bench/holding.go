@@ -91,7 +91,7 @@ func heap() float64 {
 func (r *run) cpu() float64 {
 	var usage syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
-	return float64(usage.Utime.Nano()+usage.Stime.Nano())/1e9 + info(r.redis, "used_cpu_user") + info(r.redis, "used_cpu_sys")
+	return float64(usage.Utime.Nano()+usage.Stime.Nano())/1e9 + redisCPU(r.redis)
 }
 
 func info(server *redistest.Server, field string) float64 {

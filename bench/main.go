@@ -36,7 +36,7 @@ var scenarios = []struct {
 }{
 	{"lone", (*run).lone},
 	{"many", (*run).many},
-	{"grace", (*run).grace},
+	{"guard", (*run).guard},
 	{"hot", (*run).hot},
 	{"delay", (*run).delayed},
 	{"cluster", (*run).cluster},

@@ -62,8 +62,17 @@ func TestShop(t *testing.T) {
 	t.Run("real", func(t *testing.T) {
 		server := redistest.Start(t)
 		check(t, "redis://"+server.Addr)
-		if records := server.Admin.DBSize(t.Context()).Val(); records != 2 {
-			t.Errorf("Redis has %d keys, want the payments' records", records)
+		if records := server.Admin.DBSize(t.Context()).Val(); records != 3 {
+			t.Errorf("Redis has %d keys, want the payments' records and the marker", records)
+		}
+	})
+	t.Run("restart", func(t *testing.T) {
+		redistest.Require(t)
+		cmd := command(shop)
+		cmd.Args = append(cmd.Args, "-restart")
+		replayed := regexp.MustCompile(`\nthe payment: 201 charge number 3\na new sale: 503 try again in \d+ s\nthe retry: 201 charge number 3 \(replayed\)\n\nSent twice: charged 1\.`)
+		if out, err := cmd.CombinedOutput(); err != nil || !replayed.Match(out) {
+			t.Errorf("%v\n%s", err, out)
 		}
 	})
 	t.Run("serve", func(t *testing.T) {

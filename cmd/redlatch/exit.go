@@ -77,7 +77,7 @@ func note(message string) { fmt.Fprintln(os.Stderr, "redlatch: "+escape(message)
 
 // inOurWords makes the library's messages speak of flags.
 var inOurWords = strings.NewReplacer("redlatch: ", "", "WithPrefix", "-prefix", "WithReplicas", "-replicas",
-	"WithFailoverGrace", "-grace", "WithTTL", "-ttl", "WithWait", "-wait", "WithMinHold", "-min-hold",
+	"WithFailoverGrace", "-grace", "WithoutLossGuard", "-no-loss-guard", "WithTTL", "-ttl", "WithWait", "-wait", "WithMinHold", "-min-hold",
 	"unreachable: redis: nil", "unreachable, or know no such master_name")
 
 // secrets are the parts of a URL that was given in the wrong place, and the start of an

@@ -23,6 +23,7 @@ type invocation struct {
 	url, prefix string
 	replicas    int
 	grace       time.Duration
+	unguarded   bool
 
 	json, yes, force bool
 
@@ -51,7 +52,7 @@ const programArgument = "NAME -- COMMAND..."
 
 var urlWithLogin = regexp.MustCompile(`(?s)^(rediss?|unix)://.*(@|password=)`)
 
-var commonFlags = []string{"url", "prefix", "replicas", "grace"}
+var commonFlags = []string{"url", "prefix", "replicas", "grace", "no-loss-guard"}
 
 var commands = []command{
 	{"list", "[PREFIX]", "List the held locks", []string{"json"}, (*session).alwaysValid, (*session).list},
@@ -79,6 +80,7 @@ func (in *invocation) flagSet() *flag.FlagSet {
 	set.StringVar(&in.prefix, "prefix", "lock:", "what every key starts with, as in your services' WithPrefix")
 	set.IntVar(&in.replicas, "replicas", 0, "wait until `N` replicas have each grant and record, as in WithReplicas")
 	set.DurationVar(&in.grace, "grace", 0, "grant nothing for `D` after a failover, as in WithFailoverGrace")
+	set.BoolVar(&in.unguarded, "no-loss-guard", false, "grant though Redis may have lost data, as in WithoutLossGuard")
 	set.BoolVar(&in.json, "json", false, "print JSON lines, not a table")
 	set.BoolVar(&in.yes, "yes", false, "do not ask")
 	set.BoolVar(&in.force, "force", false, "forget a record whose outcome is not unknown, such as a stored response")

@@ -69,8 +69,12 @@ func (in *invocation) validate(target *target) error {
 func (in *invocation) withSession(ctx context.Context, target *target, do action) error {
 	client := target.newClient()
 	defer client.Close()
-	locker, err := core.New(client, core.WithPrefix(in.prefix), core.WithReplicas(in.replicas),
-		core.WithFailoverGrace(in.grace), core.WithLogger(slog.New(slog.DiscardHandler)))
+	opts := []core.Option{core.WithPrefix(in.prefix), core.WithReplicas(in.replicas),
+		core.WithFailoverGrace(in.grace), core.WithLogger(slog.New(slog.DiscardHandler))}
+	if in.unguarded {
+		opts = append(opts, core.WithoutLossGuard())
+	}
+	locker, err := core.New(client, opts...)
 	if err != nil {
 		return err
 	}

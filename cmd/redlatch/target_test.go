@@ -3,11 +3,15 @@
 package main
 
 import (
+	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -167,4 +171,33 @@ func TestGraceIsKept(t *testing.T) {
 	s.run(exitUnavailable, "check", "-grace", "1h").wantError("grace")
 	s.run(0, "list", "-grace", "1s") // which is under run's lease
 	s.wantMode("job", core.ModeFree)
+}
+
+func TestRunWaitsOutAPause(t *testing.T) {
+	s := newSite(t)
+	s.run(0, "run", "job", "--", "true")
+	must(t, errors.Join(s.server.Admin.Save(t.Context()).Err(), s.server.Restart()))
+	s.run(0, "check").wantOutput("paused", "has restarted")
+	s.run(0, "run", "-no-loss-guard", "job", "--", "true")
+
+	asked := s.behindProxy().Next("acquire", redistest.Pass, redistest.Pass, redistest.Pass)
+	p := s.start("run", "job", "--", "echo", "ran")
+	redistest.Receive(t, asked)
+	s.server.AgeMarkers(t, "lock:", time.Minute)
+	p.wantExit(0).wantOutput("ran")
+}
+
+func TestRunGivesUpOnAServerThatGoesOnEvicting(t *testing.T) {
+	s := newSite(t, "maxmemory-policy volatile-lru", "maxmemory 4mb")
+	evict := func() { s.server.Admin.Set(context.Background(), rand.Text(), make([]byte, 1<<20), time.Hour) }
+	for range 8 {
+		evict()
+	}
+	s.behindProxy().Set(func(request []byte) redistest.Fault {
+		if redistest.Carries(request, "acquire") {
+			evict()
+		}
+		return redistest.Pass
+	})
+	s.run(exitUnavailable, "run", "job", "--", "true").wantError("volatile-lru (give it room, or pass -no-loss-guard")
 }

@@ -9,9 +9,14 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
+
+// maxPauseWait covers one pause. A server that goes on evicting has one after another.
+const maxPauseWait = 15 * time.Second
 
 // A turn is all that run needs of Redis to start a command.
 type turn struct {
@@ -75,8 +80,20 @@ func (s *session) takeTurn(ctx context.Context) (_ *turn, err error) {
 	return t, nil
 }
 
+// lock outwaits a pause, though not a -grace, even without -wait. Each host would otherwise skip
+// its job the first time after Redis has restarted.
 func (s *session) lock(ctx context.Context) (*core.Lock, error) {
-	return s.locker.Lock(ctx, s.name, core.WithWait(s.wait), core.WithTTL(s.ttl), core.WithMinHold(s.minHold))
+	for began, wait := time.Now(), s.wait; ; wait = max(0, s.wait-time.Since(began)) {
+		lock, err := s.locker.Lock(ctx, s.name, core.WithWait(wait), core.WithTTL(s.ttl), core.WithMinHold(s.minHold))
+		left, paused := bridge.GraceLeft(err)
+		if !paused || s.grace > 0 || time.Since(began)+left > maxPauseWait {
+			return lock, err
+		}
+		select {
+		case <-time.After(min(left, 250*time.Millisecond)):
+		case <-ctx.Done():
+		}
+	}
 }
 
 // giveBack releases a lock whose command has not begun, with its minimum hold: another host may do

@@ -1,10 +1,12 @@
 // Command shop serves one shop from Gin, Echo and net/http, sends concurrent
 // buyers at it with and without the lock, and prints what happened. It uses the
-// Redis at REDIS_URL, or else an embedded one. With -serve it stays up.
+// Redis at REDIS_URL, or else an embedded one. With -serve it stays up. With
+// -restart it runs a redis-server of its own, and restarts that empty.
 package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -21,15 +23,30 @@ import (
 
 func main() {
 	serve := flag.Bool("serve", false, "stay up, and print curl lines to try")
+	restart := flag.Bool("restart", false, "run redis-server, and show a retry after it has lost everything")
 	flag.Parse()
-	if err := run(*serve); err != nil {
+	if err := run(*serve, *restart); err != nil {
 		fmt.Fprintln(os.Stderr, "shop:", err)
 		os.Exit(1)
 	}
 }
 
-func run(serve bool) error {
-	rdb, disconnect, err := connect(os.Getenv("REDIS_URL"))
+func run(serve, restart bool) error {
+	if !restart {
+		return runOn(os.Getenv("REDIS_URL"), serve, demonstrate)
+	}
+	own, err := startOwnRedis()
+	if err != nil {
+		return err
+	}
+	defer own.close()
+	return runOn("unix://"+own.socket, serve, func(s *shop, urls []string) error {
+		return errors.Join(demonstrate(s, urls), loseEverything(s, urls, own))
+	})
+}
+
+func runOn(redisURL string, serve bool, demonstrate func(*shop, []string) error) error {
+	rdb, disconnect, err := connect(redisURL)
 	if err != nil {
 		return err
 	}

@@ -69,9 +69,10 @@ func TestNothingFailsOpenWhileAGraceIsKnown(t *testing.T) {
 	server := redistest.Start(t)
 	s := newSite(t, "mux", redis.NewClient(&redis.Options{Addr: server.Addr}), core.WithFailoverGrace(time.Hour))
 	url := s.serve("/p", done, lock("n", httplock.WithFailOpen(), httplock.WithWait(time.Hour))) + "/p"
-	s.ok(server.Admin.Do(bg, "acl", "setuser", "default", "-zadd").Err())
+	s.ok(server.Admin.Do(bg, "acl", "setuser", "default", "-set").Err())
 	s.answered(s.post(url, ""), 200, "done") // an outage like any other
 
+	s.ok(server.Admin.Do(bg, "acl", "setuser", "default", "+set", "-zadd").Err())
 	_, err := s.locker.TryLock(bg, "n")
 	_, inGrace := bridge.GraceLeft(err)
 	equal(t, inGrace, true)

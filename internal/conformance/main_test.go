@@ -256,7 +256,7 @@ func (s *site) tellName(w http.ResponseWriter, _ *http.Request) { _, _ = io.Writ
 
 // keys returns the site's keys, less those of a keyspace probe that is under way.
 func (s *site) keys() []string {
-	return slices.DeleteFunc(s.rdb.Keys(bg, s.prefix+"*").Val(), func(key string) bool { return strings.HasSuffix(key, "\x1fp") })
+	return slices.DeleteFunc(s.rdb.Keys(bg, s.prefix+"*").Val(), func(key string) bool { return strings.HasSuffix(key, "\x1fp") || redistest.IsMarker(key) })
 }
 
 func (s *site) waiters(name string, n int) {

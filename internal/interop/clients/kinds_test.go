@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -111,5 +112,36 @@ func TestClientsThatMoveKeysAreRefused(t *testing.T) {
 				t.Errorf("a %T, %s, gave %v", rdb, disguise, err)
 			}
 		}
+	}
+}
+
+func TestRecordsComeBackThroughEveryClient(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []string{redistest.Standalone, redistest.Sentinel, redistest.Cluster, redistest.OneAddress} {
+		d := redistest.Deploy(t, kind)
+		for disguise := range disguises {
+			t.Run(kind+"/"+disguise, func(t *testing.T) {
+				newTrial(t, d.Target, disguise).outlivesAFlush(d.Client(), d.Masters()...)
+			})
+		}
+	}
+}
+
+// outlivesAFlush pays every caller's key, and retries each until it is replayed.
+func (tr *trial) outlivesAFlush(rdb redis.UniversalClient, masters ...*redistest.Server) {
+	l := tr.locker(rdb, patient)
+	var runs atomic.Int64
+	pay := func(_ int, key string) error {
+		_, _, err := l.Once(bg, key, nil, func(context.Context) ([]byte, error) { runs.Add(1); return nil, nil })
+		return err
+	}
+	tr.atOnce("a payment", nil, pay)
+	for _, master := range masters {
+		tr.ok(master.Admin.FlushAll(bg).Err())
+	}
+	tr.tryAll(l, core.ErrUnavailable)
+	tr.atOnce("a retry", nil, pay)
+	if runs.Load() != callers {
+		tr.Errorf("%d keys ran %d times", callers, runs.Load())
 	}
 }

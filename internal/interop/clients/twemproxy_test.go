@@ -2,6 +2,7 @@ package clients
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -9,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -115,4 +117,39 @@ func TestTwemproxysErrorForALostClaimGivesTheTrueResult(t *testing.T) {
 	if runs != 1 {
 		t.Errorf("it ran %d times", runs)
 	}
+}
+
+// Each shard has a marker of its own, to which a name's key leads.
+func TestGraceCoversEachShardBehindTwemproxy(t *testing.T) {
+	t.Parallel()
+	kept, lost := redistest.Start(t), redistest.Start(t)
+	connect := startTwemproxy(t, kept.Addr+":1", lost.Addr+":1")
+	tr, grace := newTrialBeside(t, connect(), "bare"), core.WithFailoverGrace(time.Hour)
+	l := tr.locker(connect(), patient, grace)
+	tr.tryAll(l, core.ErrUnavailable)
+	kept.AgeMarkers(t, tr.prefix, time.Hour)
+	lost.AgeMarkers(t, tr.prefix, time.Hour)
+	tr.takeAll(l)
+
+	for _, shard := range []*redistest.Server{lost, kept} {
+		tr.ok(shard.Restart())
+		rival := tr.locker(connect(), patient, grace)
+		tr.atOnce("a name that is held", nil, func(_ int, name string) error {
+			want := core.ErrUnavailable
+			if kept.Admin.Exists(bg, tr.prefix+name).Val() == 1 {
+				want = core.ErrHeld
+			}
+			if _, err := rival.TryLock(bg, name); !errors.Is(err, want) {
+				return fmt.Errorf("got %w, want %w", err, want)
+			}
+			return nil
+		})
+	}
+}
+
+func TestRecordsComeBackBehindTwemproxy(t *testing.T) {
+	t.Parallel()
+	server := redistest.Start(t)
+	connect := startTwemproxy(t, server.Addr+":1")
+	newTrialBeside(t, connect(), "bare").outlivesAFlush(connect(), server)
 }
