@@ -40,6 +40,17 @@ func TestSilentReplicaStopsGrantsForAWhileAndCostsNoLock(t *testing.T) {
 	w.ok(k.Unlock(bg))
 }
 
+func TestClaimOnClusterWaitsForItsMastersReplica(t *testing.T) {
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.Cluster)
+	w := newWorld(t, d.Target)
+	l, master := w.locker(), d.MasterOf(w.recordKey("key"))
+	w.ok(must(l.Lock(bg, w.nameOn(d, master, true, "n")))(w).Unlock(bg))
+	w.ok(must(d.ReplicaOf(master))(w).Process().Signal(syscall.SIGSTOP))
+	w.paused(refused(w, l, "key", "", core.WithWait(0)))
+	equal(w, once(w, l, "key", "receipt"), "receipt")
+}
+
 // As a master that was frozen and deposed has none.
 func TestMasterThatHasLostItsReplicaGrantsNoLockAtFirst(t *testing.T) {
 	w, master, replica := replicated(t)

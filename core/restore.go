@@ -55,20 +55,27 @@ func (l *Locker) payDebts(m *guard.Master) {
 		if debt.Pause != nil {
 			r.report(*debt.Pause)
 		}
-		if len(r.left) == 0 {
-			m.Paid(r.term, r.again)
-		}
-		if len(r.left) > 0 || r.again {
-			r.look()
-		}
+		r.conclude()
 		if l.watch.clientClosed.Load() || len(r.left) > 0 && l.isClosed() {
 			return
 		}
-		r.again = r.again && len(r.left) > 0
 		select { // a server that evicts has a new term at every look
 		case <-time.After(r.lookEvery()):
 		case <-l.closed:
 		}
+	}
+}
+
+// conclude tells the master how far the restore has come.
+func (r *restore) conclude() {
+	if len(r.left) > 0 {
+		r.look()
+		return
+	}
+	r.master.Paid(r.term, r.again)
+	if r.again {
+		r.again = false
+		r.look()
 	}
 }
 

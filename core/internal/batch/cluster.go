@@ -33,8 +33,8 @@ func (b *Batcher) locate(ctx context.Context, to route, attempts []attempt) {
 		}
 		b.mapped.Store(true)
 		a.verdict, a.node = located, owner
-		// go-redis redirects the others.
-		if to.direct() && a.askAt != "" {
+		// Only a durable Op is sent to its node directly. go-redis redirects the others.
+		if to.durable && a.askAt != "" {
 			a.node = withAddr(masters(), a.askAt, owner)
 		}
 	}

@@ -38,13 +38,13 @@ type Escort interface {
 	Preface() string
 
 	// Witness returns the commands that follow the calls on their connection, and how many
-	// replicas to WAIT for after them.
+	// replicas to WAIT for after them. On Cluster each needs a key, so there is no WAIT.
 	Witness() (commands []*redis.Cmd, replicas int)
 
-	// Judge is called when they are back. wait is nil if none was sent, and granted says that
+	// Judge is called when they are back, and may do I/O. wait is nil if none was sent, and granted says that
 	// some reply is above zero. If doubted is set, every Op is tried again. If unconfirmed is,
 	// those with such a reply are.
-	Judge(wait *redis.Cmd, granted bool) (doubted, unconfirmed error)
+	Judge(ctx context.Context, wait *redis.Cmd, granted bool) (doubted, unconfirmed error)
 }
 
 // escortFor returns the Escort of a call on key, or nil.
@@ -64,12 +64,12 @@ func (t *trip) escortFor(ctx context.Context, guard Guard, key string) (Escort, 
 }
 
 // judge takes back the answers that their Escort does not let stand.
-func (t *trip) judge(e Escort) {
+func (t *trip) judge(ctx context.Context, e Escort) {
 	granted := false
 	for a := range t.answers(e) {
 		a.reply.Escort, granted = e, granted || a.reply.Number > 0
 	}
-	doubted, unconfirmed := e.Judge(t.wait, granted)
+	doubted, unconfirmed := e.Judge(ctx, t.wait, granted)
 	for a := range t.answers(e) {
 		if doubted != nil {
 			a.takeBack(doubted)

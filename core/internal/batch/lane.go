@@ -31,10 +31,6 @@ type route struct {
 	shortcut bool // the Ops go as their plain commands
 }
 
-// direct reports whether a round trip on Cluster must go by its node's own client. What follows
-// its calls has no key, and a Cluster pipeline would send that to any node.
-func (r route) direct() bool { return r.durable || r.escorted }
-
 // A lane is the Ops and the workers of one route. Batcher.mu guards it.
 type lane struct {
 	route

@@ -57,6 +57,9 @@ func (b *Batcher) roundTrip(ctx context.Context, to route, attempts []attempt, s
 	}
 	b.send(ctx, &t)
 	t.interpret(b.config.Replicas)
+	for _, e := range t.escorts {
+		t.judge(ctx, e)
+	}
 }
 
 // plan turns attempts into commands.
@@ -80,7 +83,7 @@ func (b *Batcher) plan(ctx context.Context, t *trip, attempts []attempt, sources
 		t.replicas = max(t.replicas, b.config.Replicas)
 	}
 	if t.replicas > 0 {
-		t.wait = redis.NewCmd(ctx, "wait", t.replicas, b.replicaWait().Milliseconds())
+		t.wait = redis.NewCmd(ctx, "wait", t.replicas, ReplicaWait(b.config.Timeout).Milliseconds())
 	}
 	return nil
 }
@@ -108,9 +111,9 @@ func (t *trip) addCall(ctx context.Context, args []any, carried []attempt, escor
 	t.calls = append(t.calls, call{command{redis.NewCmd(ctx, args...)}, carried, escort})
 }
 
-// replicaWait is the limit of a WAIT. It is never 0, which would be for ever.
-func (b *Batcher) replicaWait() time.Duration {
-	return max(time.Millisecond, min(b.config.Timeout/2, maxReplicaWait))
+// ReplicaWait is the limit of a WAIT under a timeout. It is never 0, which would be for ever.
+func ReplicaWait(timeout time.Duration) time.Duration {
+	return max(time.Millisecond, min(timeout/2, maxReplicaWait))
 }
 
 func (b *Batcher) scriptArgs(attempts []attempt, preface string, withSource bool) []any {
@@ -143,8 +146,9 @@ func (b *Batcher) send(ctx context.Context, t *trip) {
 		t.err = client.Process(ctx, t.calls[0].cmd)
 		return
 	}
-	// A node's own client follows no redirection, so ASKING is ours.
-	direct := t.direct() && t.node != nil
+	// WAIT covers the writes of its own connection, and a Cluster pipeline would send
+	// it to any node. A node's own client follows no redirection, so ASKING is ours.
+	direct := t.durable && t.node != nil
 	if direct {
 		client = t.node
 	}
@@ -158,7 +162,7 @@ func (b *Batcher) send(ctx context.Context, t *trip) {
 	for _, cmd := range t.witness {
 		_ = pipe.Process(ctx, command{cmd})
 	}
-	if t.wait != nil { // which covers the writes of its own connection
+	if t.wait != nil {
 		_ = pipe.Process(ctx, t.wait)
 	}
 	_, t.err = pipe.Exec(ctx)
@@ -187,9 +191,6 @@ func (t *trip) interpret(replicas int) {
 	}
 	if t.durable {
 		t.requireReplicas(replicas)
-	}
-	for _, e := range t.escorts {
-		t.judge(e)
 	}
 }
 

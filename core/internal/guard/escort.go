@@ -14,15 +14,6 @@ import (
 	"github.com/redlatch/redlatch/core/internal/script"
 )
 
-const (
-	// Locks share one WAIT for so long. It is there to find a master that has been deposed,
-	// which takes far longer; a lock that the replicas lack is covered by the pause.
-	waitEvery = 100 * time.Millisecond
-
-	// A reply that comes later than this after a WAIT may be from a master that froze in between.
-	confirmedFor = time.Second
-)
-
 var errChanged = errors.New("the master may have lost data")
 
 // An escort is a [batch.Escort]. It belongs to one round trip.
@@ -82,7 +73,7 @@ func (m *Master) escort(ctx context.Context, v *view, stake batch.Stake, looked 
 	}
 	g := m.guard
 	g.mu.Lock()
-	plain, confirmedAt := m.plainInfo.has, m.confirmedAt
+	plain, confirmedAt := m.plainInfo.has && g.config.Cluster == nil, m.confirmedAt
 	e.canWait = m.wait.has && v.marker.Replicas > 0 && stake >= batch.Locking && e.preface != script.Paused
 	g.mu.Unlock()
 	if e.canWait && (stake == batch.Claiming || e.sent.Sub(confirmedAt) > waitEvery) {
@@ -110,8 +101,14 @@ func (m *Master) escort(ctx context.Context, v *view, stake batch.Stake, looked 
 	return e
 }
 
-func (e *escort) Preface() string              { return e.preface }
-func (e *escort) Witness() ([]*redis.Cmd, int) { return e.glance, e.replicas }
+func (e *escort) Preface() string { return e.preface }
+
+func (e *escort) Witness() ([]*redis.Cmd, int) {
+	if e.master.guard.config.Cluster != nil { // see waitApart
+		return e.glance, 0
+	}
+	return e.glance, e.replicas
+}
 
 func (e *escort) Covers(key string) bool {
 	if e.master.via != "" {
@@ -120,13 +117,13 @@ func (e *escort) Covers(key string) bool {
 	return e.master.guard.config.Slots == nil || e.master.Has(key)
 }
 
-func (e *escort) Judge(wait *redis.Cmd, granted bool) (doubted, unconfirmed error) {
+func (e *escort) Judge(ctx context.Context, wait *redis.Cmd, granted bool) (doubted, unconfirmed error) {
 	if e.glance == nil {
 		return nil, nil
 	}
 	doubted = e.compare()
 	if doubted == nil {
-		return nil, e.confirm(wait, granted)
+		return nil, e.confirm(ctx, wait, granted)
 	}
 	if errors.Is(doubted, errChanged) || errors.As(doubted, new(redis.Error)) {
 		e.view.stale.Store(true)
@@ -134,7 +131,7 @@ func (e *escort) Judge(wait *redis.Cmd, granted bool) (doubted, unconfirmed erro
 	if e.looked && e.preface == script.Paused { // a server that evicts can change faster than we look
 		return nil, nil
 	}
-	return e.master.noteRedirection(doubted), nil
+	return doubted, nil
 }
 
 // compare returns nil if the glance shows what the view does.
@@ -189,41 +186,4 @@ func (e *escort) readGlance() (s sight, _ error) {
 		}
 	}
 	return s, nil
-}
-
-// confirm returns nil if the replicas let the trip's grants stand.
-func (e *escort) confirm(wait *redis.Cmd, granted bool) error {
-	if !e.canWait || !granted { // without a write, WAIT shows nothing
-		return nil
-	}
-	m, v := e.master, e.view
-	m.guard.mu.Lock()
-	defer m.guard.mu.Unlock()
-	if e.replicas == 0 {
-		if time.Since(m.confirmedAt) > confirmedFor {
-			return errChanged
-		}
-		return nil
-	}
-	acked, counted := wait.Val().(int64)
-	if !counted {
-		if errors.As(wait.Err(), new(redis.Error)) { // to be tested again, if it still is a master
-			m.wait.has = false
-			v.stale.Store(true)
-		}
-		return cmp.Or(wait.Err(), batch.ErrNoReply)
-	}
-	if e.replicas == m.view.marker.Replicas {
-		m.waited, m.acked = true, int(acked)
-	}
-	if int(acked) >= e.replicas {
-		if e.sent.After(m.confirmedAt) {
-			m.confirmedAt = e.sent
-		}
-		return nil
-	}
-	v.stale.Store(true)
-	missing := v.pause(m.guard, cmp.Or(v.shortUntil, time.Now().Add(loss.ReplicaPatience)))
-	missing.Cause = MissingReplica
-	return missing
 }

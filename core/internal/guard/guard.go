@@ -35,8 +35,9 @@ type Settings struct {
 // Config says how a Guard reaches Redis.
 type Config struct {
 	Settings
-	Prefix string
-	Client redis.UniversalClient
+	Prefix  string
+	Client  redis.UniversalClient
+	Timeout time.Duration
 
 	// ShowsNodes says that a command without a key can be sent to the server of a key.
 	ShowsNodes bool

@@ -82,15 +82,20 @@ func (s sight) history() string { return brief(s.info.Field("master_replid")) }
 // brief shortens a random id.
 func brief(id string) string { return id[:min(len(id), 16)] }
 
+// address returns a client that reaches the master, and its marker's slot.
+func (m *Master) address() (_ redis.UniversalClient, slot int) {
+	m.guard.mu.Lock()
+	defer m.guard.mu.Unlock()
+	if m.owner.node != nil {
+		return m.owner.node, m.slot // which follows no redirection to another master
+	}
+	return m.guard.config.Client, m.slot
+}
+
 // look brings the master's marker up to date, and returns the view that results.
 func (m *Master) look(ctx context.Context) (*view, error) {
 	g := m.guard
-	g.mu.Lock()
-	client, slot := g.config.Client, m.slot
-	if m.owner.node != nil {
-		client = m.owner.node // which follows no redirection to another master
-	}
-	g.mu.Unlock()
+	client, slot := m.address()
 	key, at := keys.Marker(g.config.Prefix, slot), time.Now()
 	send := func(old, next string) (sight, error) {
 		values, err := batch.SendAlone(ctx, client, m.lookArgs(key, old, next, allSections))

@@ -17,7 +17,8 @@ import (
 const ShardSamples = 16
 
 func (s *Store) newGuard(cluster *redis.ClusterClient) *guard.Guard {
-	config := guard.Config{Settings: s.config.Guard, Prefix: s.config.Prefix, Client: s.client, ShowsNodes: s.kind.showsNodes(), Cluster: cluster}
+	config := guard.Config{Settings: s.config.Guard, Prefix: s.config.Prefix, Client: s.client,
+		Timeout: s.config.Timeout, ShowsNodes: s.kind.showsNodes(), Cluster: cluster}
 	switch s.kind {
 	case wrappedCluster:
 		config.Slots = func(ctx context.Context) ([]redis.ClusterSlot, error) {

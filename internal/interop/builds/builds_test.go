@@ -30,6 +30,18 @@ func build(t *testing.T, program string, edits ...string) string {
 	return binary
 }
 
+// buildReleased builds a program on the latest release.
+func buildReleased(t *testing.T, program string) string {
+	commit, err := os.ReadFile("../../../.ci/released")
+	if err != nil {
+		t.Fatal(err)
+	}
+	source, archive := t.TempDir(), filepath.Join(t.TempDir(), "release.tar")
+	run(t, "git", "-C", "../../..", "archive", "-o", archive, strings.TrimSpace(string(commit)))
+	run(t, "tar", "-xf", archive, "-C", source)
+	return build(t, program, "-replace=github.com/redlatch/redlatch="+source)
+}
+
 func TestGinTimeoutThatLeaksIsRefusedAtSetUp(t *testing.T) {
 	run(t, build(t, "gintimeout"))
 	out, err := exec.Command(build(t, "gintimeout", "-require=github.com/gin-contrib/timeout@v1.1.0")).CombinedOutput()
@@ -61,14 +73,7 @@ resolved-event 200 "by hand" map[Idempotent-Replayed:[true]]
 `
 
 func TestRecordsPassBetweenThisCodeAndTheRelease(t *testing.T) {
-	commit, err := os.ReadFile("../../../.ci/released")
-	if err != nil {
-		t.Fatal(err)
-	}
-	source, archive := t.TempDir(), filepath.Join(t.TempDir(), "release.tar")
-	run(t, "git", "-C", "../../..", "archive", "-o", archive, strings.TrimSpace(string(commit)))
-	run(t, "tar", "-xf", archive, "-C", source)
-	released, current := build(t, "records", "-replace=github.com/redlatch/redlatch="+source), build(t, "records")
+	released, current := buildReleased(t, "records"), build(t, "records")
 
 	for name, c := range map[string]struct{ writer, reader, want string }{
 		// The release stores a failure as one that may run again, and that holds.

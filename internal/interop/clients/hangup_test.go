@@ -27,7 +27,7 @@ func TestCheckSparesTheCommandsOfTheApplication(t *testing.T) {
 	t.Parallel()
 	sparesTheApplication(t, redistest.Start(t, "rename-command INFO hidden"), func(l *core.Locker) error {
 		warnings, err := l.Check(bg)
-		if err == nil && (len(warnings) != 1 || warnings[0].Code != core.WarningNoPubSub) {
+		if err == nil && (len(warnings) != 2 || warnings[0].Code != core.WarningNoPubSub || warnings[1].Code != core.WarningNoInfo) {
 			err = fmt.Errorf("the warnings %v", warnings)
 		}
 		return err
