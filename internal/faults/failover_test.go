@@ -3,148 +3,151 @@
 package faults
 
 import (
-	"cmp"
-	"context"
-	"errors"
-	"fmt"
-	"log/slog"
+	"sync"
 	"syscall"
 	"time"
 
-	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-// The workers' leases run out before a replica takes over, so a failover that lost
-// them would show no overlap. The suite's own witness holds one that outlasts it.
-const (
-	witnessName  = "witness"
-	witnessLease = 20 * time.Second
-)
-
-// A stake is what a fault may have cost, and is to be asked for again.
-type stake struct {
-	name  string     // the witness's
-	first *witnessed // its hold, if it got one
-	since int64      // Once keys that ran from then on
-}
-
 // failOver kills a master whose replica lacks its last writes. Whatever counted
 // without a WAIT in that time is lost.
-func (s *suite) failOver(master *redistest.Server) stake {
+func (s *suite) failOver(master *redistest.Server) *stake {
 	replica, err := s.ReplicaOf(master)
 	s.ok(err)
-	name := s.witnessNameOn(master)
+	st := s.newStake(master)
 
 	// Replication is first slow, for longer than a WAIT of the workers lasts.
 	s.ok(replica.Process().Signal(syscall.SIGSTOP))
 	time.Sleep(lease)
 	s.ok(replica.Process().Signal(syscall.SIGCONT))
 
-	// Then it stops, at a known point: nothing older than since can be lost.
-	since := now()
+	s.lose(st, master, s.lag(st, master, replica), func() {
+		master.Kill()
+		s.ok(replica.AllowReplication())
+		s.ok(replica.AwaitPromotion())
+	})
+	s.mustLack(replica, st)
+	ask(s.requests(st))
+	s.ok(s.Rejoin(master, replica))
+	return st
+}
+
+// lag stops replication, and places a stake on the master alone. Nothing that is older
+// than the time that it returns can be lost.
+func (s *suite) lag(st *stake, master, replica *redistest.Server) (since int64) {
+	since = now()
 	s.ok(replica.CatchUp(master))
 	s.ok(replica.CutReplication())
-	cut := time.After(lease) // for the workers to act on the master alone
-	first := s.witness(name, cmp.Or(s.grace, witnessLease))
-	<-cut
-
-	lost := s.lossOf(master, since, master.Kill)
-	if s.replicas == 0 {
-		s.history.addLoss(lost)
+	if s.Replicas == 0 {
+		s.place(st)
+	} else {
+		s.tryToPlace(st, witnessLease) // in vain, if WithReplicas holds
 	}
-	s.ok(replica.AllowReplication())
-	s.ok(s.FailOver(master))
-	return stake{name, first, since}
+	time.Sleep(lease) // for the workers to act on the master alone
+	return since
 }
 
-// witness tries to hold a name for so long, with a Locker that askAgain closes.
-func (s *suite) witness(name string, length time.Duration) *witnessed {
-	l, closeLocker := s.locker(core.WithTimeout(lease))
-	w, _ := s.tryToHold(l, name, core.WithTTL(length), core.WithWait(0))
-	if w == nil {
-		closeLocker()
-		return nil
-	}
-	w.done = closeLocker
-	return w
-}
-
-// askAgain gives the new master the chance to grant, a second time, the witness's
-// name and the Once keys that ran while replication was cut.
-func (s *suite) askAgain(lost stake) {
-	rival, closeRival := s.locker()
-	defer closeRival()
-	var second *witnessed
-	redistest.Await(s, "the new master answers", func() bool {
-		var err error
-		second, err = s.tryToHold(rival, lost.name, core.WithTTL(cmp.Or(s.grace, witnessLease)), core.WithWait(2*s.grace))
-		return !errors.Is(err, core.ErrUnavailable)
-	})
-	if s.grace > 0 {
-		s.noteResumption(lost.name, second)
-	}
-	for _, w := range []*witnessed{lost.first, second} {
-		if w != nil {
-			s.noteAlive(w)
-			// If this fails, the lease runs out before windDown gives up waiting.
-			defer func() { _ = w.lock.Unlock(bg); w.done() }()
-		}
-	}
-
-	for _, key := range s.history.keysRunSince(lost.since) {
-		run := event{Kind: "run", Names: []string{key}, From: now()}
-		_, _, err := rival.Once(bg, key, nil, func(ctx context.Context) ([]byte, error) {
-			if err := run.begin(ctx); err != nil {
-				return nil, err
-			}
-			s.history.add(run)
-			return []byte(run.ID), nil
-		}, core.WithTTL(lease))
-		s.history.add(event{Kind: "once " + outcome(err)})
-	}
-}
-
-// witnessed is a hold of the suite's own.
-type witnessed struct {
-	lock  *core.Lock
-	alive event
-	done  func()
-}
-
-func (s *suite) tryToHold(l *core.Locker, name string, opts ...core.LockOption) (*witnessed, error) {
-	asked := now()
-	lock, err := l.Lock(bg, name, append(opts, core.WithoutRenewal())...)
-	s.history.add(event{Kind: "witness " + outcome(err)})
-	if err != nil {
-		return nil, err
-	}
-	w := &witnessed{lock, event{Kind: "alive", ID: lock.Token(), Names: []string{name}, From: asked}, func() {}}
-	s.noteAlive(w)
-	return w, nil
-}
-
-func (s *suite) noteAlive(w *witnessed) {
-	if w.alive.To = now(); w.lock.Context().Err() == nil {
-		s.history.add(w.alive)
-	}
-}
-
-// witnessNameOn returns a fresh name that master serves.
-func (s *suite) witnessNameOn(master *redistest.Server) string {
-	serves := s.namesOf(master)
-	for {
-		if name := fmt.Sprint(witnessName, now()); serves(name) {
-			return name
-		}
-	}
-}
-
-// locker returns a Locker that reaches the servers through no proxy, and a function
-// that closes it and its client.
-func (s *suite) locker(opts ...core.Option) (*core.Locker, func()) {
-	rdb := s.Client()
-	l, err := core.New(rdb, append(opts, core.WithReplicas(s.replicas), core.WithFailoverGrace(s.grace), core.WithLogger(slog.New(slog.DiscardHandler)))...)
+// handOver makes a planned failover, and tries to place a stake on the old master while it
+// still answers.
+func (s *suite) handOver(master *redistest.Server) *stake {
+	replica, err := s.ReplicaOf(master)
 	s.ok(err)
-	return l, func() { s.ok(errors.Join(l.Close(), rdb.Close())) }
+	st, since := s.newStake(master), now()
+	s.serve(st.witness, st.start)
+	s.ok(replica.CatchUp(master))
+	began := time.Now()
+	s.depose(st, master, since, func() {
+		length := witnessLease
+		if s.Grace > 0 { // which must cover this lease, and the time since the master was deposed
+			length = max(time.Millisecond, s.Grace-lease-time.Since(began))
+		}
+		s.tryToPlace(st, length)
+	})
+	return st
+}
+
+// handOverBehind makes a planned failover to a replica that lacks the last writes, as Sentinel will.
+func (s *suite) handOverBehind(master *redistest.Server) *stake {
+	replica, err := s.ReplicaOf(master)
+	s.ok(err)
+	st := s.newStake(master)
+	s.depose(st, master, s.lag(st, master, replica), func() { s.ok(replica.AllowReplication()) })
+	s.mustLack(replica, st)
+	return st
+}
+
+// depose is HandOver, with a note of how long two masters answered.
+func (s *suite) depose(st *stake, master *redistest.Server, since int64, during func()) {
+	s.lose(st, master, since, func() {
+		both := event{Kind: "absent", By: everyone, Why: deposed}
+		s.ok(s.HandOver(master, func() {
+			both.From = now()
+			during()
+		}))
+		both.To = now()
+		s.history.add(both)
+	})
+	s.ok(s.Settle())
+}
+
+// freeze stops a Cluster master until its replica has taken over and granted a stake. The master
+// then wakes to requests for that stake, from two Lockers that have not heard of the failover.
+func (s *suite) freeze(master *redistest.Server) {
+	replica, err := s.ReplicaOf(master)
+	s.ok(err)
+	before, after := s.newStake(master), s.newStake(master)
+	defer s.withdraw(after)
+	locks, claims := s.newSleeper(master, after.start), s.newSleeper(master, after.start)
+	since := now()
+	s.ok(replica.CatchUp(master))
+	s.place(before)
+	s.lose(before, master, since, func() {
+		s.ok(master.Process().Signal(syscall.SIGSTOP))
+		s.ok(replica.AwaitPromotion())
+	})
+	s.askAgain(before)
+
+	s.place(after)
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	s.send(&calls, locks, func() error { return locks.challenge(after.holds[0]) })
+	s.send(&calls, claims, func() error { return claims.pay(after.keys[0]) })
+	s.ok(master.Process().Signal(syscall.SIGCONT))
+}
+
+// A sleeper is a party that has used a master, and since then has had no reason to talk to Redis.
+type sleeper struct {
+	*party
+	proxy *redistest.Proxy
+}
+
+func (s *suite) newSleeper(master *redistest.Server, start string) sleeper {
+	proxy, target := redistest.NewProxy(s, master.Addr), s.Target
+	target.Via = map[string]string{master.Addr: proxy.Addr}
+	p := s.newParty(target)
+	s.serve(p, start)
+	return sleeper{p, proxy}
+}
+
+// send starts a sleeper's request, and returns when that is on its way to the old master.
+func (s *suite) send(calls *sync.WaitGroup, from sleeper, r request) {
+	sent, returned, began := make(chan struct{}), make(chan struct{}), now()
+	note := sync.OnceFunc(func() { close(sent) })
+	from.proxy.Set(func([]byte) redistest.Fault {
+		note()
+		return redistest.Pass
+	})
+	calls.Go(func() {
+		defer close(returned)
+		_ = r()
+	})
+	select {
+	case <-sent:
+		time.Sleep(50 * time.Millisecond) // for the proxy to pass it on
+	case <-returned:
+		if time.Duration(now()-began) < time.Second { // or else a stall used up its timeout
+			s.Error("a sleeper did not ask the frozen master")
+		}
+	}
 }

@@ -18,35 +18,31 @@ import (
 
 // hold is what a holder saw: it asked, and was alive from first to last.
 type hold struct {
-	id                 string
+	id, by             string
 	names              []string
 	mode               int
 	asked, first, last int64
 }
 
-// loss is a fault in which one shard may have lost data, as the docs allow.
-type loss struct {
-	since    int64 // it lost nothing that was written before
-	from, to int64 // when it lost it
-	had      func(name string) bool
-
-	// With a grace it excuses no hold, and no second run before that is over.
-	grace time.Duration
-}
-
 type history struct {
-	mu      sync.Mutex
-	counts  map[string]int
-	holds   map[string]*hold
-	writes  []event
-	runs    map[string][]event
-	replays []event
-	forgets map[string]event // by ID
-	losses  []loss
+	mu       sync.Mutex
+	counts   map[string]int
+	grants   map[string]int // by Locker, of those that ended well
+	holds    map[string]*hold
+	writes   []event
+	runs     map[string][]event
+	reads    map[string][]event // replays and unknown outcomes, by key
+	stored   map[string]int64   // since when a key that runs only once is known to have its result
+	forgets  map[string]event   // by ID
+	losses   []loss
+	absences []event
 }
 
 func newHistory() *history {
-	return &history{counts: map[string]int{}, holds: map[string]*hold{}, runs: map[string][]event{}, forgets: map[string]event{}}
+	return &history{
+		counts: map[string]int{}, grants: map[string]int{}, holds: map[string]*hold{},
+		runs: map[string][]event{}, reads: map[string][]event{}, stored: map[string]int64{}, forgets: map[string]event{},
+	}
 }
 
 func (h *history) add(e event) {
@@ -55,15 +51,22 @@ func (h *history) add(e event) {
 	switch e.Kind {
 	case "alive":
 		if h.holds[e.ID] == nil {
-			h.holds[e.ID] = &hold{e.ID, e.Names, e.Mode, e.From, e.To, 0}
+			h.holds[e.ID] = &hold{e.ID, e.By, e.Names, e.Mode, e.From, e.To, 0}
 		}
 		h.holds[e.ID].last = e.To
 	case "write":
 		h.writes = append(h.writes, e)
 	case "run":
 		h.runs[e.Names[0]] = append(h.runs[e.Names[0]], e)
-	case "replay":
-		h.replays = append(h.replays, e)
+	case "replay", "unknown":
+		h.reads[e.Names[0]] = append(h.reads[e.Names[0]], e)
+	case "stored":
+		h.stored[e.Names[0]] = e.To
+	case "absent":
+		h.absences = append(h.absences, e)
+	case "granted, then ok":
+		h.grants[e.By]++
+		h.counts[e.Kind]++
 	case "forget":
 		h.forgets[e.ID] = e
 	default:
@@ -75,6 +78,12 @@ func (h *history) count(kind string) int {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.counts[kind]
+}
+
+func (h *history) grantsTo(locker string) int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.grants[locker]
 }
 
 func (h *history) addLoss(l loss) {
@@ -102,7 +111,8 @@ func (h *history) check() (violations []string, summary string) {
 	overlaps, excused := h.checkHolds()
 	stale, refused := h.checkWrites()
 	twice, asked, reruns := h.checkRuns()
-	violations = slices.Concat(overlaps, stale, twice)
+	wrong, replays, unknowns := h.checkReads()
+	violations = slices.Concat(overlaps, stale, twice, wrong)
 	operations := 0
 	for kind, n := range h.counts {
 		if strings.Contains(kind, "UNEXPECTED") {
@@ -112,8 +122,10 @@ func (h *history) check() (violations []string, summary string) {
 			operations += n
 		}
 	}
-	return violations, fmt.Sprintf("%d operations, %d holds (%d excused by data loss), %d fenced writes (%d refused), %d Once keys (%d second runs excused by data loss), second runs asked for %v, %d replays; %v",
-		operations, len(h.holds), excused, len(h.writes), refused, len(h.runs), reruns, asked, len(h.replays), h.counts)
+	return violations, fmt.Sprintf("%d overlaps, %d second runs, %d wrong answers; holds excused %v, second runs excused %v, lost results excused %v; "+
+		"%d operations, %d holds, %d fenced writes (%d refused), %d Once keys, second runs asked for %v, %d replays; %v",
+		len(overlaps), len(twice), len(wrong), excused, reruns, unknowns,
+		operations, len(h.holds), len(h.writes), refused, len(h.runs), asked, replays, h.counts)
 }
 
 type (
@@ -130,22 +142,18 @@ var lockModel = porcupine.Model{
 	},
 }
 
-func (h *history) checkHolds() (violations []string, excused int) {
-	byName := map[string][]*hold{}
+func (h *history) checkHolds() (violations []string, excused map[excuse]int) {
+	byName, excused := map[string][]*hold{}, map[excuse]int{}
 	for _, k := range slices.SortedFunc(maps.Values(h.holds), func(a, b *hold) int { return cmp.Compare(a.first, b.first) }) {
-		shortened := false
 		for _, name := range k.names {
-			// A name that a shard may have had when it lost data is excused from then on.
 			share := *k
-			if i := slices.IndexFunc(h.losses, func(l loss) bool { return l.grace == 0 && k.asked <= l.to && l.from <= k.last && l.had(name) }); i >= 0 {
-				shortened, share.last = true, h.losses[i].from
+			var why excuse
+			if share.last, why = h.excuseHold(k, name); why != "" {
+				excused[why]++
 			}
 			if share.last >= share.first {
 				byName[name] = append(byName[name], &share)
 			}
-		}
-		if shortened {
-			excused++
 		}
 	}
 	for name, holds := range byName {
@@ -205,33 +213,44 @@ func (h *history) checkWrites() (violations []string, refused int) {
 	return violations, refused
 }
 
-func (h *history) checkRuns() (violations []string, asked map[string]int, excused int) {
-	asked = map[string]int{}
+func (h *history) checkRuns() (violations []string, asked map[string]int, excused map[excuse]int) {
+	asked, excused = map[string]int{}, map[excuse]int{}
 	for key, runs := range h.runs {
 		slices.SortFunc(runs, func(a, b event) int { return cmp.Compare(a.To, b.To) })
 		for i := 1; i < len(runs); i++ {
 			first, second := runs[i-1], runs[i]
 			if by := h.askedBy(first, second); by != "" {
 				asked[by]++
-				continue
-			}
-			// The first run's claim was written between its From and its To. Had the shard
-			// kept that, it would have refused the second.
-			if slices.ContainsFunc(h.losses, func(l loss) bool {
-				return l.since <= first.To && first.From <= l.to && l.from+int64(l.grace) <= second.To && l.had(claimOf(key))
-			}) {
-				excused++
+			} else if why := h.excuseRecord(first, second.To); why != "" {
+				excused[why]++
 			} else {
 				violations = append(violations, fmt.Sprintf("%s ran twice: %+v", key, runs))
 			}
 		}
 	}
-	for _, replay := range h.replays {
-		if !slices.ContainsFunc(h.runs[replay.Names[0]], func(run event) bool { return run.ID == replay.ID && run.End == succeeds }) {
-			violations = append(violations, fmt.Sprintf("no run gave the replay %+v", replay))
+	return violations, asked, excused
+}
+
+func (h *history) checkReads() (violations []string, replays int, excused map[excuse]int) {
+	excused = map[excuse]int{}
+	for key, reads := range h.reads {
+		stored, paid := h.stored[key]
+		for _, read := range reads {
+			if read.Kind == "replay" {
+				replays++
+				if !slices.ContainsFunc(h.runs[key], func(run event) bool { return run.ID == read.ID && run.End == succeeds }) {
+					violations = append(violations, fmt.Sprintf("no run gave the replay %+v", read))
+				}
+			} else if paid && read.From >= stored {
+				if why := h.excuseRecord(h.runs[key][0], read.To); why != "" {
+					excused[why]++
+				} else {
+					violations = append(violations, fmt.Sprintf("%s lost its result: %+v", key, read))
+				}
+			}
 		}
 	}
-	return violations, asked, excused
+	return violations, replays, excused
 }
 
 // askedBy returns what asked for a key's second run, or "". WithRerun counts after a
@@ -318,55 +337,5 @@ func TestASecondRunAfterAFailureMustBeAskedFor(t *testing.T) {
 		if got, _ := h.check(); (len(got) == 0) != c.asked {
 			t.Errorf("%s: got %q", what, got)
 		}
-	}
-}
-
-func TestALossExcusesOnlyItsOwnShardAndTime(t *testing.T) {
-	run := func(key string, at int64) event { return event{Kind: "run", Names: []string{key}, From: at, To: at} }
-	hold := func(id string, from, to int64, names ...string) []event {
-		return []event{{Kind: "alive", ID: id, Names: names, From: from, To: from}, {Kind: "alive", ID: id, To: to}}
-	}
-	for _, c := range []struct {
-		want   string // in a violation, or else in the summary
-		events []event
-	}{
-		{"(1 second runs excused", []event{run("lost", 15), run("lost", 30)}},
-		{"kept ran twice", []event{run("kept", 15), run("kept", 30)}},
-		{"lost ran twice", []event{run("lost", 5), run("lost", 30)}},
-		{"lost ran twice", []event{run("lost", 12), run("lost", 15)}},
-		{"lost ran twice", []event{run("lost", 25), run("lost", 30)}},
-		{"(1 excused", slices.Concat(hold("a", 15, 40, "lost"), hold("b", 30, 35, "lost"))},
-		{`holders of "kept"`, slices.Concat(hold("a", 15, 40, "kept", "lost"), hold("b", 30, 35, "kept"))},
-		{`holders of "lost"`, slices.Concat(hold("a", 12, 40, "lost"), hold("b", 15, 17, "lost"))},
-		{`holders of "lost"`, slices.Concat(hold("a", 25, 40, "lost"), hold("b", 30, 35, "lost"))},
-	} {
-		h := newHistory()
-		h.addLoss(loss{since: 10, from: 20, to: 21, had: func(name string) bool { return strings.HasSuffix(name, "lost") }})
-		for _, e := range c.events {
-			h.add(e)
-		}
-		violations, got := h.check()
-		if len(violations) > 0 {
-			got = strings.Join(violations, "\n")
-		}
-		if !strings.Contains(got, c.want) {
-			t.Errorf("got %q, want %q", got, c.want)
-		}
-	}
-}
-
-func TestALossUnderAGraceExcusesOnlyALaterSecondRun(t *testing.T) {
-	h := newHistory()
-	h.addLoss(loss{since: 10, from: 20, to: 21, had: func(string) bool { return true }, grace: 15})
-	for _, e := range []event{
-		{Kind: "alive", ID: "a", Names: []string{"n"}, From: 15, To: 15}, {Kind: "alive", ID: "a", To: 45},
-		{Kind: "alive", ID: "b", Names: []string{"n"}, From: 40, To: 40},
-		{Kind: "run", Names: []string{"early"}, To: 15}, {Kind: "run", Names: []string{"early"}, To: 30},
-		{Kind: "run", Names: []string{"late"}, To: 15}, {Kind: "run", Names: []string{"late"}, To: 40},
-	} {
-		h.add(e)
-	}
-	if got, _ := h.check(); len(got) != 2 || !strings.Contains(got[0], "too many") || !strings.Contains(got[1], "early ran twice") {
-		t.Errorf("got %q", got)
 	}
 }

@@ -5,6 +5,7 @@ package faults
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"maps"
@@ -12,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -29,7 +31,11 @@ func TestMain(m *testing.M) {
 	redistest.Main(m, map[string]func([]byte) error{"worker": redistest.Role(work)}, nil)
 }
 
+// withAOF is enough to survive a killed process.
+var withAOF = []string{"appendonly yes", "appendfsync no"}
+
 func TestFaults(t *testing.T) {
+	t.Parallel()
 	for i, c := range []struct {
 		kind     string
 		replicas int
@@ -42,13 +48,13 @@ func TestFaults(t *testing.T) {
 			t.Parallel()
 			var config []string
 			if c.kind == redistest.Standalone && c.grace == 0 {
-				config = []string{"appendonly yes", "appendfsync no"} // enough to survive a killed process
+				config = withAOF
 			}
-			s := &suite{
-				T: t, Deployment: redistest.Deploy(t, c.kind, config...), register: redistest.Start(t), replicas: c.replicas, grace: c.grace,
-				random: rand.New(rand.NewPCG(*seed, uint64(i))), history: newHistory(),
-			}
-			s.run()
+			s := newSuite(t, i, setup{Replicas: c.replicas, Grace: c.grace, Timeout: time.Second}, c.kind, config...)
+			s.startWorkers(3, 4)
+			s.runSchedule()
+			s.windDown()
+			s.judge()
 		})
 	}
 }
@@ -56,34 +62,51 @@ func TestFaults(t *testing.T) {
 type suite struct {
 	*testing.T
 	*redistest.Deployment
-	register *redistest.Server
-	replicas int
-	grace    time.Duration
-	slowest  time.Duration // the longest that a waiter was kept past a grace
-	random   *rand.Rand
-	history  *history
-	workers  [3]process
-	readers  sync.WaitGroup
+	setup
+	slowest      time.Duration // the longest from a loss until service had resumed
+	serial       atomic.Int64
+	random       *rand.Rand
+	history      *history
+	stopWatching func()
+	workers      []process
+	readers      sync.WaitGroup
 }
 
 // process is a worker, with a proxy of its own before each node.
 type process struct {
 	*redistest.Child
-	target  redistest.Target
+	name    string
+	input   workerInput
 	proxies []*redistest.Proxy
 }
 
-func (s *suite) run() {
+func newSuite(t *testing.T, stream int, lockers setup, kind string, config ...string) *suite {
+	s := &suite{
+		T: t, Deployment: redistest.Deploy(t, kind, config...), setup: lockers,
+		random: rand.New(rand.NewPCG(*seed, uint64(stream))), history: newHistory(),
+	}
+	// The proxies are in this process, so its stalls are everyone's.
+	s.stopWatching = sync.OnceFunc(watchForStalls(s.history.add))
+	t.Cleanup(s.stopWatching)
+	return s
+}
+
+func (s *suite) startWorkers(n int, callers uint64) {
+	register := redistest.Start(s)
+	s.workers = make([]process, n)
 	for i := range s.workers {
 		p := &s.workers[i]
-		p.target = redistest.Target{Kind: s.Kind, Addrs: s.Addrs, Via: map[string]string{}}
+		target := redistest.Target{Kind: s.Kind, Addrs: s.Addrs, Via: map[string]string{}}
 		for _, node := range s.Nodes {
 			proxy := redistest.NewProxy(s, node.Addr)
-			p.proxies, p.target.Via[node.Addr] = append(p.proxies, proxy), proxy.Addr
+			p.proxies, target.Via[node.Addr] = append(p.proxies, proxy), proxy.Addr
 		}
+		p.input = workerInput{Target: target, Register: register.Addr, Setup: s.setup, Callers: callers}
 		s.spawn(p)
 	}
+}
 
+func (s *suite) runSchedule() {
 	faults, injected, total := s.faults(), map[string]int{}, 0
 	kinds := slices.Sorted(maps.Keys(faults))
 	for start := time.Now(); total == 0 || time.Since(start) < *duration; {
@@ -98,36 +121,45 @@ func (s *suite) run() {
 		}
 	}
 	s.progress()
-	s.windDown()
+	s.Logf("seed %d: %d faults %v", *seed, total, injected)
+}
 
+func (s *suite) judge() {
+	s.stopWatching()
 	violations, summary := s.history.check()
-	s.Logf("seed %d: %d faults %v; %s", *seed, total, injected, summary)
-	if s.grace > 0 {
-		s.Logf("a waiter was served at most %v after a grace", s.slowest)
-	}
+	s.Log(summary)
+	s.Logf("service resumed at most %v after a loss", s.slowest.Round(time.Millisecond))
 	for _, violation := range violations[:min(len(violations), 5)] {
 		s.Error(violation)
 	}
 }
 
 func (s *suite) spawn(p *process) {
-	child := redistest.Spawn(s, "worker", workerInput{p.target, s.register.Addr, s.replicas, s.grace, s.random.Uint64()})
-	p.Child = child
+	p.input.Seed = s.random.Uint64()
+	child, name := redistest.Spawn(s, "worker", p.input), s.unique("worker")
+	p.Child, p.name = child, name
 	s.readers.Go(func() {
 		for line := range child.Lines {
 			var e event
 			if err := json.Unmarshal([]byte(line), &e); err != nil {
 				e.Kind = "UNEXPECTED " + line
 			}
+			e.By = name
 			s.history.add(e)
 		}
 	})
 }
 
-// progress waits for service, so that each fault meets work in flight.
+// progress waits until every worker is served, so that each fault meets work in flight,
+// and no worker is new to a server that it finds empty.
 func (s *suite) progress() {
-	before := s.history.count("granted, then ok")
-	redistest.Await(s, "service resumes", func() bool { return s.history.count("granted, then ok") >= before+30 })
+	before := make([]int, len(s.workers))
+	for i, p := range s.workers {
+		before[i] = s.history.grantsTo(p.name)
+	}
+	for i, p := range s.workers {
+		redistest.Await(s, "service resumes", func() bool { return s.history.grantsTo(p.name) >= before[i]+8 })
+	}
 }
 
 func (s *suite) faults() map[string]func(*process) {
@@ -166,6 +198,7 @@ func (s *suite) faults() map[string]func(*process) {
 			}
 		},
 		"kill": func(p *process) {
+			s.history.add(goneFromNow(p.name))
 			s.ok(p.Process.Kill())
 			s.spawn(p)
 		},
@@ -176,13 +209,12 @@ func (s *suite) faults() map[string]func(*process) {
 		},
 	}
 	someKey := func() string { return "lock:" + names[s.random.IntN(len(names))] }
-	if s.grace > 0 {
+	if s.Grace > 0 {
 		maps.Copy(faults, s.lossesUnderGrace(someKey))
 	} else if s.Kind == redistest.Standalone {
 		faults["restart"] = func(*process) { s.ok(s.Nodes[0].Restart()) }
 		faults["restart empty"] = func(*process) {
-			s.history.addLoss(s.lossOf(s.Nodes[0], 0, func() { s.ok(s.Nodes[0].Admin.FlushAll(bg).Err()) }))
-			s.ok(s.Nodes[0].Restart())
+			s.wipe(func() error { return errors.Join(s.flush(), s.Nodes[0].Restart()) })
 		}
 	}
 	if s.Kind != redistest.Standalone {
@@ -194,14 +226,6 @@ func (s *suite) faults() map[string]func(*process) {
 		}
 	}
 	return faults
-}
-
-// lossOf causes a fault that may cost a master what was written to it since a time.
-func (s *suite) lossOf(master *redistest.Server, since int64, fault func()) loss {
-	had := s.namesOf(master)
-	from := now()
-	fault()
-	return loss{since, from, now(), had, s.grace}
 }
 
 // namesOf returns a test for the names that a master serves now.
@@ -216,28 +240,29 @@ func (s *suite) namesOf(master *redistest.Server) func(name string) bool {
 }
 
 // lockKeys counts the keys that block someone. It checks that each will go within
-// a lease, or a queue within its sign of life; with all, also that records and
-// fences expire.
+// a lease, or a queue within its sign of life; with all, also that records,
+// tombstones and fences expire. A witness's keys may stay for its longer lease.
 func (s *suite) lockKeys(all bool) (n int) {
 	for _, master := range s.Masters() {
-		keys, err := master.Admin.Keys(bg, "*").Result()
+		keys, err := master.Admin.Keys(bg, "lock:*").Result()
 		s.ok(err)
 		for _, key := range keys {
-			limit := lease + 50*time.Millisecond
-			if strings.HasPrefix(key, "lock:"+witnessName) {
-				limit = witnessLease
-			}
+			limit, blocks := lease+50*time.Millisecond, true
 			switch key[len(key)-2:] {
-			case "\x1fg": // the marker is for good
+			case "\x1fm": // the marker is for good
 				continue
-			case "\x1fr", "\x1ff":
-				if limit = 36 * 24 * time.Hour; !all {
+			case "\x1fr", "\x1ft", "\x1ff":
+				if limit, blocks = 36*24*time.Hour, false; !all {
 					continue
 				}
 			case "\x1fq":
 				limit = 2550 * time.Millisecond
-				fallthrough
 			default:
+				if strings.Contains(key, witnessName) {
+					limit, blocks = witnessLease, false
+				}
+			}
+			if blocks {
 				n++
 			}
 			left, err := master.Admin.PTTL(bg, key).Result()

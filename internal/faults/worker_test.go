@@ -23,11 +23,15 @@ import (
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-const lease = 600 * time.Millisecond
+const (
+	lease    = 600 * time.Millisecond
+	lookBack = 15 * time.Second // how old a key a worker asks for
+)
 
 // event is a line of a worker's report. Times are the machine's, in nanoseconds.
 type event struct {
 	Kind     string
+	By       string   `json:",omitempty"` // the Locker
 	ID       string   `json:",omitempty"` // of a hold, a run or a Forget
 	Names    []string `json:",omitempty"`
 	Mode     int      `json:",omitempty"` // 0 exclusive, -1 shared, else the limit
@@ -39,6 +43,8 @@ type event struct {
 
 	End   ending `json:",omitempty"` // of a run
 	Rerun bool   `json:",omitempty"` // its call has WithRerun
+
+	Why excuse `json:",omitempty"` // of an absence
 }
 
 // An ending is how the function of a Once ends.
@@ -51,11 +57,31 @@ const (
 	doubts   ending = "doubts"   // it returns ErrOutcomeUnknown, which NothingDone does not cover
 )
 
+// setup is how the Lockers of a deployment differ from the default.
+type setup struct {
+	Replicas       int
+	Grace, Timeout time.Duration
+}
+
+func (c setup) options() []core.Option {
+	opts := []core.Option{core.WithLogger(slog.New(slog.DiscardHandler))}
+	if c.Replicas > 0 {
+		opts = append(opts, core.WithReplicas(c.Replicas))
+	}
+	if c.Grace > 0 {
+		opts = append(opts, core.WithFailoverGrace(c.Grace))
+	}
+	if c.Timeout > 0 {
+		opts = append(opts, core.WithTimeout(c.Timeout))
+	}
+	return opts
+}
+
 type workerInput struct {
 	Target   redistest.Target
 	Register string // a Redis that suffers no faults
-	Replicas int
-	Grace    time.Duration
+	Setup    setup
+	Callers  uint64
 	Seed     uint64
 }
 
@@ -83,21 +109,20 @@ func report(e event) {
 // checks that it leaves no goroutine.
 func work(in workerInput) error {
 	rdb := in.Target.Client()
-	l, err := core.New(rdb, core.WithReplicas(in.Replicas), core.WithFailoverGrace(in.Grace),
-		core.WithTimeout(time.Second), core.WithLogger(slog.New(slog.DiscardHandler)))
+	l, err := core.New(rdb, in.Setup.options()...)
 	if err != nil {
 		return err
 	}
 	w := worker{l, redis.NewClient(&redis.Options{Addr: in.Register})}
+	stopWatching := watchForStalls(report)
 	var stop atomic.Bool
 	var all sync.WaitGroup
-	for i := range uint64(4) {
+	for i := range in.Callers {
 		all.Go(func() {
 			for random := rand.New(rand.NewPCG(in.Seed, i)); !stop.Load(); time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond) {
-				if random.IntN(4) == 0 {
-					w.once(random)
-				} else {
-					w.hold(random)
+				call := []func(*rand.Rand) error{w.once, w.hold, w.hold, w.hold}[random.IntN(4)]
+				if errors.Is(call(random), core.ErrUnavailable) {
+					time.Sleep(time.Duration(random.IntN(100)) * time.Millisecond) // or a pause would be the busiest time
 				}
 			}
 		})
@@ -106,6 +131,7 @@ func work(in workerInput) error {
 	_, _ = input.ReadString('\n')
 	stop.Store(true)
 	all.Wait()
+	stopWatching()
 	report(event{Kind: "idle"})
 	_, _ = io.Copy(io.Discard, input)
 	if err := errors.Join(l.Close(), rdb.Close(), w.register.Close(), redistest.Leaks()); err != nil {
@@ -115,7 +141,7 @@ func work(in workerInput) error {
 	return nil
 }
 
-func (w worker) hold(random *rand.Rand) {
+func (w worker) hold(random *rand.Rand) error {
 	e := event{Kind: "alive", Names: []string{names[random.IntN(len(names))]}, Mode: []int{0, 0, 0, -1, -1, 1, 2}[random.IntN(7)]}
 	opts := []core.LockOption{core.WithTTL(lease), core.WithWait(time.Duration(random.IntN(3)) * lease)}
 	if e.Mode < 0 {
@@ -144,7 +170,7 @@ func (w worker) hold(random *rand.Rand) {
 	k, err := w.locker.LockAll(ctx, e.Names, opts...)
 	if err != nil {
 		report(event{Kind: outcome(err)})
-		return
+		return err
 	}
 	e.ID = k.Token()[:36]
 	write := event{Kind: "write", Names: e.Names, FenceFrom: now()}
@@ -170,14 +196,15 @@ func (w worker) hold(random *rand.Rand) {
 		}
 	}
 	report(event{Kind: "granted, then " + outcome(k.Unlock(ctx))})
+	return nil
 }
 
 var errFailed = errors.New("failed")
 
 // once picks its key by the time, so that the processes collide. Half of the calls
-// go back to a key of the last 15 s, whose runner or Redis may have died since.
-func (w worker) once(random *rand.Rand) {
-	slot := time.Now().UnixMilli()/200 - random.Int64N(2)*random.Int64N(75)
+// go back to an older key, whose runner or Redis may have died since.
+func (w worker) once(random *rand.Rand) error {
+	slot := time.Now().UnixMilli()/200 - random.Int64N(2)*random.Int64N(lookBack.Milliseconds()/200)
 	key := fmt.Sprint("key", slot, "-", random.IntN(2))
 	run := event{Kind: "run", Names: []string{key}, From: now(), Rerun: random.IntN(20) == 0}
 	run.End = []ending{succeeds, succeeds, succeeds, succeeds, succeeds, declines, fails, doubts}[random.IntN(8)]
@@ -203,13 +230,23 @@ func (w worker) once(random *rand.Rand) {
 		time.Sleep(time.Duration(random.IntN(20)) * time.Millisecond)
 		return []byte(run.ID), nil
 	}, opts...)
-	if replayed {
-		report(event{Kind: "replay", Names: run.Names, ID: string(result)})
+	if read, ok := run.read(result, replayed, err); ok {
+		report(read)
 	}
 	report(event{Kind: "once " + outcome(err)})
 	if errors.Is(err, core.ErrOutcomeUnknown) && random.IntN(10) == 0 {
 		w.forget(key)
 	}
+	return err
+}
+
+// read returns the record that a call has read in place of making this run, if any.
+func (run *event) read(result []byte, replayed bool, err error) (event, bool) {
+	read := event{Kind: "unknown", By: run.By, Names: run.Names, From: run.From, To: now()}
+	if replayed {
+		read.Kind, read.ID = "replay", string(result)
+	}
+	return read, replayed || run.ID == "" && errors.Is(err, core.ErrOutcomeUnknown)
 }
 
 // begin gives a run its ID, and a time at which its claim was live. So a key's runs sort

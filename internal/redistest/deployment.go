@@ -275,9 +275,14 @@ func (d *Deployment) FailOver(master *Server) error {
 		return err
 	}
 	master.Kill()
-	if !Poll(func() bool { return heir.Info("role") == "master" }) {
-		return errors.New("the replica did not take over")
+	if err := heir.AwaitPromotion(); err != nil {
+		return err
 	}
+	return d.Rejoin(master, heir)
+}
+
+// Rejoin brings a killed master back as the replica of its heir.
+func (d *Deployment) Rejoin(master, heir *Server) error {
 	if d.Kind == Sentinel {
 		// Left to the sentinels, it would come back as a second master for 8 s.
 		master.args = append(master.args[:1], "--replicaof", "127.0.0.1", heir.Port())
@@ -289,7 +294,8 @@ func (d *Deployment) FailOver(master *Server) error {
 }
 
 // HandOver makes a planned failover. It calls during as soon as the replica has taken
-// over, when under Sentinel the old master still takes writes.
+// over, when under Sentinel the old master still takes writes, and returns once that has
+// stopped. The deployment has yet to Settle.
 func (d *Deployment) HandOver(master *Server, during func()) error {
 	ctx := context.Background()
 	heir, err := d.ReplicaOf(master)
@@ -313,11 +319,9 @@ func (d *Deployment) HandOver(master *Server, during func()) error {
 	if d.Kind == Sentinel {
 		// Once they have told their clients, the sentinels would leave it a master for 8 s more.
 		Poll(func() bool { return strings.HasSuffix(asked.Info("master0"), heir.Addr+",slaves=1,sentinels=3") })
-		if err := master.Admin.Do(ctx, "replicaof", "127.0.0.1", heir.Port()).Err(); err != nil {
-			return err
-		}
+		return master.Admin.Do(ctx, "replicaof", "127.0.0.1", heir.Port()).Err()
 	}
-	return d.Settle()
+	return nil
 }
 
 // Migrate moves the slot of key to another master. It calls during twice: before
