@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/memory"
 	"github.com/redlatch/redlatch/core/internal/store"
 )
 
@@ -29,14 +30,21 @@ type Record struct {
 	State   RecordState
 	Attempt int // the last that began, or 0
 
-	// Age is the time since that attempt asked for the key, or since it was resolved. It
-	// compares the clock of the machine that did so with this one's.
+	// Time is when that attempt asked for the key, or when it was resolved, on the clock of the
+	// machine that did so. It tells apart attempts that have one number, as after a Forget.
+	Time time.Time
+
+	// Age is the time since then, on this machine's clock.
 	Age time.Duration
 }
 
 // resolvedVersion is the version of the UUID in a record that Resolve wrote. It has the
 // layout of a token's UUIDv7.
 const resolvedVersion = 8
+
+// keptByResolve is how many bytes at the end of that UUID are the attempt's. By them a tombstone
+// covers the attempt's mark too.
+const keptByResolve = 6
 
 var (
 	errNoRecord   = because(ErrNotHeld, "the key has no record")
@@ -145,11 +153,13 @@ func (l *Locker) Resolve(ctx context.Context, key string, attempt int, result []
 			return err
 		}
 		id[6] = resolvedVersion<<4 | id[6]&0x0f
-		rec.claim = id.String()
+		rec.claim = id.String()[:uuidLen-2*keptByResolve] + marked[uuidLen-2*keptByResolve:]
 	}
 	rec.state, rec.result = stateDone, result
-	switch reply := l.store.Resolve(l.store.Keys(keys.Claim(key)), marked, attempt, rec.encode()).Do(ctx); {
+	name, stored := l.store.Keys(keys.Claim(key)), rec.encode()
+	switch reply := l.store.Resolve(name, marked, attempt, stored).Do(ctx); {
 	case reply.Outcome == store.Done:
+		l.remember(memory.Entry{Key: name.Lock, Value: stored, Expires: reply.Sent.Add(reply.Life), Seen: reply.Sent}, nil)
 		return nil
 	case reply.Outcome == store.Unanswered:
 		return unavailable(ctx, reply.Err)
@@ -188,7 +198,7 @@ func describeRecord(ctx context.Context, key string, reply store.Reply) (Record,
 	}
 	found := Record{Key: key, State: RecordFailed}
 	if rec.claim != nobody {
-		found.Attempt, found.Age = rec.attempt, ageOf(id)
+		found.Attempt, found.Time, found.Age = rec.attempt, timeOf(id), ageOf(id)
 	}
 	switch {
 	case rec.state == stateDone:
