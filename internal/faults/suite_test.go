@@ -22,9 +22,10 @@ import (
 )
 
 var (
-	duration = flag.Duration("faults.time", 0, "keep injecting faults for this long; by default each but the slowest is injected once")
-	seed     = flag.Uint64("faults.seed", 1, "seed of the schedule and of the workers' choices")
-	bg       = context.Background()
+	duration  = flag.Duration("faults.time", 0, "keep injecting faults for this long; by default each but the slowest is injected once")
+	seed      = flag.Uint64("faults.seed", 1, "seed of the schedule and of the workers' choices")
+	unguarded = flag.Bool("faults.unguarded", false, "give every Locker WithoutLossGuard, to see TestLosses fail")
+	bg        = context.Background()
 )
 
 func TestMain(m *testing.M) {
@@ -81,6 +82,7 @@ type process struct {
 }
 
 func newSuite(t *testing.T, stream int, lockers setup, kind string, config ...string) *suite {
+	lockers.Unguarded = *unguarded
 	s := &suite{
 		T: t, Deployment: redistest.Deploy(t, kind, config...), setup: lockers,
 		random: rand.New(rand.NewPCG(*seed, uint64(stream))), history: newHistory(),
@@ -281,7 +283,7 @@ func (s *suite) windDown() {
 		s.ok(err)
 	}
 	redistest.Await(s, "the workers are idle", func() bool { return s.history.count("idle") == len(s.workers) })
-	redistest.Await(s, "no ownerless key is left", func() bool { return s.lockKeys(false) == 0 })
+	redistest.Await(s, "no ownerless key is left", func() bool { return s.lockKeys(false) == 0 || s.Failed() })
 	s.lockKeys(true)
 	for _, p := range s.workers {
 		s.ok(p.Stdin.Close())

@@ -61,6 +61,7 @@ const (
 type setup struct {
 	Replicas       int
 	Grace, Timeout time.Duration
+	Unguarded      bool
 }
 
 func (c setup) options() []core.Option {
@@ -73,6 +74,9 @@ func (c setup) options() []core.Option {
 	}
 	if c.Timeout > 0 {
 		opts = append(opts, core.WithTimeout(c.Timeout))
+	}
+	if c.Unguarded {
+		opts = append(opts, core.WithoutLossGuard())
 	}
 	return opts
 }
