@@ -22,6 +22,12 @@ func (s *suite) failOver(master *redistest.Server) *stake {
 	time.Sleep(lease)
 	s.ok(replica.Process().Signal(syscall.SIGCONT))
 
+	s.promote(st, master, replica)
+	return st
+}
+
+// promote has a replica fall behind by a stake, and take over from its killed master.
+func (s *suite) promote(st *stake, master, replica *redistest.Server) {
 	s.lose(st, master, s.lag(st, master, replica), func() {
 		master.Kill()
 		s.ok(replica.AllowReplication())
@@ -30,7 +36,6 @@ func (s *suite) failOver(master *redistest.Server) *stake {
 	s.mustLack(replica, st)
 	ask(s.requests(st))
 	s.ok(s.Rejoin(master, replica))
-	return st
 }
 
 // lag stops replication, and places a stake on the master alone. Nothing that is older
