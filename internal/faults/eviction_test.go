@@ -8,8 +8,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 func evicting(policy string) []string { return []string{"maxmemory 8mb", "maxmemory-policy " + policy} }
@@ -34,7 +32,7 @@ func (s *suite) evict() {
 
 	entry := strings.Repeat("x", 128<<10)
 	s.lose(st, server, 0, func() {
-		redistest.Await(s, "the stake is evicted", func() bool {
+		s.await("the stake is evicted", func() bool {
 			for range 32 {
 				if err := server.Admin.Set(bg, s.unique("cache:"), entry, 2*time.Second).Err(); !redis.HasErrorPrefix(err, "OOM") {
 					s.ok(err)

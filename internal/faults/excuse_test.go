@@ -62,6 +62,14 @@ func (h *history) absence(locker string, from, to int64) (total time.Duration, w
 	return total, why
 }
 
+// stalled returns for how long no Locker could act between two times.
+func (h *history) stalled(from, to int64) time.Duration {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	total, _ := h.absence(everyone, from, to)
+	return total
+}
+
 // missed returns why a Locker could not use the pause after a loss, or "". That takes
 // an absence for over half of the time that the pause has to spare.
 func (h *history) missed(locker string, l loss) excuse {

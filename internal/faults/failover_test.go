@@ -31,7 +31,7 @@ func (s *suite) promote(st *stake, master, replica *redistest.Server) {
 	s.lose(st, master, s.lag(st, master, replica), func() {
 		master.Kill()
 		s.ok(replica.AllowReplication())
-		s.ok(replica.AwaitPromotion())
+		s.waitFor(replica.AwaitPromotion)
 	})
 	s.mustLack(replica, st)
 	ask(s.requests(st))
@@ -93,7 +93,7 @@ func (s *suite) depose(st *stake, master *redistest.Server, since int64, during 
 		both.To = now()
 		s.history.add(both)
 	})
-	s.ok(s.Settle())
+	s.waitFor(s.Settle)
 }
 
 // freeze stops a Cluster master until its replica has taken over and granted a stake. The master
@@ -109,7 +109,7 @@ func (s *suite) freeze(master *redistest.Server) {
 	s.place(before)
 	s.lose(before, master, since, func() {
 		s.ok(master.Process().Signal(syscall.SIGSTOP))
-		s.ok(replica.AwaitPromotion())
+		s.waitFor(replica.AwaitPromotion)
 	})
 	s.askAgain(before)
 

@@ -80,6 +80,12 @@ func (h *history) count(kind string) int {
 	return h.counts[kind]
 }
 
+func (h *history) outcomes() map[string]int {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return maps.Clone(h.counts)
+}
+
 func (h *history) grantsTo(locker string) int {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -35,7 +35,7 @@ func TestLosses(t *testing.T) {
 			s.startWorkers(2, 2)
 			s.progress()
 			c.fault(s)
-			s.ok(s.Settle())
+			s.waitFor(s.Settle)
 			s.progress()
 			s.windDown()
 			s.judge()

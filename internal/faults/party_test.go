@@ -41,7 +41,7 @@ func (s *suite) unique(start string) string { return fmt.Sprint(start, s.serial.
 
 // serve waits until a party has been granted a name that starts so.
 func (s *suite) serve(p *party, start string) {
-	redistest.Await(s, "a lock is granted", func() bool { return p.Do(bg, s.unique(start), nothing, core.WithTTL(lease)) == nil })
+	s.await("a lock is granted", func() bool { return p.Do(bg, s.unique(start), nothing, core.WithTTL(lease)) == nil })
 }
 
 // once calls Once without waiting. If the key runs, it calls work, and ends so.

@@ -46,7 +46,7 @@ func TestFiftyThousandRecordsComeBackWhileRetriesRace(t *testing.T) {
 			}
 		})
 	}
-	ran := redistest.Poll(func() bool { return lockers[0].pay(s.unique("new")) == nil })
+	ran := s.poll(func() bool { return lockers[0].pay(s.unique("new")) == nil })
 	end := now()
 	resumed.Store(true)
 	racers.Wait()
@@ -57,7 +57,7 @@ func TestFiftyThousandRecordsComeBackWhileRetriesRace(t *testing.T) {
 
 	s.forEach(records, retry)
 	s.judge()
-	if stalled, _ := s.history.absence(everyone, st.loss.to, end); s.slowest-stalled > limit {
+	if stalled := s.history.stalled(st.loss.to, end); s.slowest-stalled > limit {
 		t.Errorf("the first new key ran %v after Redis's return, with stalls of %v", s.slowest, stalled)
 	}
 }
@@ -69,10 +69,11 @@ func (s *suite) forEach(n int, call func(i int) error) {
 	for caller := range callers {
 		all.Go(func() {
 			for i := caller; i < n; i += callers {
-				if !redistest.Poll(func() bool {
+				answered := func() bool {
 					err := call(i)
 					return !errors.Is(err, core.ErrUnavailable) && !errors.Is(err, core.ErrHeld)
-				}) {
+				}
+				if !s.poll(answered) {
 					s.Errorf("call %d got no answer", i)
 					return
 				}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redlatch/redlatch/core"
@@ -44,8 +45,8 @@ func (s *suite) newStake(master *redistest.Server) *stake {
 
 // place is tryToPlace for a master that is bound to grant, if not at once.
 func (s *suite) place(st *stake) {
-	redistest.Await(s, "a key runs", func() bool { return st.witness.pay(s.unique(st.start)) == nil })
-	redistest.Await(s, "the stake is placed", func() bool { return s.tryToPlace(st, cmp.Or(s.Grace, witnessLease)) })
+	s.await("a key runs", func() bool { return st.witness.pay(s.unique(st.start)) == nil })
+	s.await("the stake is placed", func() bool { return s.tryToPlace(st, cmp.Or(s.Grace, witnessLease)) })
 }
 
 // tryToPlace has the witness take a fixed lease of some length and a default one. Then it
@@ -78,7 +79,7 @@ func (s *suite) tryToPlace(st *stake, length time.Duration) bool {
 		_ = st.witness.once(unfinished, succeeds, func() { began <- true; <-st.finish })
 		began <- false
 	})
-	if !redistest.Receive(s, began) {
+	if !<-began {
 		return false
 	}
 	st.keys = append(st.keys, failed, unfinished)
@@ -141,27 +142,31 @@ func ask(requests []request) []request {
 // after it. Service must resume by itself, and no sooner than the pause allows.
 func (s *suite) askAgain(st *stake) {
 	defer s.withdraw(st)
-	waiter := make(chan int64, 1)
+	var served atomic.Int64 // when a call that waits was
 	go func() {
-		if redistest.Poll(func() bool { return st.rival.Do(bg, s.unique(st.start), nothing, core.WithTTL(lease)) == nil }) {
-			waiter <- now()
+		for ; ; time.Sleep(50 * time.Millisecond) {
+			if err := st.rival.Do(bg, s.unique(st.start), nothing, core.WithTTL(lease)); err == nil || errors.Is(err, core.ErrClosed) {
+				served.Store(now())
+				return
+			}
 		}
 	}()
 	all := s.requests(st)
 	left := all
-	redistest.Await(s, "a new key runs", func() bool {
+	s.await("a new key runs", func() bool {
 		if left = ask(left); st.rival.pay(s.unique(st.start)) == nil {
 			return true
 		}
 		time.Sleep(200 * time.Millisecond)
 		return false
 	})
-	ran, served := now(), redistest.Receive(s, waiter)
-	if early := st.loss.reopens() - min(ran, served); early > 0 {
+	ran := now()
+	s.await("a waiter is served", func() bool { return served.Load() > 0 })
+	if early := st.loss.reopens() - min(ran, served.Load()); early > 0 {
 		s.Errorf("a grant came %v before the pause could have ended", time.Duration(early))
 	}
-	s.slowest = max(s.slowest, time.Duration(max(ran, served)-st.loss.to))
-	redistest.Await(s, "every retry is answered", func() bool { all = ask(all); return len(all) == 0 })
+	s.slowest = max(s.slowest, time.Duration(max(ran, served.Load())-st.loss.to))
+	s.await("every retry is answered", func() bool { all = ask(all); return len(all) == 0 })
 }
 
 // withdraw ends the witness's work and holds, and closes both Lockers.

@@ -89,7 +89,11 @@ func newSuite(t *testing.T, stream int, lockers setup, kind string, config ...st
 	}
 	// The proxies are in this process, so its stalls are everyone's.
 	s.stopWatching = sync.OnceFunc(watchForStalls(s.history.add))
-	t.Cleanup(s.stopWatching)
+	t.Cleanup(func() {
+		if s.stopWatching(); t.Failed() {
+			t.Logf("this process stalled for %v in all; outcomes: %v", s.history.stalled(0, now()), s.history.outcomes())
+		}
+	})
 	return s
 }
 
@@ -118,7 +122,7 @@ func (s *suite) runSchedule() {
 			faults[kind](&s.workers[s.random.IntN(len(s.workers))])
 			injected[kind]++
 			total++
-			s.ok(s.Settle())
+			s.waitFor(s.Settle)
 			s.lockKeys(false)
 		}
 	}
@@ -160,7 +164,7 @@ func (s *suite) progress() {
 		before[i] = s.history.grantsTo(p.name)
 	}
 	for i, p := range s.workers {
-		redistest.Await(s, "service resumes", func() bool { return s.history.grantsTo(p.name) >= before[i]+8 })
+		s.await("service resumes", func() bool { return s.history.grantsTo(p.name) >= before[i]+8 })
 	}
 }
 
@@ -282,8 +286,8 @@ func (s *suite) windDown() {
 		_, err := fmt.Fprintln(p.Stdin)
 		s.ok(err)
 	}
-	redistest.Await(s, "the workers are idle", func() bool { return s.history.count("idle") == len(s.workers) })
-	redistest.Await(s, "no ownerless key is left", func() bool { return s.lockKeys(false) == 0 || s.Failed() })
+	s.await("the workers are idle", func() bool { return s.history.count("idle") == len(s.workers) })
+	s.await("no ownerless key is left", func() bool { return s.lockKeys(false) == 0 || s.Failed() })
 	s.lockKeys(true)
 	for _, p := range s.workers {
 		s.ok(p.Stdin.Close())
