@@ -31,7 +31,7 @@ func (s *suite) promote(st *stake, master, replica *redistest.Server) {
 	s.lose(st, master, s.lag(st, master, replica), func() {
 		master.Kill()
 		s.ok(replica.AllowReplication())
-		s.waitFor(replica.AwaitPromotion)
+		s.waitFor(func() error { return s.AwaitPromotion(replica) })
 	})
 	s.mustLack(replica, st)
 	ask(s.requests(st))
@@ -86,10 +86,12 @@ func (s *suite) handOverBehind(master *redistest.Server) *stake {
 func (s *suite) depose(st *stake, master *redistest.Server, since int64, during func()) {
 	s.lose(st, master, since, func() {
 		both := event{Kind: "absent", By: everyone, Why: deposed}
-		s.ok(s.HandOver(master, func() {
-			both.From = now()
-			during()
-		}))
+		s.waitFor(func() error {
+			return s.HandOver(master, func() {
+				both.From = now()
+				during()
+			})
+		})
 		both.To = now()
 		s.history.add(both)
 	})
@@ -109,7 +111,7 @@ func (s *suite) freeze(master *redistest.Server) {
 	s.place(before)
 	s.lose(before, master, since, func() {
 		s.ok(master.Process().Signal(syscall.SIGSTOP))
-		s.waitFor(replica.AwaitPromotion)
+		s.waitFor(func() error { return s.AwaitPromotion(replica) })
 	})
 	s.askAgain(before)
 

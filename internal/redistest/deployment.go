@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -128,10 +129,15 @@ func (d *Deployment) launchSentinel(lines []string) error {
 	}
 	// A sentinel asks for replicas when it starts, and then only every 10 s.
 	Poll(func() bool { return d.Nodes[1].Info("master_link_status") == "up" })
-	return d.launch(&d.sentinels, 3,
+	err := d.launch(&d.sentinels, 3,
 		"sentinel monitor "+masterName+" "+master+" 2",
 		"sentinel down-after-milliseconds "+masterName+" 2000",
 		"sentinel failover-timeout "+masterName+" 3000")
+	for _, s := range d.sentinels {
+		// After a stall of 2 s it would do nothing for 30 s. Redis 6.2 has no such setting.
+		s.Admin.Do(context.Background(), "sentinel", "debug", "tilt-period", 2000)
+	}
+	return err
 }
 
 func (d *Deployment) launchCluster(nodes int, lines []string) error {
@@ -275,10 +281,29 @@ func (d *Deployment) FailOver(master *Server) error {
 		return err
 	}
 	master.Kill()
-	if err := heir.AwaitPromotion(); err != nil {
+	if err := d.AwaitPromotion(heir); err != nil {
 		return err
 	}
 	return d.Rejoin(master, heir)
+}
+
+// AwaitPromotion waits until a replica has taken over.
+func (d *Deployment) AwaitPromotion(heir *Server) error {
+	if !Poll(func() bool { return d.promoted(heir) }) {
+		return errors.New("the replica did not take over")
+	}
+	return nil
+}
+
+// promoted reports whether a replica has taken over, and keeps it fit to. The sentinels pass
+// over one whose link has been down for ten times down-after-milliseconds, as a stall can make it.
+func (d *Deployment) promoted(heir *Server) bool {
+	if down, _ := strconv.Atoi(heir.Info("master_link_down_since_seconds")); down > 15 {
+		for _, s := range d.sentinels {
+			s.Admin.Do(context.Background(), "sentinel", "set", masterName, "down-after-milliseconds", down*1000/5)
+		}
+	}
+	return heir.Info("role") == "master"
 }
 
 // Rejoin brings a killed master back as the replica of its heir.
@@ -311,7 +336,7 @@ func (d *Deployment) HandOver(master *Server, during func()) error {
 		if time.Now().After(again) && asked.Admin.Do(ctx, command...).Err() == nil {
 			again = time.Now().Add(10 * time.Second)
 		}
-		return heir.Info("role") == "master"
+		return d.promoted(heir)
 	}) {
 		return errors.New("the replica did not take over")
 	}

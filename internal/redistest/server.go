@@ -189,14 +189,6 @@ func (s *Server) CatchUp(master *Server) error {
 	return nil
 }
 
-// AwaitPromotion waits until this replica has taken over.
-func (s *Server) AwaitPromotion() error {
-	if !Poll(func() bool { return s.Info("role") == "master" }) {
-		return errors.New("the replica did not take over")
-	}
-	return nil
-}
-
 // CutReplication drops this replica's link, and has it log in to its master as a
 // user that does not exist until AllowReplication. It stays a replica that can be
 // promoted, and clients and other nodes still reach both servers.
