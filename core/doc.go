@@ -10,7 +10,8 @@
 // of it a lease is renewed while its holder lives, the holder's context ends
 // before anyone else can be granted the lock, and waiters are served in order.
 //
-// No lease outlasts a paused process or a Redis that loses its data. Where that
-// must do no harm, send [Lock.Fence] with each write. The repository's
+// A Redis that may have lost data grants nothing until its holders have heard and
+// its records are back: see [WithoutLossGuard]. But no lease stops a paused process.
+// Where that must do no harm, send [Lock.Fence] with each write. The repository's
 // docs/guarantees.md says what holds under each fault.
 package core
