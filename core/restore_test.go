@@ -192,12 +192,11 @@ func TestRestoreWaitsForRoomAndKeepsClaimsShut(t *testing.T) {
 	for _, key := range numbered(200) {
 		once(w, l.Locker, key, result)
 	}
-	w.ok(server.Admin.FlushAll(bg).Err())
+	w.ok(server.Admin.Do(bg, "flushall", "sync").Err())
 	limit := must(strconv.Atoi(server.Info("used_memory")))(w) + 3<<20
 	w.ok(server.Admin.ConfigSet(bg, "maxmemory", strconv.Itoa(limit)).Err())
 	w.paused(errOf(l.TryLock(bg, "n")))
-	redistest.Receive(w, l.pauses)
-	equal(w, l.Restored(), false)
+	equal(w, redistest.Receive(w, l.pauses).Restored < 200, true)
 
 	w.endPause(server)
 	rival := w.locker(unhurried)
