@@ -13,9 +13,12 @@ local function withhold(token, mode, ttl, channel, record)
   local ticket = 0
   if channel ~= '' then
     beat(channel)
-    -- A token that has the name was first in line, and stays so if that grant lapses.
-    if holds(value, token) then call('ZADD', Q, 1, entry(token, mode, ttl, channel)) end
-    ticket = enqueue(token, mode, ttl, channel)
+    if holds(value, token) then -- its turn has come, and is kept for it as a hand-off is
+      grant(value, token, mode, math.min(tonumber(ttl), LIFE))
+      ticket = 1
+    else
+      ticket = enqueue(token, mode, ttl, channel)
+    end
   end
   return {state, string.format('%d', ticket)}
 end

@@ -228,6 +228,7 @@ func (w *Waiter) Leave(served bool) {
 		delete(l.lines, w.key)
 	case served:
 		ln.answered(w)
+		clear(ln.pauses)
 		if !w.heard && !w.handed {
 			ln.wakeAfter(w)
 		}
