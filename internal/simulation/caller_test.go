@@ -8,11 +8,14 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/bridge"
+	"github.com/redlatch/redlatch/internal/retry"
 )
 
 var (
 	errFailed   = errors.New("failed")
 	errPanicked = errors.New("panicked")
+	errUnbegun  = errors.New("never began")
 )
 
 // A caller makes one call, and writes down what it sees.
@@ -48,6 +51,10 @@ func (w *world) perform(ctx context.Context, c *call) {
 		err = k.locker.DoAll(ctx, c.names, k.guarded, c.options()...)
 	case viaOnce:
 		err = k.once(ctx)
+	case viaForget:
+		err = k.locker.Forget(ctx, k.key())
+	case viaResolve:
+		err = k.resolve(ctx)
 	}
 
 	c.done = w.now()
@@ -124,14 +131,21 @@ func (k *caller) once(ctx context.Context) (err error) {
 	if k.rerun {
 		opts = append(opts, core.WithRerun())
 	}
-	result, replayed, err := k.locker.Once(ctx, strings.TrimPrefix(k.names[0], oncePrefix), []byte(k.fingerprint), k.attemptOnce, opts...)
+	result, replayed, err := k.locker.Once(ctx, k.key(), []byte(k.fingerprint), k.attemptOnce, opts...)
 	k.result, k.replayed = string(result), replayed
 	return err
 }
 
 func (k *caller) attemptOnce(ctx context.Context) ([]byte, error) {
 	k.attempt = core.Attempt(ctx)
-	k.hold(ctx, nil)
+	k.noteGrant(ctx)
+	if k.suspended > 0 && !k.waitToBegin(ctx) {
+		k.unbegun, k.finished = true, k.now()
+		bridge.AttemptOf(ctx).Verdict = retry.NotBegun
+		return nil, errUnbegun
+	}
+	k.began = k.now()
+	k.doWork(nil)
 	if k.verdict == declines || k.inVain {
 		core.NothingDone(ctx)
 	}
@@ -146,15 +160,46 @@ func (k *caller) attemptOnce(ctx context.Context) ([]byte, error) {
 	return []byte(k.product()), nil
 }
 
-// product is the result of this call's own run of a Once.
-func (r *request) product() string { return fmt.Sprint("result of #", r.id) }
+// waitToBegin does what a middleware does while a lock further in is held, and reports
+// whether the work may begin.
+func (k *caller) waitToBegin(ctx context.Context) bool {
+	mark := bridge.AttemptOf(ctx).Mark
+	mark.Suspend()
+	select {
+	case <-time.After(k.suspended):
+		return k.verdict != yields && mark.Resume(ctx) == nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (k *caller) resolve(ctx context.Context) error {
+	found, err := k.locker.InspectOnce(ctx, k.key())
+	if err != nil {
+		return err
+	}
+	k.operations.Add(1)
+	return k.locker.Resolve(ctx, k.key(), max(1, found.Attempt), []byte(k.product()))
+}
+
+func (r *request) key() string { return strings.TrimPrefix(r.names[0], oncePrefix) }
+
+// product is the result of this call's own run of a Once, or the one that it resolves with.
+func (r *request) product() string { return fmt.Sprint(productMark, r.id) }
 
 // hold does the call's work under its lock.
 func (k *caller) hold(ctx context.Context, lock *core.Lock) {
+	k.noteGrant(ctx)
+	k.doWork(lock)
+}
+
+func (k *caller) noteGrant(ctx context.Context) {
 	k.impatience.Stop()
 	k.granted, k.answered, k.held = true, k.now(), ctx
 	context.AfterFunc(ctx, func() { k.ended <- k.now() })
+}
 
+func (k *caller) doWork(lock *core.Lock) {
 	// These calls outlive the hold's context, so that their errors are the lock's.
 	if k.fence {
 		k.use(fence, func() (err error) {

@@ -11,10 +11,15 @@ import (
 type purpose string
 
 const (
-	asking   purpose = "asking"
-	renewing purpose = "renewing"
-	freeing  purpose = "freeing"
-	fencing  purpose = "fencing"
+	asking     purpose = "asking"
+	renewing   purpose = "renewing"
+	freeing    purpose = "freeing"
+	fencing    purpose = "fencing"
+	waiting    purpose = "waiting" // an attempt takes its mark back, or marks again
+	settling   purpose = "settling"
+	restoring  purpose = "restoring"
+	watching   purpose = "watching"   // the marker's script
+	witnessing purpose = "witnessing" // what follows grants in their pipeline
 )
 
 // purposes has the script's operations, and the SET that stands for an acquire.
@@ -22,13 +27,19 @@ var purposes = map[string]purpose{
 	"set": asking, "acquire": asking, "claim": asking, "read": asking,
 	"renew": renewing, "renewShared": renewing, "keep": renewing,
 	"release": freeing, "leave": freeing, "unclaim": freeing, "decline": freeing, "store": freeing, "restore": freeing, "serve": freeing,
-	"fence": fencing,
+	"fence":   fencing,
+	"suspend": waiting, "resume": waiting, "disclaim": freeing,
+	"peek": settling, "forget": settling, "resolve": settling,
+	"putBack": restoring, "forgetAgain": restoring,
+	"nothing": witnessing,
 }
 
 const (
-	keyPrefix = "lock:"
-	uuidLen   = 36
-	ownerMark = " call-" // a token is a UUID, this, and the id of its call
+	keyPrefix   = "lock:"
+	markerKey   = keyPrefix + "{39296}\x1fm" // in slot 0
+	productMark = "result of #"              // a result is this, and the id of its call
+	uuidLen     = 36
+	ownerMark   = " call-" // a token is a UUID, this, and the id of its call
 )
 
 // A command is what can be read off one request to Redis.
@@ -49,6 +60,7 @@ func parseCommand(frame string, sent instant) command {
 	lines := strings.Split(frame, "\r\n")
 	cmd := command{sent: sent, verb: strings.ToLower(lines[2])}
 	var current purpose
+	marker := false
 	for i := 2; i < len(lines); i += 2 {
 		arg := lines[i]
 		name, isKey := strings.CutPrefix(arg, keyPrefix)
@@ -65,12 +77,20 @@ func parseCommand(frame string, sent instant) command {
 			if current == asking {
 				cmd.asks = append(cmd.asks, id)
 			}
+		case arg == markerKey:
+			marker = true
 		case isKey && strings.HasSuffix(name, "\x1fp"): // a probe holds up no call, so its fate excuses nothing
 		case isKey && strings.HasPrefix(name, "{"):
 			cmd.keys = append(cmd.keys, arg)
 		case isKey && !strings.HasPrefix(name, "wake:") && !slices.Contains(cmd.names, name):
 			cmd.names = append(cmd.names, name)
 		}
+	}
+	switch {
+	case cmd.verb == "info", cmd.verb == "get" && marker:
+		cmd.purpose, cmd.words = witnessing, []string{cmd.verb}
+	case marker && cmd.purpose == "":
+		cmd.purpose, cmd.words = watching, []string{"watch"}
 	}
 	return cmd
 }
@@ -83,5 +103,7 @@ func callOf(token string) (id int, ok bool) {
 	id, err := strconv.Atoi(token[uuidLen+len(ownerMark):])
 	return id, err == nil
 }
+
+func (c command) has(operation string) bool { return slices.Contains(c.words, operation) }
 
 func (c command) String() string { return strings.Join(c.words, " ") }

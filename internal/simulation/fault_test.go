@@ -23,6 +23,8 @@ const (
 	dropMessage  faultKind = "drop message"
 	lateMessage  faultKind = "late message"
 	resetMessage faultKind = "reset subscription"
+
+	staleConnection faultKind = "reset by a new process" // follows from a loss, and is never drawn
 )
 
 // faultKinds has each kind as often as it is to be drawn.

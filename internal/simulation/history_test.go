@@ -11,6 +11,7 @@ type history struct {
 	calls      []*call           // by id
 	steps      map[string][]step // by name, in the order in which Redis ran them
 	hits       []hit
+	watches    []watch
 	keys       map[string]time.Duration // left in Redis at the end, and for how long
 	stuck      string                   // the goroutines left at the end
 	operations int                      // calls of the public API
@@ -19,7 +20,7 @@ type history struct {
 func newHistory(p plan) *history {
 	h := &history{plan: p, steps: map[string][]step{}}
 	for _, r := range p.requests {
-		h.calls = append(h.calls, &call{request: r, answered: never, over: never, finished: never, done: never})
+		h.calls = append(h.calls, &call{request: r, answered: never, began: never, over: never, finished: never, done: never})
 	}
 	return h
 }
@@ -40,6 +41,8 @@ type call struct {
 	number  int64 // from Fence
 
 	attempt  int
+	began    instant // the work of its Once function, or never
+	unbegun  bool    // it had the claim, and only waited
 	result   string
 	replayed bool
 }
@@ -59,16 +62,19 @@ type use struct {
 	err error
 }
 
-// A step is a command that Redis ran, and the state in which it left one name.
+// A step is a command that Redis ran, or a loss, and the state in which it left one name.
 type step struct {
 	at        instant
 	node      int
 	cmd       command
-	abandoned bool // its sender had closed the connection
+	abandoned bool     // its sender had closed the connection
+	loss      lossKind // empty for a command
 
-	holders []entry
-	queue   []entry // in the order of the tickets
-	record  record
+	holders     []entry
+	queue       []entry // in the order of the tickets
+	record      record
+	fingerprint string // of the record, as Redis has it
+	tombstone   string // left by Forget, or empty
 }
 
 type role string
@@ -107,7 +113,19 @@ func (s *step) find(call int, role role) (entry, bool) {
 type record struct {
 	state   string
 	attempt int
-	call    int // whose claim wrote it
+	call    int // whose claim wrote it, or that resolved it, or nobody
+}
+
+// nobody is the call of a record that only keeps a fingerprint.
+const nobody = -1
+
+// A watch is a run of the marker's script, or a loss, and the marker that it left.
+type watch struct {
+	at        instant
+	node      int
+	loss      lossKind // empty for the script
+	marker    string
+	restoring instant // until when the marker keeps claims shut for a restore
 }
 
 // A hit is a fault striking one command, message or dial.
@@ -117,6 +135,7 @@ type hit struct {
 	cmd      command
 	at, over instant // over is when the sender has its reply, or has given up reading
 	harmless bool    // it excuses nothing
+	stale    bool    // its connection was to a process that is gone
 }
 
 // A span is a stretch of time, ends included.

@@ -37,7 +37,9 @@ type violation struct {
 // A judge checks a history.
 type judge struct {
 	*history
-	troubles   [][]span          // by node: when a fault can explain its failures
+	troubles   [][]span // by node: when a fault can explain its failures
+	cutOffs    [][]span // by node: its troubles, but for connections that a loss reset
+	outages    []outage
 	stays      map[string][]stay // by name, in the order in which they began
 	violations []violation
 	excused    map[string]int // how often each excuse was needed
@@ -49,13 +51,16 @@ type stay struct {
 	role role
 	span
 	first  int  // the step that began it
-	lapsed bool // it ran out; no command ended it
+	lapsed bool // it ran out, or went in a loss; no command ended it
 }
 
 func judgeHistory(h *history) *judge {
-	j := &judge{history: h, stays: map[string][]stay{}, excused: map[string]int{}}
+	j := &judge{history: h, stays: map[string][]stay{}, excused: map[string]int{}, outages: h.outagesIn()}
+	hits := slices.SortedStableFunc(slices.Values(h.hits), func(a, b hit) int { return cmp.Compare(a.at, b.at) })
+	faults := slices.DeleteFunc(slices.Clone(hits), func(f hit) bool { return f.stale })
 	for node := range h.nodes {
-		j.troubles = append(j.troubles, h.troublesOf(node))
+		j.troubles = append(j.troubles, h.troublesOf(node, hits))
+		j.cutOffs = append(j.cutOffs, h.troublesOf(node, faults))
 	}
 	for name, steps := range h.steps {
 		j.stays[name] = staysIn(steps)
@@ -68,6 +73,7 @@ func judgeHistory(h *history) *judge {
 		j.checkQueue(name)
 		j.checkLeftovers(name)
 		j.checkRuns(name)
+		j.checkRestores(name)
 	}
 	for _, c := range h.calls {
 		j.checkCall(c)
@@ -82,12 +88,17 @@ func (j *judge) checkCall(c *call) {
 		j.report("never returned", c, c.at, "the call hangs")
 		return
 	}
+	if c.settles() {
+		j.checkSettling(c)
+		return
+	}
 	j.checkWait(c)
 	j.checkTimeliness(c)
 	if !c.granted {
 		j.checkRefusal(c)
 		return
 	}
+	j.checkPause(c)
 	j.checkCover(c)
 	j.checkMinHold(c)
 	j.checkLoss(c)
@@ -109,8 +120,8 @@ func (j *judge) excuse(what string, applies bool) bool {
 
 // troublesOf returns when a node had reason to fail. Only a fault that hit one of
 // its own commands counts, until the answer came or the Locker's timeout passed.
-func (h *history) troublesOf(node int) (troubles []span) {
-	for _, f := range h.hits {
+func (h *history) troublesOf(node int, hits []hit) (troubles []span) {
+	for _, f := range hits {
 		if f.node != node || f.harmless {
 			continue
 		}
@@ -156,7 +167,7 @@ func staysIn(steps []step) (stays []stay) {
 		}
 		for _, k := range open {
 			if !slices.Contains(kept, k) && s.at < stays[k].to {
-				stays[k].to, stays[k].lapsed = s.at, false
+				stays[k].to, stays[k].lapsed = s.at, s.loss != ""
 			}
 		}
 		open = kept

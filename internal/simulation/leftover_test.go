@@ -53,7 +53,8 @@ func (j *judge) leftForGood(c *call, name string) bool {
 	asks := j.asks(c, name)
 	afterRelease := c.granted && slices.ContainsFunc(asks, func(s *step) bool { return s.at > c.finished })
 	_, hadTime := span{c.done, c.done + signOfLife + cleanUpBound}.gapIn(j.troubles[c.node], cleanUpBound)
-	return j.excuse("acquire on an abandoned connection", j.landedAbandoned(c, name)) ||
+	return j.excuse("entry that a promotion brought back", j.revived(c, name)) ||
+		j.excuse("acquire on an abandoned connection", j.landedAbandoned(c, name)) ||
 		j.excuse("acquire after its own release", afterRelease) ||
 		j.excuse("waiter cut off while leaving", !c.granted && !hadTime) ||
 		j.excuse("late renewal, and cut off for a lease", j.renewedPastItsRelease(c, name))
@@ -86,14 +87,15 @@ func (j *judge) landedAbandoned(c *call, name string) bool {
 	return slices.ContainsFunc(j.asks(c, name), func(s *step) bool { return s.abandoned })
 }
 
-// checkEnd wants no goroutine left, and no key but records and fences that expire.
+// checkEnd wants no goroutine left, and no key but the marker, and records, tombstones
+// and fences that expire.
 func (j *judge) checkEnd() {
 	if j.stuck != "" {
 		j.report("goroutine left", nil, never, j.stuck)
 	}
 	for _, key := range slices.Sorted(maps.Keys(j.keys)) {
-		lasting := strings.HasSuffix(key, "\x1fr") || strings.HasSuffix(key, "\x1ff")
-		if left := j.keys[key]; !lasting || left > 36*24*time.Hour {
+		lasting := strings.HasSuffix(key, "\x1fr") || strings.HasSuffix(key, "\x1ff") || strings.HasSuffix(key, "\x1ft")
+		if left := j.keys[key]; key != markerKey && (!lasting || left > 36*24*time.Hour) {
 			j.report("key left", nil, never, fmt.Sprintf("%q, for %v", key, left))
 		}
 	}

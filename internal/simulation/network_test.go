@@ -24,7 +24,8 @@ type link struct {
 	node      int
 	client    net.Conn
 	server    net.Conn
-	received  *bufio.Reader // from the server
+	life      context.Context // of the server's process
+	received  *bufio.Reader   // from the server
 	requests  chan packet
 	replies   chan packet
 	abandoned atomic.Bool // the client will read no more
@@ -47,18 +48,18 @@ func (p packet) hit(kinds ...faultKind) bool {
 // never blocks.
 const inFlight = 256
 
-func (w *world) dial(ctx context.Context, node int) (net.Conn, error) {
+func (w *world) dial(node int) (net.Conn, error) {
 	if w.plan.refuses(node, w.now()) {
 		w.note(hit{node: node, kinds: []faultKind{refuse}, at: w.now(), over: w.now()})
 		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 	}
-	server, err := w.redis.dial(ctx)
+	server, life, err := w.redis.master.dial()
 	if err != nil {
 		return nil, err
 	}
 	theirs, ours := net.Pipe()
 	l := &link{
-		world: w, node: node, client: ours, server: server, received: bufio.NewReader(server),
+		world: w, node: node, client: ours, server: server, life: life, received: bufio.NewReader(server),
 		requests: make(chan packet, inFlight), replies: make(chan packet, inFlight),
 	}
 	go l.accept()
@@ -129,7 +130,13 @@ func (l *link) deliver() {
 			}
 			l.write(p.frame)
 		default:
-			reply := l.run(p)
+			reply, ran := l.run(p)
+			if !ran {
+				broken = true
+				l.note(hit{node: l.node, kinds: []faultKind{staleConnection}, cmd: p.cmd, at: p.cmd.sent, over: l.now(), stale: true})
+				l.replies <- packet{reset: true}
+				continue
+			}
 			silent = silent || p.hit(dropReply)
 			if !silent {
 				l.replies <- packet{frame: reply, due: l.now() + p.fate.back, reset: p.hit(resetReply)}
@@ -143,17 +150,23 @@ func (l *link) deliver() {
 	close(l.replies)
 }
 
-func (l *link) run(p packet) (reply string) {
-	if p.hit(flushScripts) {
-		l.redis.flushScripts()
-	}
-	l.redis.observe(l.node, p.cmd, l.abandoned.Load(), func() {
+// run does not run a command whose connection was to an earlier process. Its sender
+// learns of that only now, as when a machine has gone without closing its sockets.
+func (l *link) run(p packet) (reply string, ran bool) {
+	l.redis.observe(l.node, p.cmd, l.abandoned.Load(), func() bool {
+		if ran = l.life.Err() == nil; !ran {
+			return false
+		}
+		if p.hit(flushScripts) {
+			l.redis.flushScripts()
+		}
 		l.write(p.frame)
 		var err error
 		reply, err = proto.Read(l.received)
 		l.must(err)
+		return true
 	})
-	return reply
+	return reply, ran
 }
 
 func (l *link) write(frame string) {
@@ -164,6 +177,7 @@ func (l *link) write(frame string) {
 // relay passes on all that Redis sends to a subscriber.
 func (l *link) relay(done chan<- struct{}) {
 	defer close(done)
+	defer context.AfterFunc(l.life, func() { l.client.Close() })()
 	for {
 		frame, err := proto.Read(l.received)
 		if err != nil {

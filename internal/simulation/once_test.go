@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -14,6 +15,26 @@ import (
 // leftUnknown reports whether a run ended so that nobody can know what it did.
 func (c *call) leftUnknown() bool {
 	return c.verdict == fails || c.verdict == doubts || c.verdict == panics
+}
+
+// answeredByRecord reports whether Once gave the call what a record says.
+func (c *call) answeredByRecord() bool {
+	return c.api == viaOnce && !c.granted && (c.refusal == nil || errors.Is(c.refusal, core.ErrOutcomeUnknown) || errors.Is(c.refusal, core.ErrMismatch))
+}
+
+// runsOf returns the calls whose work began, in that order.
+func (j *judge) runsOf(name string) []*call {
+	return slices.DeleteFunc(j.holdersOf(name), func(c *call) bool { return c.unbegun })
+}
+
+// numberOf returns the attempt that a run has in its record. After a loss, a rerun is
+// told that it is the second even if its record is the first.
+func (j *judge) numberOf(run *call) int {
+	first := func(s *step) bool { return s.at <= run.answered && s.record == record{"running", 1, run.id} }
+	if run.rerun && run.attempt == 2 && j.lossBetween(0, run.answered) && slices.ContainsFunc(j.asks(run, run.names[0]), first) {
+		return 1
+	}
+	return run.attempt
 }
 
 // claimLapsed reports whether, by some time, the claim behind a record ran out with
@@ -31,29 +52,58 @@ func (j *judge) checkRuns(name string) {
 	if !strings.HasPrefix(name, oncePrefix) {
 		return
 	}
-	runs := j.holdersOf(name)
+	runs := j.runsOf(name)
 	for i, c := range runs {
-		least := 1
+		least, since := 1, instant(0)
 		if i > 0 {
-			least = runs[i-1].attempt + 1
+			least, since = j.numberOf(runs[i-1])+1, j.grantedAt(runs[i-1], name)
 			j.checkSecondRun(runs[i-1], c)
 		}
 		// A claim that never ran counts as an attempt once another is built on it.
 		most := least + j.orphansBetween(name, least, c)
+		switch {
+		case j.forgottenBetween(name, since, c.answered):
+			least, most = 1, 1+j.orphansBetween(name, 1, c)
+		case i > 0 && c.attempt < least && j.unremembered(j.beginningOf(runs[i-1]), c):
+			least = 1
+		}
+		if c.rerun && j.lossBetween(0, c.answered) { // an earlier attempt's record may be lost
+			most = max(most, 2)
+			if c.attempt < 2 && j.lossBetween(0, j.grantedAt(c, name)) && !j.metEmptyServer(c) {
+				least = max(least, 2)
+			}
+		}
 		if c.attempt < least || c.attempt > most {
 			j.report("wrong attempt", c, c.answered, fmt.Sprintf("it is told %d, where %d was due", c.attempt, least))
 		}
 	}
 }
 
-// checkSecondRun wants it to have been asked for: by NothingDone in the run before, or by
-// WithRerun in this one.
+// checkSecondRun wants it to have been asked for: by NothingDone in the run before, by
+// WithRerun in this one, or by Forget between them.
 func (j *judge) checkSecondRun(before, c *call) {
-	switch held, _ := j.stayAt(before, c.names[0], before.answered); {
+	name := c.names[0]
+	outcome := j.endOf(before)
+	for _, other := range j.calls {
+		if other.api == viaResolve && other.names[0] == name && other.refusal == nil && before.answered < other.done && other.done < c.answered {
+			outcome = j.endOf(other)
+		}
+	}
+	known := len(outcome.knowers) > 0 && outcome.at < c.answered
+	switch held, _ := j.stayAt(before, name, before.answered); {
+	case j.forgottenBetween(name, j.grantedAt(before, name), c.answered):
+		return
 	case c.fingerprint != before.fingerprint:
 	case before.verdict == declines && before.finished < c.answered:
 		return
-	case c.rerun && (before.leftUnknown() || j.excuse("rerun after a lapsed claim", held.lapsed && !j.stored(before, c.answered))):
+	case c.rerun && before.leftUnknown() && !known:
+		return
+	case c.rerun && j.excuse("rerun after a lapsed claim", !before.leftUnknown() && held.lapsed && !j.stored(before, c.answered)):
+		return
+	case c.rerun && j.unremembered(outcome, c):
+		return
+	}
+	if j.unremembered(j.beginningOf(before), c) {
 		return
 	}
 	j.report("ran twice", c, c.answered, fmt.Sprintf("#%d, which %s, ran before", before.id, before.verdict))
@@ -62,14 +112,17 @@ func (j *judge) checkSecondRun(before, c *call) {
 // stored reports whether Redis had the result of a run by some time.
 func (j *judge) stored(run *call, by instant) bool {
 	return slices.ContainsFunc(j.steps[run.names[0]], func(s step) bool {
-		return s.at <= by && s.record == record{"done", run.attempt, run.id}
+		return s.at <= by && s.record == record{"done", j.numberOf(run), run.id}
 	})
 }
 
 // isOrphan reports whether a record says that an attempt began which never did.
 func (j *judge) isOrphan(r record) bool {
+	if r.state != "running" {
+		return false
+	}
 	c := j.calls[r.call]
-	return r.state == "running" && (!c.granted || c.attempt != r.attempt)
+	return !c.granted || c.unbegun || j.numberOf(c) != r.attempt
 }
 
 // orphansBetween counts the attempts, from least up to that of c, that were taken by
@@ -85,22 +138,25 @@ func (j *judge) orphansBetween(name string, least int, c *call) (n int) {
 	return n
 }
 
-// checkReplay wants the result of the last run, which must have succeeded.
+// checkReplay wants the result of a run of this key that had succeeded, or of a Resolve.
+// checkFresh sees to it that it is the latest.
 func (j *judge) checkReplay(c *call) {
-	runs := j.holdersOf(c.names[0])
-	if len(runs) == 0 || !c.replayed {
+	i := slices.IndexFunc(j.calls, func(source *call) bool { return source.names[0] == c.names[0] && source.product() == c.result })
+	if i < 0 || !c.replayed {
 		j.report("wrong replay", c, c.answered, fmt.Sprintf("%q came from no run", c.result))
 		return
 	}
-	last := runs[len(runs)-1]
-	if last.verdict != succeeds || last.finished > c.answered || c.result != last.product() || c.fingerprint != last.fingerprint {
-		j.report("wrong replay", c, c.answered, fmt.Sprintf("it got %q; the last run was #%d, which %s", c.result, last.id, last.verdict))
+	source := j.calls[i]
+	ran := source.granted && !source.unbegun && source.verdict == succeeds && source.finished <= c.answered
+	resolved := source.api == viaResolve && source.at <= c.answered
+	if !ran && !resolved || c.fingerprint != source.fingerprint {
+		j.report("wrong replay", c, c.answered, fmt.Sprintf("it got %q, which no run with its fingerprint had given", c.result))
 	}
 }
 
 func (j *judge) checkMismatch(c *call) {
 	if !slices.ContainsFunc(j.asks(c, c.names[0]), func(s *step) bool {
-		return s.record.state != "" && j.calls[s.record.call].fingerprint != c.fingerprint
+		return s.record.state != "" && s.fingerprint != fmt.Sprintf("%x", sha256.Sum256([]byte(c.fingerprint)))
 	}) {
 		j.report("false mismatch", c, c.answered, "the key had no record with another fingerprint")
 	}
@@ -127,6 +183,10 @@ func (j *judge) rightlyUnknown(name string, r record, at instant) bool {
 	if !orphan && owner.leftUnknown() && owner.over <= at {
 		return true
 	}
+	if !orphan && j.excuse("no living Locker could put the outcome back", j.mayLack(name, j.endOf(owner), at)) ||
+		orphan && j.excuse("mark that a promotion brought back", j.markRevived(name, r, at)) {
+		return true
+	}
 	if !j.claimLapsed(r, at) {
 		return false
 	}
@@ -139,15 +199,29 @@ func (j *judge) rightlyUnknown(name string, r record, at instant) bool {
 		j.excuse("unknown after a claim on an abandoned connection", orphan && j.landedAbandoned(owner, name))
 }
 
+// markRevived reports whether, by some time, a promotion brought back a mark that had
+// been taken back.
+func (j *judge) markRevived(name string, r record, by instant) bool {
+	for i, s := range j.steps[name] {
+		if s.loss != "" && s.at <= by && s.record == r && j.steps[name][i-1].record != r {
+			return true
+		}
+	}
+	return false
+}
+
 // checkOwnResult judges what Once returned to the caller whose function ran.
 func (j *judge) checkOwnResult(c *call) {
 	want := map[verdict]error{declines: errFailed, fails: errFailed, doubts: core.ErrOutcomeUnknown, panics: errPanicked}[c.verdict]
+	if c.unbegun {
+		want = errUnbegun
+	}
 	saysLost := errors.Is(c.final, core.ErrLost)
 	held, _ := j.stayAt(c, c.names[0], c.answered)
 	switch {
 	case saysLost && !c.lost && !held.lapsed && !j.troubled(c, c.finished, c.done):
 		j.report("false lost", c, c.done, "its claim lasted until its release")
-	case c.replayed || c.verdict == succeeds && c.result != c.product():
+	case c.replayed || want == nil && c.result != c.product():
 		j.report("wrong replay", c, c.done, fmt.Sprintf("its own run gave it %q", c.result))
 	case !errors.Is(c.final, want) && (want != nil || !saysLost):
 		j.report("wrong error", c, c.done, fmt.Sprint("its function ", c.verdict, ", and it got ", c.final))

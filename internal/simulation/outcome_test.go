@@ -13,6 +13,9 @@ import (
 // The checks of this file want a reason for every error that a caller saw.
 
 func (j *judge) checkRefusal(c *call) {
+	if c.answeredByRecord() {
+		j.checkFresh(c)
+	}
 	switch err := c.refusal; {
 	case err == nil:
 		j.checkReplay(c)
@@ -28,7 +31,9 @@ func (j *judge) checkRefusal(c *call) {
 		// A deadline that passes during a round trip is blamed on Redis. Only the
 		// first ask for a name can meet that: after it, the answer is ErrHeld.
 		cutShort := errors.Is(err, context.DeadlineExceeded) && c.answered == c.at+c.patience && (c.patience < promptly || len(c.names) > 1)
-		if !cutShort {
+		// A pause refuses those that may wait no longer.
+		refusedByPause := c.answered >= j.quitAt(c) && j.paused(c, span{c.answered, c.answered})
+		if !cutShort && !refusedByPause {
 			j.checkUnavailable(c, span{c.at, c.answered}, err)
 		}
 	case errors.Is(err, core.ErrClosed) && c.answered >= j.nodes[c.node].closeAt:
@@ -54,12 +59,20 @@ func (j *judge) checkHeld(c *call) {
 		for _, s := range j.asks(c, name) {
 			// The key of shared holders outlives the last of them by a millisecond.
 			blocked := max(j.blockedUntil(c, s), j.blockedUntil(c, j.stepAt(name, s.at-1)))
-			if s.at <= c.answered && blocked+rounding > s.at {
+			if s.at <= c.answered && (blocked+rounding > s.at || j.heldAfterPause(c, name, s.at)) {
 				return
 			}
 		}
 	}
 	j.report("false held", c, c.answered, "nobody was in its way")
+}
+
+// heldAfterPause reports whether a call that asked in a pause, which queues it for a free
+// name too, then waited while Redis had a holder.
+func (j *judge) heldAfterPause(c *call, name string, asked instant) bool {
+	return j.paused(c, span{asked, asked}) && slices.ContainsFunc(j.stays[name], func(s stay) bool {
+		return s.role != queued && s.overlaps(span{asked, c.answered})
+	})
 }
 
 // checkTimeliness wants calls to return when their context ends, whatever the network
@@ -95,7 +108,7 @@ func (j *judge) checkLoss(c *call) {
 			return
 		}
 	}
-	if !j.excuse("lost in trouble", j.troubled(c, c.over-look, c.over)) {
+	if !j.robbed(c, span{c.at, c.over}) && !j.excuse("lost in trouble", j.troubled(c, c.over-look, c.over)) {
 		j.report("false lost", c, c.over, "no fault hit its Locker")
 	}
 }
@@ -103,7 +116,11 @@ func (j *judge) checkLoss(c *call) {
 // fixedLeaseEnd is the earliest that a holder may stop trusting a fixed lease.
 func (j *judge) fixedLeaseEnd(c *call) instant {
 	trusted := func(lease time.Duration) time.Duration { return lease - min(lease/10, lease/100+100*ms) }
-	end := c.answered - 4*j.nodes[c.node].latency + trusted(c.ttl)
+	trips := time.Duration(2)
+	if !j.knewMarker(c.node, c.at-promptly) { // its Locker first reads the marker, and writes it
+		trips += 2
+	}
+	end := c.answered - 2*trips*j.nodes[c.node].latency + trusted(c.ttl)
 	for _, u := range c.uses {
 		if u.method == extend && u.err == nil {
 			end = max(end, u.from+trusted(c.extend))
@@ -137,7 +154,7 @@ func (j *judge) checkUses(c *call) {
 
 func (j *judge) checkExtended(c *call, u use) {
 	for _, name := range c.names {
-		if e, _ := j.stepAt(name, u.to).find(c.id, holding); e.until < u.from+c.extend-rounding {
+		if e, _ := j.stepAt(name, u.to).find(c.id, holding); e.until < u.from+c.extend-rounding && !j.robbed(c, u.span) {
 			j.report("not extended", c, u.to, fmt.Sprintf("%q lasts until %s", name, clock(e.until)))
 		}
 	}
@@ -153,7 +170,7 @@ func (j *judge) checkFinal(c *call) {
 	switch {
 	case c.lost && !saysLost:
 		j.report("loss not told", c, c.done, fmt.Sprint("its release got ", err))
-	case saysLost && !c.lost:
+	case saysLost && !c.lost && !j.robbed(c, span{c.at, c.done}):
 		j.report("false lost", c, c.done, "its context lived until its release")
 	case errors.Is(err, core.ErrUnavailable) && c.api == viaLock:
 		j.checkUnavailable(c, span{c.finished, c.done}, err)

@@ -24,6 +24,10 @@ const (
 	episodes = 28
 	horizon  = 90 * time.Second
 
+	// After a loss Redis grants nothing for pause, and Lockers look for one this often.
+	pause     = 10 * time.Second
+	lookEvery = 3 * time.Second
+
 	oncePrefix = "once\x1f" // of the name that guards a Once key
 )
 
@@ -33,6 +37,9 @@ type plan struct {
 	nodes    []node
 	requests []request // the index is the id
 	faults   []fault
+	losses   []loss // in the order of time
+
+	unguarded bool // its Lockers have WithoutLossGuard, so that a loss shows
 }
 
 // A node is one Locker with a client of its own.
@@ -70,6 +77,9 @@ const (
 	viaLock api = "LockAll" // or Lock, or TryLock
 	viaDo   api = "DoAll"
 	viaOnce api = "Once"
+
+	viaForget  api = "Forget"
+	viaResolve api = "Resolve" // after InspectOnce
 )
 
 // A verdict is how the function of a Once ends.
@@ -81,6 +91,7 @@ const (
 	fails    verdict = "fails"    // it only returns the error
 	doubts   verdict = "doubts"   // it returns ErrOutcomeUnknown
 	panics   verdict = "panics"
+	yields   verdict = "yields" // it is refused while suspended, and never begins
 )
 
 // A request is one acquisition, and what its caller does with it.
@@ -107,8 +118,11 @@ type request struct {
 	fingerprint string
 	rerun       bool
 	verdict     verdict
-	inVain      bool // it calls NothingDone before a success, a doubt or a panic, which that does not cover
+	suspended   time.Duration // for which the attempt only waits, as for a lock further in
+	inVain      bool          // it calls NothingDone before a success, a doubt or a panic, which that does not cover
 }
+
+func (r *request) settles() bool { return r.api == viaForget || r.api == viaResolve }
 
 // longestLease is the most that the request ever asks Redis for.
 func (r *request) longestLease() time.Duration { return max(r.ttl, r.minHold, r.extend) }
@@ -147,6 +161,17 @@ func newPlan(seed uint64) plan {
 		victim := p.requests[p.IntN(len(p.requests))]
 		if victim.at > horizon/2 {
 			p.nodes[victim.node].closeAt = victim.at + p.upTo(oneOf(p, 3*ms, 100*ms))
+		}
+	}
+	for range 2 {
+		first := len(p.requests)
+		p.settle(p.upTo(horizon))
+		p.aimFaults(p.requests[first:])
+	}
+	if seed%2 == 0 {
+		p.addLosses()
+		if p.chance(0.25) {
+			p.deploy(p.losses[0].at)
 		}
 	}
 	p.audit()

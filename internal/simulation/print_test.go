@@ -30,6 +30,16 @@ func (h *history) print(names []string, within span) string {
 	for _, f := range h.hits {
 		lines = append(lines, line{f.at, fmt.Sprintf("    FAULT on node %d until %s: %v %v", f.node, clock(f.over), f.kinds, f.cmd)})
 	}
+	marker := ""
+	for _, w := range h.watches {
+		switch {
+		case w.loss != "":
+			lines = append(lines, line{w.at, fmt.Sprintf("    LOSS by %s, which leaves the marker %q", w.loss, w.marker)})
+		case w.marker != marker:
+			lines = append(lines, line{w.at, fmt.Sprintf("    node %d sets the marker to %q", w.node, w.marker)})
+		}
+		marker = w.marker
+	}
 	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.at, b.at) })
 
 	var text strings.Builder
@@ -58,6 +68,9 @@ func (c *call) lines() []line {
 		return append(lines, says(c.answered, fmt.Sprintf("returns %q, %v", c.result, c.refusal)))
 	}
 	lines = append(lines, says(c.answered, fmt.Sprintf("is granted (attempt %d)", c.attempt)))
+	if c.suspended > 0 {
+		lines = append(lines, says(c.began, "begins its work"))
+	}
 	for _, u := range c.uses {
 		lines = append(lines, says(u.from, "calls "+string(u.method)), says(u.to, fmt.Sprintf("%s returns %v", u.method, u.err)))
 	}
@@ -82,6 +95,7 @@ func (r *request) describe() string {
 	add(r.patience != never, "context for "+r.patience.String())
 	add(r.rerun, "rerun")
 	add(r.fingerprint != "", "another fingerprint")
+	add(r.suspended > 0, "suspended for "+r.suspended.String())
 	add(r.inVain, "calls NothingDone")
 	add(r.verdict != "", string(r.verdict))
 	return text
@@ -89,6 +103,9 @@ func (r *request) describe() string {
 
 func (s *step) describe(name string) string {
 	text := fmt.Sprintf("    Redis runs [%v] of node %d", s.cmd, s.node)
+	if s.loss != "" {
+		text = "    Redis has a " + string(s.loss)
+	}
 	if s.abandoned {
 		text += " (abandoned)"
 	}
@@ -98,6 +115,9 @@ func (s *step) describe(name string) string {
 	}
 	if s.record.state != "" {
 		text += fmt.Sprintf(" record %s, attempt %d of #%d", s.record.state, s.record.attempt, s.record.call)
+	}
+	if s.tombstone != "" {
+		text += " tombstone"
 	}
 	return text
 }

@@ -16,7 +16,8 @@ import (
 // Redis holds for its names. It reads the formats of docs/storage.md.
 type observedRedis struct {
 	*world
-	admin *redis.Client
+	master *master
+	admin  *redis.Client
 
 	// mu is held across I/O, but never while fake time has to pass.
 	mu     sync.Mutex
@@ -24,17 +25,36 @@ type observedRedis struct {
 	owners map[string]int    // by UUID: the call whose token starts with it
 }
 
-func (r *observedRedis) dial(ctx context.Context) (net.Conn, error) {
-	return r.admin.Options().Dialer(ctx, "", "")
+func newObservedRedis(w *world) *observedRedis {
+	m, err := newMaster()
+	w.must(err)
+	admin := redis.NewClient(&redis.Options{
+		Addr: "127.0.0.1:0", // never dialled, but go-redis would look up a host name
+		Dialer: func(context.Context, string, string) (net.Conn, error) {
+			conn, _, err := m.dial()
+			return conn, err
+		},
+	})
+	return &observedRedis{world: w, master: m, admin: admin, stems: map[string]string{}, owners: map[string]int{}}
+}
+
+func (r *observedRedis) close() {
+	r.must(r.admin.Close())
+	r.master.close()
 }
 
 func (r *observedRedis) flushScripts() { r.must(r.admin.ScriptFlush(context.Background()).Err()) }
 
-// observe calls run, which executes cmd.
-func (r *observedRedis) observe(node int, cmd command, abandoned bool, run func()) {
+// observe calls run, which executes cmd and reports whether it could.
+func (r *observedRedis) observe(node int, cmd command, abandoned bool, run func() bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	run()
+	if !run() {
+		return
+	}
+	if cmd.purpose == watching {
+		r.noteMarker(watch{node: node})
+	}
 	for _, token := range cmd.tokens {
 		r.owners[token[:uuidLen]], _ = callOf(token)
 	}
@@ -49,11 +69,22 @@ func (r *observedRedis) observe(node int, cmd command, abandoned bool, run func(
 	}
 }
 
+func (r *observedRedis) noteMarker(w watch) {
+	w.at = r.now()
+	w.marker, _ = r.master.data.Get(markerKey) // or there is none
+	if w.marker != "" {
+		until, err := strconv.ParseFloat(strings.Fields(w.marker)[5], 64)
+		r.must(err)
+		w.restoring = r.instantOf(until)
+	}
+	r.history.watches = append(r.history.watches, w)
+}
+
 // look reads the state of a name. Its side keys do not exist until a command has
 // named one; until then their stem is empty, and nothing is found under it.
 func (r *observedRedis) look(name string) step {
 	ctx, stem, pipe := context.Background(), r.stems[name], r.admin.Pipeline()
-	values := pipe.MGet(ctx, keyPrefix+name, stem+"r")
+	values := pipe.MGet(ctx, keyPrefix+name, stem+"r", stem+"t")
 	left := pipe.PTTL(ctx, keyPrefix+name)
 	queue := pipe.ZRangeWithScores(ctx, stem+"q", 0, -1)
 	_, err := pipe.Exec(ctx)
@@ -87,13 +118,26 @@ func (r *observedRedis) look(name string) step {
 	}
 
 	if stored, ok := values.Val()[1].(string); ok {
-		head, _, _ := strings.Cut(stored, "\n")
-		fields := strings.Fields(head)
-		s.record = record{state: fields[1], call: r.owners[fields[4]]}
-		s.record.attempt, err = strconv.Atoi(fields[2])
-		r.must(err)
+		s.record, s.fingerprint = r.record(stored)
 	}
+	s.tombstone, _ = values.Val()[2].(string)
 	return s
+}
+
+func (r *observedRedis) record(stored string) (_ record, fingerprint string) {
+	head, body, _ := strings.Cut(stored, "\n")
+	fields := strings.Fields(head)
+	attempt, err := strconv.Atoi(fields[2])
+	r.must(err)
+	call, claimed := r.owners[fields[4]]
+	if !claimed {
+		call = nobody
+		if _, resolver, resolved := strings.Cut(body, productMark); resolved {
+			call, err = strconv.Atoi(resolver)
+			r.must(err)
+		}
+	}
+	return record{fields[1], attempt, call}, fields[3]
 }
 
 func (r *observedRedis) entry(token string, until instant) entry {

@@ -5,7 +5,7 @@ import (
 	"slices"
 )
 
-// The checks of this file take no fault as an excuse.
+// The checks of this file take no fault as an excuse, but for what a loss leaves uncovered.
 
 // checkExclusion looks only at what callers saw: whoever is granted a name finds
 // room beside all whose contexts have not ended.
@@ -14,7 +14,7 @@ func (j *judge) checkExclusion(name string) {
 	for _, c := range j.holdersOf(name) {
 		live = slices.DeleteFunc(live, func(other *call) bool { return other.over < c.answered })
 		otherMode := slices.ContainsFunc(live, func(other *call) bool { return other.mode != c.mode })
-		if otherMode || len(live) >= c.mode.room() {
+		if (otherMode || len(live) >= c.mode.room()) && !j.metEmptyServer(c) && !slices.ContainsFunc(live, j.couldNotHear) {
 			j.report("overlap", c, c.answered, fmt.Sprintf("it was granted %q while the context of #%d lived", name, live[0].id))
 		}
 		live = append(live, c)
@@ -22,11 +22,22 @@ func (j *judge) checkExclusion(name string) {
 }
 
 // checkCover wants Redis to have the hold for as long as its context lives. That
-// finds an unsafe lease even when no rival happens to ask.
+// finds an unsafe lease even when no rival happens to ask. After a loss, the pause
+// stands in for the hold.
 func (j *judge) checkCover(c *call) {
 	for _, name := range c.names {
-		if s, _ := j.stayAt(c, name, c.answered); s.to <= c.over {
-			j.report("uncovered", c, max(s.to, c.answered), fmt.Sprintf("Redis had %q until %s, and its context lived until %s", name, clock(s.to), clock(c.over)))
+		s, _ := j.stayAt(c, name, c.answered)
+		until := s.to
+		for _, o := range j.outages {
+			if j.grantedAt(c, name) <= o.from && o.from <= until {
+				until = max(until, o.to)
+				if back, _ := j.stayAt(c, name, until); back.to > until {
+					until = back.to
+				}
+			}
+		}
+		if until <= c.over && !j.couldNotHear(c) {
+			j.report("uncovered", c, max(until, c.answered), fmt.Sprintf("Redis had %q until %s, and its context lived until %s", name, clock(until), clock(c.over)))
 		}
 	}
 }
@@ -55,14 +66,14 @@ func (j *judge) checkLeases(name string) {
 			if e.until > s.at+c.longestLease()+rounding {
 				j.report("lease too long", c, s.at, "it lasts until "+clock(e.until))
 			}
-			if was, ok := before.find(e.call, e.role); ok && e.until < was.until-rounding {
+			if was, ok := before.find(e.call, e.role); ok && s.loss == "" && e.until < was.until-rounding {
 				j.report("lease shortened", c, s.at, fmt.Sprintf("from %s to %s", clock(was.until), clock(e.until)))
 			}
 		}
 		before = s
 	}
 	for _, s := range j.stays[name] {
-		if s.role != holding || slices.Contains(j.steps[name][s.first].cmd.asks, s.call) {
+		if s.role != holding || j.steps[name][s.first].loss != "" || slices.Contains(j.steps[name][s.first].cmd.asks, s.call) {
 			continue
 		}
 		if _, waited := j.stepBefore(name, s).find(s.call, queued); !waited {
@@ -97,7 +108,7 @@ func (j *judge) checkMinHold(c *call) {
 				kept = s.to
 			}
 		}
-		if kept < from+c.minHold-rounding {
+		if kept < from+c.minHold-rounding && !j.excuse("a minimum hold in a loss", j.lossBetween(held.from, from+c.minHold)) {
 			j.report("minimum hold cut", c, kept, fmt.Sprintf("%q was due to be kept until %s", name, clock(from+c.minHold)))
 		}
 	}

@@ -38,7 +38,7 @@ func (j *judge) checkWait(c *call) {
 		if wait.to-wait.from < idleBound {
 			continue
 		}
-		busy := slices.Clone(j.troubles[c.node])
+		busy := slices.Concat(j.troubles[c.node], j.pausesFor(c))
 		for i := range steps {
 			blocked := span{steps[i].at, j.blockedUntil(c, &steps[i])}
 			if i+1 < len(steps) {
@@ -75,6 +75,9 @@ func (j *judge) checkOrder(name string) {
 			if waited <= c.answered || slices.ContainsFunc(j.stays[name], slipped) || j.excuse("place lost in trouble", j.troubled(earlier, joined.from, c.answered)) {
 				continue
 			}
+			if j.excuse("place lost with the data", j.robbed(earlier, span{joined.from, c.answered}) || j.revived(c, name)) {
+				continue
+			}
 			j.report("out of order", c, c.answered, fmt.Sprintf("#%d had waited for %q since %s", earlier.id, name, clock(joined.from)))
 		}
 	}
@@ -84,7 +87,7 @@ func (j *judge) checkOrder(name string) {
 // other: no stay begins while a live waiter ahead of it is left in the queue.
 func (j *judge) checkQueue(name string) {
 	for _, s := range j.stays[name] {
-		if s.role != holding {
+		if s.role != holding || j.steps[name][s.first].loss != "" {
 			continue
 		}
 		for _, ahead := range j.stepBefore(name, s).queue {

@@ -87,6 +87,9 @@ func (y *tally) add(t *testing.T, j *judge) {
 			y.counts["fault: "+string(kind)]++
 		}
 	}
+	for _, l := range j.losses {
+		y.counts["loss: "+string(l.kind)]++
+	}
 	for excuse, n := range j.excused {
 		y.counts["excused: "+excuse] += n
 	}
@@ -109,6 +112,12 @@ func (y *tally) String() string {
 
 func (c *call) outcome() string {
 	switch {
+	case c.settles() && c.refusal == nil:
+		return string(c.api) + " took effect"
+	case c.settles():
+		return string(c.api) + " refused"
+	case c.unbegun:
+		return "granted, and never began"
 	case c.lost:
 		return "granted, then lost"
 	case c.granted:
@@ -135,7 +144,7 @@ func (j *judge) failure() string {
 		return text + j.print(j.names(), span{0, never})
 	}
 	from := min(first.call.at, first.at) - 3*time.Second
-	if first.call.api == viaOnce {
+	if strings.HasPrefix(first.call.names[0], oncePrefix) {
 		for _, s := range j.steps[first.call.names[0]] { // a record has a long memory
 			from = min(from, s.cmd.sent)
 		}

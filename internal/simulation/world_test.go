@@ -16,7 +16,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/core/embedded"
 )
 
 const (
@@ -91,19 +90,21 @@ func stacks(all bool) string {
 }
 
 func (w *world) run() {
-	server, err := embedded.StartInMemory()
-	w.must(err)
-	defer server.Close()
-	w.redis = &observedRedis{world: w, admin: server.Client().(*redis.Client), stems: map[string]string{}, owners: map[string]int{}}
+	w.redis = newObservedRedis(w)
+	defer w.redis.close()
 
 	var clients []*redis.Client
 	for i, n := range w.plan.nodes {
 		client := redis.NewClient(&redis.Options{
 			Addr:     "127.0.0.1:0",
-			Dialer:   func(ctx context.Context, _, _ string) (net.Conn, error) { return w.dial(ctx, i) },
+			Dialer:   func(context.Context, string, string) (net.Conn, error) { return w.dial(i) },
 			PoolSize: 1000, // waiting for a connection would share a timer between bubbles
 		})
-		locker, err := core.New(client, core.WithTimeout(n.timeout), core.WithLogger(slog.New(slog.DiscardHandler)))
+		opts := []core.Option{core.WithTimeout(n.timeout), core.WithLogger(slog.New(slog.DiscardHandler))}
+		if w.plan.unguarded {
+			opts = append(opts, core.WithoutLossGuard())
+		}
+		locker, err := core.New(client, opts...)
 		w.must(err)
 		clients, w.lockers = append(clients, client), append(w.lockers, locker)
 	}
@@ -119,13 +120,14 @@ func (w *world) run() {
 	time.Sleep(quiet)
 }
 
-// callAll makes every call and Close at its time, and waits for them.
+// callAll makes every call, Close and loss at its time, and waits for them.
 func (w *world) callAll() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	defer time.AfterFunc(giveUp, cancel).Stop()
 
 	var running sync.WaitGroup
+	running.Go(w.redis.loseAll)
 	for _, c := range w.history.calls {
 		running.Go(func() {
 			w.sleepUntil(c.at)
