@@ -87,7 +87,8 @@ func (j *judge) checkOrder(name string) {
 // other: no stay begins while a live waiter ahead of it is left in the queue.
 func (j *judge) checkQueue(name string) {
 	for _, s := range j.stays[name] {
-		if s.role != holding || j.steps[name][s.first].loss != "" {
+		// What Redis grants in an outage reaches no caller, as checkPause sees to.
+		if s.role != holding || slices.ContainsFunc(j.outages, func(o outage) bool { return o.from <= s.from && s.from < o.to }) {
 			continue
 		}
 		for _, ahead := range j.stepBefore(name, s).queue {
