@@ -36,7 +36,8 @@ func lossPlan() plan {
 		p.add(request{node: node, at: at, api: through, names: []string{name}, verdict: v, ttl: defaultTTL, wait: never, patience: never, work: 50 * ms})
 		return &p.requests[len(p.requests)-1]
 	}
-	add(0, 0, viaLock, "n", "").work = time.Minute
+	holder := add(0, 0, viaLock, "n", "")
+	holder.ttl, holder.work = time.Minute, time.Minute
 	add(1, sampleLoss+100*ms, viaLock, "n", "")
 	add(1, sampleLoss+time.Second, viaLock, "n", "").wait = 0
 	add(0, 0, viaOnce, oncePrefix+"paid", succeeds)

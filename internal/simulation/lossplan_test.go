@@ -57,6 +57,7 @@ func (p *planner) addLosses() {
 			p.settleAround(at)
 			p.leaveUnbegun(at)
 		}
+		p.learnLate(at)
 		p.aimFaults(p.requests[first:])
 		if p.chance(0.2) { // a Locker that cannot put back what it remembers
 			from := at - p.upTo(100*ms)
@@ -97,8 +98,11 @@ func (p *planner) after(loss instant) instant {
 func (p *planner) straddle(loss instant) {
 	name, _ := p.fresh()
 	holder := p.plain(p.before(loss), name)
-	holder.ttl, holder.fixed = oneOf(p, 2*time.Second, defaultTTL, defaultTTL, time.Minute), p.chance(0.2)
+	holder.ttl, holder.fixed = oneOf(p, 2*time.Second, defaultTTL, time.Minute), p.chance(0.2)
 	holder.work = loss - holder.at + p.upTo(oneOf(p, 100*ms, 2*pause, 2*pause))
+	if holder.ttl > pause && p.chance(0.7) { // only a look can tell it in time
+		holder.work += pause + lookEvery
+	}
 	holder.mode = oneOf(p, exclusive, exclusive, exclusive, shared, 2)
 	p.add(holder)
 	for _, at := range []instant{p.before(loss), p.after(loss), p.after(loss)} {
@@ -123,6 +127,22 @@ func (p *planner) remember(loss instant) {
 	for range 2 {
 		p.add(p.retry(p.after(loss), claim))
 	}
+}
+
+// learnLate has a claim granted before a loss, and answered when its Locker has put back
+// all that it knew of by then.
+func (p *planner) learnLate(loss instant) {
+	_, claim := p.fresh()
+	first, other := p.onceCall(loss-10*ms, claim, oneOf(p, fails, fails, succeeds)), p.plain(loss+p.upTo(50*ms), "late")
+	first.node = p.victim()
+	other.node, other.wait = first.node, 0
+	p.add(first)
+	p.add(other)
+	p.add(p.retry(p.after(loss), claim))
+	p.addFault(fault{
+		node: first.node, kind: lateReply, only: asking, from: first.at, to: loss, rate: 1,
+		leastDelay: p.nodes[first.node].timeout / 2, delay: p.nodes[first.node].timeout / 3,
+	})
 }
 
 // settleAround forgets or resolves a key that other Lockers remember, before a loss or
@@ -162,13 +182,18 @@ func (p *planner) leaveUnbegun(loss instant) {
 }
 
 // deploy adds a Locker that runs a key and is closed before a loss, and one whose first
-// call comes just after it.
+// call comes just after it. A Locker that stays may have read the record.
 func (p *planner) deploy(loss instant) {
 	claim := oncePrefix + "deploy"
 	old, young := p.onceCall(loss-2*time.Second, claim, succeeds), p.retry(loss+p.upTo(oneOf(p, 10*ms, lookEvery)), claim)
 	old.node, young.node = len(p.nodes), len(p.nodes)+1
 	p.add(old)
 	p.add(young)
+	if p.chance(0.5) {
+		reader := p.onceCall(old.at+500*ms, claim, succeeds)
+		reader.node = 0
+		p.add(reader)
+	}
 	p.nodes = append(p.nodes,
 		node{timeout: defaultTimeout, latency: ms, closeAt: loss - time.Second},
 		node{timeout: defaultTimeout, latency: ms, closeAt: never})

@@ -30,9 +30,13 @@ func (j *judge) runsOf(name string) []*call {
 // numberOf returns the attempt that a run has in its record. After a loss, a rerun is
 // told that it is the second even if its record is the first.
 func (j *judge) numberOf(run *call) int {
-	first := func(s *step) bool { return s.at <= run.answered && s.record == record{"running", 1, run.id} }
-	if run.rerun && run.attempt == 2 && j.lossBetween(0, run.answered) && slices.ContainsFunc(j.asks(run, run.names[0]), first) {
-		return 1
+	if !run.rerun || run.attempt != 2 || !j.lossBetween(0, run.answered) {
+		return run.attempt
+	}
+	for _, s := range slices.Backward(j.asks(run, run.names[0])) {
+		if s.at <= run.answered && s.record.call == run.id {
+			return min(s.record.attempt, run.attempt)
+		}
 	}
 	return run.attempt
 }

@@ -31,8 +31,8 @@ func (j *judge) checkRefusal(c *call) {
 		// A deadline that passes during a round trip is blamed on Redis. Only the
 		// first ask for a name can meet that: after it, the answer is ErrHeld.
 		cutShort := errors.Is(err, context.DeadlineExceeded) && c.answered == c.at+c.patience && (c.patience < promptly || len(c.names) > 1)
-		// A pause refuses those that may wait no longer.
-		refusedByPause := c.answered >= j.quitAt(c) && j.paused(c, span{c.answered, c.answered})
+		// A pause refuses those that may wait no longer, until they have asked again.
+		refusedByPause := c.answered >= j.quitAt(c) && j.paused(c, span{max(c.at, c.answered-recheck), c.answered})
 		if !cutShort && !refusedByPause {
 			j.checkUnavailable(c, span{c.at, c.answered}, err)
 		}
@@ -116,11 +116,11 @@ func (j *judge) checkLoss(c *call) {
 // fixedLeaseEnd is the earliest that a holder may stop trusting a fixed lease.
 func (j *judge) fixedLeaseEnd(c *call) instant {
 	trusted := func(lease time.Duration) time.Duration { return lease - min(lease/10, lease/100+100*ms) }
-	trips := time.Duration(2)
+	asking := 4 * j.nodes[c.node].latency
 	if !j.knewMarker(c.node, c.at-promptly) { // its Locker first reads the marker, and writes it
-		trips += 2
+		asking *= 2
 	}
-	end := c.answered - 2*trips*j.nodes[c.node].latency + trusted(c.ttl)
+	end := c.answered - asking + trusted(c.ttl)
 	for _, u := range c.uses {
 		if u.method == extend && u.err == nil {
 			end = max(end, u.from+trusted(c.extend))

@@ -110,12 +110,20 @@ func (j *judge) metEmptyServer(c *call) bool {
 	}))
 }
 
-// grantedAt is when Redis gave a name to a call that was granted.
+// grantedAt is when Redis gave a name to a call that was granted. That is the last
+// time, unless the call was answered by the late reply to an earlier ask.
 func (j *judge) grantedAt(c *call, name string) instant {
 	at := -never
 	for _, s := range j.stays[name] {
-		if s.call == c.id && s.role == holding && s.from <= c.answered && j.steps[name][s.first].loss == "" {
-			at = s.from
+		began := j.steps[name][s.first]
+		if s.call != c.id || s.role != holding || s.from > c.answered || began.loss != "" {
+			continue
+		}
+		at = s.from
+		if slices.ContainsFunc(j.hits, func(f hit) bool {
+			return f.node == c.node && f.at == began.cmd.sent && slices.Contains(began.cmd.asks, c.id) && f.over <= c.answered && c.answered < f.over+promptly
+		}) {
+			break
 		}
 	}
 	return at

@@ -170,7 +170,7 @@ func newPlan(seed uint64) plan {
 	}
 	if seed%2 == 0 {
 		p.addLosses()
-		if p.chance(0.25) {
+		if p.chance(0.4) {
 			p.deploy(p.losses[0].at)
 		}
 	}

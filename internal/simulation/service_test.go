@@ -7,9 +7,12 @@ import (
 
 // The checks of this file are about waiters: that they are served, and in order.
 
+// recheck is how often a waiter asks again.
+const recheck = 250 * ms
+
 // idleBound is how long a calm waiter may leave its turn unused: two re-checks, and
 // the round trips of those before it.
-const idleBound = 2*250*ms + promptly
+const idleBound = 2*recheck + promptly
 
 // waitFor returns when a call was waiting for one of its names.
 func (j *judge) waitFor(c *call, name string) span {
