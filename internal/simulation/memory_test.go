@@ -24,7 +24,7 @@ type knower struct {
 // beginningOf is the news that a run began, and endOf that it stored a result or a failure.
 func (j *judge) beginningOf(run *call) news {
 	n := news{
-		what: fmt.Sprintf("the run of #%d", run.id), at: j.grantedAt(run, run.names[0]), knowers: []knower{{run.node, run.began}},
+		what: fmt.Sprintf("the run of #%d", run.id), at: j.markedAt(run), knowers: []knower{{run.node, run.began}},
 		in: func(s *step) bool { return s.record.state != "" && s.record.call == run.id },
 	}
 	n.knowers = append(n.knowers, j.readersOf(run.names[0], n.in)...)
@@ -158,7 +158,7 @@ func (j *judge) missedBy(c *call, s *step) *news {
 		switch {
 		case other.names[0] != name || other.id == s.record.call:
 		case s.record.state == "done" && j.lossBetween(0, s.at): // in a restore, a result beats all but a Forget
-		case other.began < c.at:
+		case other.began < c.at && j.numberOf(other) > s.record.attempt: // or it never knew of this record
 			later = append(later, j.beginningOf(other))
 		case other.api == viaResolve && other.refusal == nil && s.record.state != "done":
 			later = append(later, j.endOf(other))

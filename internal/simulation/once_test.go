@@ -41,6 +41,17 @@ func (j *judge) numberOf(run *call) int {
 	return run.attempt
 }
 
+// markedAt is when Redis first had a run's mark. A hand-off gives it the claim before that.
+func (j *judge) markedAt(run *call) instant {
+	granted := j.grantedAt(run, run.names[0])
+	for _, s := range j.asks(run, run.names[0]) {
+		if s.at >= granted && s.record.state != "" && s.record.call == run.id {
+			return s.at
+		}
+	}
+	return granted
+}
+
 // claimLapsed reports whether, by some time, the claim behind a record ran out with
 // no word from its Locker. checkLoss and checkLeftovers want a fault for that.
 func (j *judge) claimLapsed(r record, by instant) bool {
@@ -60,7 +71,7 @@ func (j *judge) checkRuns(name string) {
 	for i, c := range runs {
 		least, since := 1, instant(0)
 		if i > 0 {
-			least, since = j.numberOf(runs[i-1])+1, j.grantedAt(runs[i-1], name)
+			least, since = j.numberOf(runs[i-1])+1, j.markedAt(runs[i-1])
 			j.checkSecondRun(runs[i-1], c)
 		}
 		// A claim that never ran counts as an attempt once another is built on it.
@@ -95,7 +106,7 @@ func (j *judge) checkSecondRun(before, c *call) {
 	}
 	known := len(outcome.knowers) > 0 && outcome.at < c.answered
 	switch held, _ := j.stayAt(before, name, before.answered); {
-	case j.forgottenBetween(name, j.grantedAt(before, name), c.answered):
+	case j.forgottenBetween(name, j.markedAt(before), c.answered):
 		return
 	case c.fingerprint != before.fingerprint:
 	case before.verdict == declines && before.finished < c.answered:
