@@ -234,7 +234,7 @@ func (j *judge) checkOwnResult(c *call) {
 	saysLost := errors.Is(c.final, core.ErrLost)
 	held, _ := j.stayAt(c, c.names[0], c.answered)
 	switch {
-	case saysLost && !c.lost && !held.lapsed && !j.troubled(c, c.finished, c.done):
+	case saysLost && !c.lost && !held.lapsed && !j.troubled(c, c.finished, c.done) && !j.metEmptyServer(c):
 		j.report("false lost", c, c.done, "its claim lasted until its release")
 	case c.replayed || want == nil && c.result != c.product():
 		j.report("wrong replay", c, c.done, fmt.Sprintf("its own run gave it %q", c.result))
