@@ -7,9 +7,12 @@ import (
 
 // The checks of this file are about waiters: that they are served, and in order.
 
+// recheck is how often a waiter asks again.
+const recheck = 250 * ms
+
 // idleBound is how long a calm waiter may leave its turn unused: two re-checks, and
 // the round trips of those before it.
-const idleBound = 2*250*ms + promptly
+const idleBound = 2*recheck + promptly
 
 // waitFor returns when a call was waiting for one of its names.
 func (j *judge) waitFor(c *call, name string) span {
@@ -38,7 +41,7 @@ func (j *judge) checkWait(c *call) {
 		if wait.to-wait.from < idleBound {
 			continue
 		}
-		busy := slices.Clone(j.troubles[c.node])
+		busy := slices.Concat(j.troubles[c.node], j.pausesFor(c))
 		for i := range steps {
 			blocked := span{steps[i].at, j.blockedUntil(c, &steps[i])}
 			if i+1 < len(steps) {
@@ -75,6 +78,9 @@ func (j *judge) checkOrder(name string) {
 			if waited <= c.answered || slices.ContainsFunc(j.stays[name], slipped) || j.excuse("place lost in trouble", j.troubled(earlier, joined.from, c.answered)) {
 				continue
 			}
+			if j.excuse("place lost with the data", j.robbed(earlier, span{joined.from, c.answered}) || j.revived(c, name)) {
+				continue
+			}
 			j.report("out of order", c, c.answered, fmt.Sprintf("#%d had waited for %q since %s", earlier.id, name, clock(joined.from)))
 		}
 	}
@@ -84,7 +90,8 @@ func (j *judge) checkOrder(name string) {
 // other: no stay begins while a live waiter ahead of it is left in the queue.
 func (j *judge) checkQueue(name string) {
 	for _, s := range j.stays[name] {
-		if s.role != holding {
+		// What Redis grants in an outage reaches no caller, as checkPause sees to.
+		if s.role != holding || slices.ContainsFunc(j.outages, func(o outage) bool { return o.from <= s.from && s.from < o.to }) {
 			continue
 		}
 		for _, ahead := range j.stepBefore(name, s).queue {
