@@ -213,6 +213,7 @@ func TestInAGraceAReaderIsInAWritersWayAndNotInAnothers(t *testing.T) {
 	l, proxy := w.proxied(hourOfGrace)
 	w.take(l, "n", shared, core.WithTTL(time.Hour))
 	w.promote(server)
+	w.held(l, "n") // so it knows of the pause
 	patience, runOut := context.WithCancel(bg)
 	defer runOut()
 	reader, writer := w.queue(timedOut{patience}, l, "n", shared), w.queue(timedOut{patience}, l, "n")
