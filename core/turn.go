@@ -157,7 +157,8 @@ func (t *turn) interrupted() error {
 }
 
 func (t *turn) useGrant(reply store.Reply) (step, error) {
-	if reply.Crossed && t.how.Queue { // a release does not take the token out of the queue
+	// Another copy may have queued the token, and a release does not take it out again.
+	if t.how.Queue && (reply.Crossed || reply.Doubt && t.hold.locker.store.Guard().NoticedSince(reply.Sent)) {
 		t.undoAfterwards(t.hold.names[t.index])
 	}
 	if t.hold.add(reply.Sent, t.hold.grantLength()) {

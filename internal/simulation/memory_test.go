@@ -142,7 +142,7 @@ func (j *judge) checkFresh(c *call) {
 			return
 		}
 	}
-	if missed != nil {
+	if missed != nil && (c.replayed || !j.earlierMarkCameBack(c.names[0], c.answered)) {
 		j.report("stale record", c, c.answered, "its answer is older than "+missed.what)
 	}
 }
@@ -208,7 +208,8 @@ func (j *judge) checkRestores(name string) {
 func (j *judge) checkRestore(name string, before, s *step, until instant) {
 	owner := j.calls[s.record.call]
 	// An attempt that is about to begin is put back. If it does not, its Locker takes that back.
-	if _, lasted := (span{max(s.at, owner.done), until}).gapIn(j.troubles[owner.node], cleanUpBound); lasted && j.isOrphan(s.record) {
+	if _, lasted := (span{max(s.at, owner.done), until}).gapIn(j.troubles[owner.node], cleanUpBound); lasted && j.isOrphan(s.record) &&
+		!j.wasToldUnknown(name, s.record, s.at) {
 		j.report("unbegun attempt restored", owner, s.at, fmt.Sprintf("node %d put its mark back", s.node))
 	}
 	for _, n := range j.forgettings(name) {

@@ -79,7 +79,7 @@ func (j *judge) checkRuns(name string) {
 		switch {
 		case j.forgottenBetween(name, since, c.answered):
 			least, most = 1, 1+j.orphansBetween(name, 1, c)
-		case i > 0 && c.attempt < least && j.unremembered(j.beginningOf(runs[i-1]), c):
+		case i > 0 && c.attempt < least && (j.unremembered(j.beginningOf(runs[i-1]), c) || j.failureKeptOut(runs[i-1], c.answered)):
 			least = 1
 		}
 		if c.rerun && j.lossBetween(0, c.answered) { // an earlier attempt's record may be lost
@@ -88,7 +88,7 @@ func (j *judge) checkRuns(name string) {
 				least = max(least, 2)
 			}
 		}
-		if c.attempt < least || c.attempt > most {
+		if (c.attempt < least || c.attempt > most) && !j.earlierMarkCameBack(name, c.answered) {
 			j.report("wrong attempt", c, c.answered, fmt.Sprintf("it is told %d, where %d was due", c.attempt, least))
 		}
 	}
@@ -199,7 +199,7 @@ func (j *judge) rightlyUnknown(name string, r record, at instant) bool {
 		return true
 	}
 	if !orphan && j.excuse("no living Locker could put the outcome back", j.mayLack(name, j.endOf(owner), at)) ||
-		orphan && j.excuse("mark that a promotion brought back", j.markRevived(name, r, at)) {
+		orphan && j.excuse("mark that a promotion brought back", j.markRevived(name, r, at)) || j.wasToldUnknown(name, r, at) {
 		return true
 	}
 	if !j.claimLapsed(r, at) {
