@@ -1,5 +1,11 @@
 package core
 
+import (
+	"slices"
+
+	"github.com/redlatch/redlatch/core/internal/guard"
+)
+
 // Tracked is how many tokens and waiters the Locker keeps.
 func (l *Locker) Tracked() int {
 	registered, seated := l.waiters.Count()
@@ -35,3 +41,8 @@ func (l *Locker) Restored() bool {
 
 // LongHolds is how many holds the Locker would ask after a loss.
 func (l *Locker) LongHolds() int { return len(l.watch.longHolds()) }
+
+// Watches reports whether the Locker takes a key to be on the master that has this marker.
+func (l *Locker) Watches(key, marker string) bool {
+	return slices.ContainsFunc(l.store.Guard().Masters(), func(m *guard.Master) bool { return m.Key() == marker && m.Has(key) })
+}

@@ -25,10 +25,10 @@ const maxNames = 1000
 type Locker struct {
 	config
 	bridgeLink
-	store   *store.Store
-	waiters *waitlist.List
-	memory  memory.Memory
-	watch   watch
+	store               *store.Store
+	waiters             *waitlist.List
+	records, tombstones memory.Memory
+	watch               watch
 
 	listening sync.Once
 	closing   sync.Once
@@ -77,6 +77,7 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Locker, error) {
 		return nil, because(ErrInvalid, `WithPrefix contains a control byte, or a "{" that opens no hash tag`)
 	}
 	l := &Locker{config: c, waiters: waitlist.New(c.timeout), closed: make(chan struct{})}
+	l.records.Limit, l.tombstones.Limit = recordBytes, tombstoneBytes
 	guarding := guard.Settings{Terms: c.lossTerms(), Remembers: l.remembersAny, Noticed: l.noticeLoss}
 	var err error
 	if l.store, err = store.New(rdb, store.Config{Prefix: c.prefix, Timeout: c.timeout, Replicas: c.replicas, Guard: guarding}); err != nil {

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/redis/go-redis/v9"
 
@@ -73,7 +74,12 @@ type watch struct {
 // keepWatching is called whenever the Locker may have come to have something at stake.
 func (l *Locker) keepWatching() {
 	if w := &l.watch; !w.beating.Load() && l.store.Guard().On() && w.beating.CompareAndSwap(false, true) {
-		time.AfterFunc(l.lossTerms().Beat(), l.beat)
+		self := weak.Make(l) // or a Locker that is dropped unclosed would go on until its records expire
+		time.AfterFunc(l.lossTerms().Beat(), func() {
+			if l := self.Value(); l != nil {
+				l.beat()
+			}
+		})
 	}
 }
 

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -297,69 +297,23 @@ func TestObserverThatPanicsOnAPauseIsLogged(t *testing.T) {
 	equal(w, w.logged("the observer panicked"), 1)
 }
 
-func TestOnlyTheMasterThatLostDataIsPausedAndRestored(t *testing.T) {
-	t.Parallel()
-	d := redistest.Deploy(t, redistest.ClusterMasters)
-	for how, wrap := range map[string]func(redis.UniversalClient) redis.UniversalClient{
-		"bare":    func(rdb redis.UniversalClient) redis.UniversalClient { return rdb },
-		"wrapped": func(rdb redis.UniversalClient) redis.UniversalClient { return wrapped{rdb} },
-	} {
-		t.Run(how, func(t *testing.T) {
-			w, flushed := newWorld(t, d.Target), d.Nodes[1]
-			l := w.survivorOn(wrap(w.rdb))
-			var lost, elsewhere []string
-			for _, key := range numbered(30) {
-				once(w, l.Locker, key, "receipt")
-				if d.MasterOf(w.recordKey(key)) == flushed {
-					lost = append(lost, key)
-				} else {
-					elsewhere = append(elsewhere, key)
-				}
-			}
-			w.ok(w.rdb.Del(bg, w.recordKey(elsewhere[0])).Err())
-			w.ok(flushed.Admin.FlushAll(bg).Err())
-
-			w.paused(errOf(l.TryLock(bg, w.nameOn(d, flushed, true, "n"))))
-			w.ok(w.take(l.Locker, w.nameOn(d, flushed, false, "n")).Unlock(bg))
-			equal(w, redistest.Receive(w, l.pauses).Restored, len(lost))
-			equal(w, once(w, l.Locker, lost[0], "again"), "replayed receipt")
-			equal(w, w.rdb.Exists(bg, w.recordKey(elsewhere[0])).Val(), 0)
-		})
-	}
-}
-
-func TestMarkersSlotMovesWithoutAPause(t *testing.T) {
-	t.Parallel()
-	d := redistest.Deploy(t, redistest.ClusterMasters)
-	w := newWorld(t, d.Target)
-	l := w.survivor()
-	everyMasterGrants := func() {
-		for _, master := range d.Nodes {
-			w.ok(w.take(l.Locker, w.nameOn(d, master, true, "n")).Unlock(bg))
+func TestLockerThatIsDroppedStopsLooking(t *testing.T) {
+	w := standalone(t)
+	collected := make(chan struct{})
+	func() {
+		l := must(core.New(w.rdb, core.WithPrefix(w.prefix)))(w)
+		once(w, l, "key", "receipt")
+		runtime.AddCleanup(l, func(done chan struct{}) { close(done) }, collected)
+	}()
+	await(w, "it is collected", func() bool {
+		runtime.GC()
+		select {
+		case <-collected:
+			return true
+		case <-time.After(100 * time.Millisecond):
+			return false
 		}
-	}
-	everyMasterGrants()
-	source := d.Nodes[0]
-	name := w.nameOn(d, source, true, "n")
-	w.ok(d.Migrate(source.Markers(w, w.prefix)[0], func() { w.ok(w.take(l.Locker, name).Unlock(bg)) }))
-	everyMasterGrants()
-	equal(w, len(l.pauses), 0)
-
-	w.ok(source.Admin.FlushAll(bg).Err())
-	w.paused(errOf(l.TryLock(bg, name)))
-}
-
-func TestNewLockerFindsTheMarkerOfAMasterThatHasGainedASlot(t *testing.T) {
-	t.Parallel()
-	d := redistest.Deploy(t, redistest.ClusterMasters)
-	w := newWorld(t, d.Target)
-	highest := keys.Tag(keys.Slots - 1)
-	gainer := d.Nodes[(slices.Index(d.Nodes, d.MasterOf(highest))+1)%len(d.Nodes)]
-	name := w.nameOn(d, gainer, true, "n")
-	w.ok(w.take(w.locker(unhurried), name).Unlock(bg))
-	w.ok(d.Migrate(highest, func() {}))
-	w.ok(errors.Join(gainer.Admin.Save(bg).Err(), gainer.Restart(), d.Settle()))
-	w.paused(errOf(w.lockerOn(w.client(w.target), unhurried).TryLock(bg, name)))
+	})
 }
 
 func TestMarkerAndTombstoneGolden(t *testing.T) {
@@ -371,7 +325,7 @@ func TestMarkerAndTombstoneGolden(t *testing.T) {
 	w.ok(l.Forget(bg, "pay:1"))
 	const tombstone, marker = "lock:{9159}once\x1fpay:1\x1ft", "lock:{39296}\x1fm"
 	equal(w, fmt.Sprintf("%q", w.keys()), fmt.Sprintf("%q", []string{tombstone}))
-	equal(w, w.rdb.Get(bg, tombstone).Val(), head[len(head)-36:]+" ")
+	equal(w, w.rdb.Get(bg, tombstone).Val(), "1:"+head[len(head)-36:]+" ")
 	equal(w, w.rdb.PTTL(bg, tombstone).Val().Round(time.Hour), 24*time.Hour)
 
 	equal(w, keys.Slot(marker), keys.Slots-1)

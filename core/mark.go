@@ -50,7 +50,7 @@ func (c *claim) begin(grant store.Reply) {
 	defer m.mu.Unlock()
 	m.attempt, m.granted = grant.Attempt, grant.Sent
 	if m.attempt > 1 {
-		if before, found := c.hold.locker.memory.Get(c.hold.names[0].Lock); found {
+		if before, found := c.hold.locker.records.Get(c.hold.names[0].Lock); found {
 			m.before = &before
 		}
 	}

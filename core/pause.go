@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/guard"
@@ -24,8 +25,21 @@ func (a *acquisition) keepClosed(err error) error {
 		return fmt.Errorf("%w, %w", err, bridge.AnsweredError("during a failover grace"))
 	case a.hold.claim != nil && l.remembersWork(a.hold.names[0]):
 		return fmt.Errorf("%w, %w", err, bridge.AnsweredError("and the key has been run"))
+	case len(a.hold.names) > 1 && errors.As(err, new(guard.Pause)) && a.restMayBeHeld():
+		return fmt.Errorf("%w, %w", err, bridge.AnsweredError("and another of the names may be held"))
 	}
 	return err
+}
+
+// restMayBeHeld asks about the names that come after the one at which the acquisition has failed.
+func (a *acquisition) restMayBeHeld() bool {
+	h := a.hold
+	var rest []string
+	for _, name := range h.names[min(h.namesHeld()+1, len(h.names)):] {
+		rest = append(rest, name.Lock[len(h.locker.prefix):])
+	}
+	states, err := h.locker.store.Inspect(a.ctx, rest...)
+	return err != nil || slices.ContainsFunc(states, func(s store.State) bool { return len(s.Holders) > 0 })
 }
 
 // outlastsPause reports whether a call that got no answer for a pause is worth making again: that

@@ -9,20 +9,34 @@ import (
 	"github.com/redlatch/redlatch/core/internal/store"
 )
 
-// In the Locker's memory a record's key is its claim's lock key. A tombstone's is that, a line
-// break and the forgotten attempt's UUID.
+const (
+	recordBytes = 32 << 20
 
-// maxRemembered is the size above which a result is remembered only as an unknown outcome.
-const maxRemembered = 64 << 10
+	// Tombstones are kept apart, since one must outlast its record in every other Locker's memory.
+	tombstoneBytes = 4 << 20
+
+	// maxRemembered is the size above which a result is remembered only as an unknown outcome.
+	maxRemembered = 64 << 10
+)
+
+// memoryOf takes the key of an entry. A record's is its claim's lock key. A tombstone's is that,
+// a line break, and what names the forgotten attempt.
+func (l *Locker) memoryOf(key string) *memory.Memory {
+	if strings.Contains(key, "\n") {
+		return &l.tombstones
+	}
+	return &l.records
+}
 
 func (l *Locker) remembersAny() bool {
-	_, found := l.memory.Oldest()
-	return found
+	_, records := l.records.Oldest()
+	_, tombstones := l.tombstones.Oldest()
+	return records || tombstones
 }
 
 // remembersWork reports whether the Locker knows that a key's work has begun, and not failed.
 func (l *Locker) remembersWork(name keys.Set) bool {
-	e, found := l.memory.Get(name.Lock)
+	e, found := l.records.Get(name.Lock)
 	rec, _, _ := decodeHead(e.Value)
 	return found && rec.state != stateFailed
 }
@@ -38,7 +52,7 @@ func (l *Locker) remember(e memory.Entry, keep func(old memory.Entry) bool) {
 		rec.state = stateRunning
 		e.Value = rec.encode()
 	}
-	l.memory.Put(e, keep)
+	l.memoryOf(e.Key).Put(e, keep)
 	l.keepWatching()
 	if guard.NoticedSince(e.Seen) { // the restore may have begun without it
 		l.putBackLate(e.Key)
@@ -62,14 +76,14 @@ func (l *Locker) rememberRead(name keys.Set, stored string, reply store.Reply) {
 
 // rememberForgotten keeps the tombstone of a record that Forget has found, and then dropped.
 func (l *Locker) rememberForgotten(name keys.Set, found, dropped store.Reply) {
-	if found.UUID == "" {
+	if found.Buried == "" {
 		return
 	}
-	l.remember(memory.Entry{Key: name.Lock + "\n" + found.UUID, Expires: time.Now().Add(found.Life), Seen: dropped.Sent}, nil)
-	l.memory.DropIf(name.Lock, func(e memory.Entry) bool { return isOfAttempt(e, found.UUID) })
+	l.remember(memory.Entry{Key: name.Lock + "\n" + found.Buried, Expires: time.Now().Add(found.Life), Seen: dropped.Sent}, nil)
+	l.records.DropIf(name.Lock, func(e memory.Entry) bool { return isOfAttempt(e, found.Buried) })
 }
 
-// isOfAttempt reports whether an entry is a record of the attempt with this UUID, resolved or not.
+// isOfAttempt reports whether an entry is a record of the attempt whose UUID ends this text, resolved or not.
 func isOfAttempt(e memory.Entry, uuid string) bool {
 	head, _, _ := strings.Cut(e.Value, "\n")
 	return strings.HasSuffix(head, uuid[max(0, len(uuid)-2*keptByResolve):])
@@ -78,8 +92,13 @@ func isOfAttempt(e memory.Entry, uuid string) bool {
 // rememberOwn keeps a record of the claim's attempt. That comes before the record is sent, so
 // that no loss can fall in between.
 func (c *claim) rememberOwn(stored string, life time.Duration, afterPutBack func()) {
+	life = min(life, store.Forever)
+	kept := life
+	if c.terms.Rerun && life-c.terms.TTL > c.terms.Retention { // a mark must not outlast the result of another Locker's rerun
+		kept = c.terms.Retention + c.terms.TTL
+	}
 	c.hold.locker.remember(memory.Entry{
-		Key: c.hold.names[0].Lock, Value: stored, Expires: time.Now().Add(min(life, store.Forever)), Seen: c.mark.granted, AfterPutBack: afterPutBack,
+		Key: c.hold.names[0].Lock, Value: stored, Expires: time.Now().Add(kept), Beyond: life - kept, Seen: c.mark.granted, AfterPutBack: afterPutBack,
 	}, nil)
 }
 
@@ -112,7 +131,7 @@ func (c *claim) encodeMark() string {
 // dropMark has the Locker remember of the key what it did before an attempt that has not begun.
 func (c *claim) dropMark() {
 	l := c.hold.locker
-	l.memory.DropIf(c.hold.names[0].Lock, func(e memory.Entry) bool { return isOfAttempt(e, c.terms.Token[:uuidLen]) })
+	l.records.DropIf(c.hold.names[0].Lock, func(e memory.Entry) bool { return isOfAttempt(e, c.terms.Token[:uuidLen]) })
 	if before := c.mark.before; before != nil {
 		l.remember(*before, func(memory.Entry) bool { return true })
 	}

@@ -3,9 +3,13 @@
 package core_test
 
 import (
+	"context"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -84,4 +88,23 @@ func TestUserWithoutWaitIsGrantedWithoutIt(t *testing.T) {
 	w.ok(replica.Process().Signal(syscall.SIGSTOP))
 	equal(w, once(w, l, "second", "receipt", core.WithWait(0)), "receipt")
 	equal(w, w.replicasWaitedFor(master), "1")
+}
+
+func TestDeadReplicaIsGivenUpOnWhateverTheClientsReadTimeout(t *testing.T) {
+	t.Parallel()
+	for how, wrap := range bareAndWrapped {
+		t.Run(how, func(t *testing.T) {
+			w, master, replica := replicated(t)
+			rdb := redis.NewClient(&redis.Options{Addr: master.Addr, ReadTimeout: 300 * time.Millisecond})
+			defer rdb.Close()
+			l := w.lockerOn(wrap(rdb))
+			w.serves(l)
+			w.ok(replica.Process().Signal(syscall.SIGSTOP))
+			await(w, "it is given up on", func() bool {
+				_ = l.Do(bg, "n", func(context.Context) error { return nil }, core.WithWait(0), core.WithTTL(lease))
+				return w.replicasWaitedFor(master) == "0"
+			})
+			w.serves(l)
+		})
+	}
 }

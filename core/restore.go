@@ -49,7 +49,7 @@ func (l *Locker) payDebts(m *guard.Master) {
 		if r == nil || r.term != debt.Term {
 			l.askLongHolds(m)
 			r = &restore{locker: l, master: m, term: debt.Term}
-			r.left = slices.DeleteFunc(l.memory.Keys(), func(key string) bool { return !m.Has(lockKeyOf(key)) })
+			r.left = slices.DeleteFunc(append(l.tombstones.Keys(), l.records.Keys()...), func(key string) bool { return !m.Has(lockKeyOf(key)) })
 		}
 		r.run()
 		if debt.Pause != nil {
@@ -101,7 +101,7 @@ func (r *restore) run() {
 // takePortion returns the next entries, as they are by now.
 func (r *restore) takePortion() (portion []memory.Entry) {
 	for bytes := 0; len(r.left) > 0 && len(portion) < portionRecords && bytes < portionBytes; r.left = r.left[1:] {
-		if e, found := r.locker.memory.Get(r.left[0]); found {
+		if e, found := r.locker.memoryOf(r.left[0]).Get(r.left[0]); found {
 			portion, bytes = append(portion, e), bytes+len(e.Key)+len(e.Value)
 		}
 	}
@@ -129,7 +129,7 @@ func (r *restore) putBack(portion []memory.Entry) (failed []string) {
 
 // putBackLate puts back one entry, in the background.
 func (l *Locker) putBackLate(key string) {
-	if e, found := l.memory.Get(key); found {
+	if e, found := l.memoryOf(key).Get(key); found {
 		l.putBack(e).Until(time.Now().Add(loss.Pause)).GoThen(func(store.Reply) {
 			if e.AfterPutBack != nil {
 				e.AfterPutBack()
@@ -139,10 +139,10 @@ func (l *Locker) putBackLate(key string) {
 }
 
 func (l *Locker) putBack(e memory.Entry) store.Command {
-	lock, uuid, forgotten := strings.Cut(e.Key, "\n")
-	name, life := l.store.Keys(lock[len(l.prefix):]), max(time.Millisecond, time.Until(e.Expires))
+	lock, attempt, forgotten := strings.Cut(e.Key, "\n")
+	name, life := l.store.Keys(lock[len(l.prefix):]), max(time.Millisecond, time.Until(e.Expires)+e.Beyond)
 	if forgotten {
-		return l.store.ForgetAgain(name, uuid, life)
+		return l.store.ForgetAgain(name, attempt, life)
 	}
 	command := l.store.PutBack(name, e.Value, life)
 	if e.AfterPutBack != nil {
@@ -160,7 +160,7 @@ func lockKeyOf(memoryKey string) string {
 func (r *restore) report(pause guard.Pause) {
 	l := r.locker
 	event := Event{Kind: EventPaused, Duration: pause.GraceLeft(), Cause: string(pause.Cause), Restored: r.written}
-	if oldest, found := l.memory.Oldest(); found {
+	if oldest, found := l.records.Oldest(); found {
 		event.Reach = time.Since(oldest)
 	}
 	l.log().Warn("redlatch: grants are paused, since a master "+pause.Reason(), "cause", event.Cause, "left", event.Duration.Round(time.Millisecond),

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -152,6 +154,53 @@ func TestForgottenKeyStaysForgotten(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestForgetCoversTheAttemptsBeforeTheLast(t *testing.T) {
+	w, server := private(t)
+	first, second := w.survivor(), w.locker()
+	panicOnce(first.Locker, "key")
+	once(w, second, "key", "receipt", core.WithRerun())
+	w.ok(second.Forget(bg, "key"))
+	w.promote(server)
+	w.outlive(server, first)
+	w.is(errOf(first.InspectOnce(bg, "key")), core.ErrNotHeld)
+}
+
+func TestKeyThatIsForgottenOftenStaysForgotten(t *testing.T) {
+	w, server := private(t)
+	early, late, operator := w.survivor(), w.survivor(), w.survivor()
+	for _, writer := range append([]survivor{early}, slices.Repeat([]survivor{late}, 40)...) {
+		equal(w, once(w, writer.Locker, "key", "receipt"), "receipt")
+		w.ok(operator.Forget(bg, "key"))
+	}
+	w.wipe(server, operator, early, late)
+	w.is(errOf(early.InspectOnce(bg, "key")), core.ErrNotHeld)
+}
+
+func TestRecordsDoNotPushATombstoneOutOfMemory(t *testing.T) {
+	w, server := private(t)
+	writer, operator := w.survivor(), w.survivor()
+	once(w, writer.Locker, "key", "receipt")
+	w.ok(operator.Forget(bg, "key"))
+	for _, key := range numbered(500) {
+		once(w, operator.Locker, key, strings.Repeat("x", 60<<10))
+	}
+	w.wipe(server, operator, writer)
+	w.is(errOf(writer.InspectOnce(bg, "key")), core.ErrNotHeld)
+}
+
+// Another Locker's rerun may have replaced the mark, with a result that has expired since.
+func TestMarkOfARerunIsRememberedNoLongerThanAResult(t *testing.T) {
+	w, server := private(t)
+	l := w.survivor()
+	fail := func(context.Context) ([]byte, error) { return nil, io.EOF }
+	w.is(onceErr(l.Once(bg, "recent", nil, fail, core.WithRerun())), io.EOF)
+	w.is(onceErr(l.Once(bg, "old", nil, fail, core.WithRerun(), core.WithRetention(lease), core.WithTTL(lease))), io.EOF)
+	time.Sleep(2 * lease)
+	w.wipe(server, l)
+	equal(w, w.recordLife("recent"), 35*24*time.Hour)
+	w.is(errOf(l.InspectOnce(bg, "old")), core.ErrNotHeld)
 }
 
 // The forgotten result is back first, and keeps out the later attempt's mark until its tombstone comes.

@@ -158,7 +158,7 @@ func (t *turn) interrupted() error {
 
 func (t *turn) useGrant(reply store.Reply) (step, error) {
 	// Another copy may have queued the token, and a release does not take it out again.
-	if t.how.Queue && (reply.Crossed || reply.Doubt && t.hold.locker.store.Guard().NoticedSince(reply.Sent)) {
+	if reply.Doubt && t.how.Queue {
 		t.undoAfterwards(t.hold.names[t.index])
 	}
 	if t.hold.add(reply.Sent, t.hold.grantLength()) {

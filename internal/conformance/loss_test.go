@@ -45,6 +45,8 @@ func TestPauseFailsOpenUnlessMoreIsKnown(t *testing.T) {
 			opts := []httplock.Option{httplock.WithFailOpen(), httplock.WithWait(wait)}
 			s.answered(s.post(s.serve("/p", done, lock("free"+strconv.Itoa(i), opts...))+"/p", ""), 200, "done")
 			s.refused(s.post(s.serve("/p", done, lock("held", opts...))+"/p", ""), 409, "lock_held")
+			s.answered(s.post(s.serve("/p", done, lockAll([]string{"a", "z"}, opts...))+"/p", ""), 200, "done")
+			s.refused(s.post(s.serve("/p", done, lockAll([]string{"a", "held"}, opts...))+"/p", ""), 503, "lock_unavailable")
 			url := s.serve("/p", done, idempotent("s", opts...)) + "/p"
 			s.answered(s.post(url, "", "Idempotency-Key: new"), 200, "done")
 			s.refused(s.post(url, "", "Idempotency-Key: failed"), 503, "lock_unavailable")

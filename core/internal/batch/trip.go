@@ -83,7 +83,7 @@ func (b *Batcher) plan(ctx context.Context, t *trip, attempts []attempt, sources
 		t.replicas = max(t.replicas, b.config.Replicas)
 	}
 	if t.replicas > 0 {
-		t.wait = redis.NewCmd(ctx, "wait", t.replicas, ReplicaWait(b.config.Timeout).Milliseconds())
+		t.wait = redis.NewCmd(ctx, "wait", t.replicas, b.replicaWait().Milliseconds())
 	}
 	return nil
 }
@@ -111,10 +111,23 @@ func (t *trip) addCall(ctx context.Context, args []any, carried []attempt, escor
 	t.calls = append(t.calls, call{command{redis.NewCmd(ctx, args...)}, carried, escort})
 }
 
-// ReplicaWait is the limit of a WAIT under a timeout. It is never 0, which would be for ever.
-func ReplicaWait(timeout time.Duration) time.Duration {
+// ReplicaWait is the limit of a WAIT under a timeout. It stays within the client's own, where that
+// can be read. It is never 0, which would be for ever.
+func ReplicaWait(client redis.UniversalClient, timeout time.Duration) time.Duration {
+	var read time.Duration
+	switch client := client.(type) {
+	case *redis.Client:
+		read = client.Options().ReadTimeout
+	case *redis.ClusterClient:
+		read = client.Options().ReadTimeout
+	}
+	if read > 0 {
+		timeout = min(timeout, read)
+	}
 	return max(time.Millisecond, min(timeout/2, maxReplicaWait))
 }
+
+func (b *Batcher) replicaWait() time.Duration { return ReplicaWait(b.config.Client, b.config.Timeout) }
 
 func (b *Batcher) scriptArgs(attempts []attempt, preface string, withSource bool) []any {
 	keys, others := 0, 0

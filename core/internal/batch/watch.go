@@ -159,7 +159,7 @@ func (s *sweep) overtaken(ln *lane, w *worker) bool {
 	n := ln.health
 	patience := s.batcher.config.Timeout/8 + 4*n.lastTook + time.Duration(w.bytes)*perByte
 	if ln.durable || ln.escorted {
-		patience += ReplicaWait(s.batcher.config.Timeout)
+		patience += s.batcher.replicaWait()
 	}
 	return !ln.bulk && n.lastSent.After(w.since) && s.now.Sub(w.since) > patience && n.abandoned < maxAbandoned
 }

@@ -125,6 +125,9 @@ func (e *escort) Judge(ctx context.Context, wait *redis.Cmd, granted bool) (doub
 	if doubted == nil {
 		return nil, e.confirm(ctx, wait, granted)
 	}
+	if wait != nil {
+		e.noteSilence(doubted)
+	}
 	if errors.Is(doubted, errChanged) || errors.As(doubted, new(redis.Error)) {
 		e.view.stale.Store(true)
 	}

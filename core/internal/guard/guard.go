@@ -55,6 +55,7 @@ type Config struct {
 // goroutine or timer.
 type Guard struct {
 	config Config
+	made   time.Time
 
 	off       atomic.Bool
 	shutUntil atomic.Pointer[time.Time] // the end of the last pause on any master
@@ -68,7 +69,7 @@ type Guard struct {
 
 // New returns a Guard. It does not contact Redis.
 func New(config Config) *Guard {
-	g := &Guard{config: config}
+	g := &Guard{config: config, made: time.Now()}
 	g.off.Store(config.Pause == 0)
 	g.shutUntil.Store(new(time.Time))
 	g.noticedAt.Store(new(time.Time))
@@ -126,10 +127,23 @@ func (g *Guard) anyView(is func(*view) bool) bool {
 	return slices.ContainsFunc(g.masters, func(m *Master) bool { return m.view != nil && is(m.view) })
 }
 
-// Masters returns those that have been used.
+// Masters returns those that are worth a look. Once a Cluster has been used that is all of its
+// masters, since a slot can move to any.
 func (g *Guard) Masters() []*Master {
+	if !g.anyView(func(*view) bool { return true }) {
+		return nil
+	}
+	if g.config.Cluster != nil {
+		g.config.Cluster.ReloadState(context.Background()) // in the background, for the next time
+	}
+	highest := g.highestSlots()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.placeAll()
+	for o, slot := range highest {
+		if g.masterAt(o) == nil {
+			g.addMaster(o, slot)
+		}
+	}
 	return slices.Clone(g.masters)
 }

@@ -73,7 +73,8 @@ func (s sight) server() loss.Server {
 	return loss.Server{
 		Now: s.now, Process: brief(s.info.Field("run_id")), History: s.history(),
 		Promoted: strings.Trim(s.info.Field("master_replid2"), "0") != "",
-		Evicted:  s.info.Number("evicted_keys"), Online: online, KeepingUp: keepingUp,
+		Evicted:  s.info.Number("evicted_keys"), Evicts: s.info.EvictionPolicy() != "",
+		Online: online, KeepingUp: keepingUp,
 	}
 }
 

@@ -31,13 +31,17 @@ func (v *view) pause(g *Guard, ends time.Time) Pause {
 func (p Pause) Reason() string {
 	switch p.Cause {
 	case loss.Restart:
-		return "has restarted"
+		return "has restarted or been replaced"
 	case loss.Promotion:
 		return "has been promoted"
 	case loss.Wipe:
 		return "has been emptied"
 	case loss.Eviction:
-		return fmt.Sprintf("has evicted keys under maxmemory-policy %s (give it room, or pass WithoutLossGuard for a cache that is meant to evict)", p.policy)
+		policy := "an earlier maxmemory-policy"
+		if p.policy != "" {
+			policy = "maxmemory-policy " + p.policy
+		}
+		return fmt.Sprintf("has evicted keys under %s (give it room, or pass WithoutLossGuard for a cache that is meant to evict)", policy)
 	case MissingReplica:
 		return "is not answered by all its replicas"
 	}

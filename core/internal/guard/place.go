@@ -80,8 +80,19 @@ func (g *Guard) masterOf(ctx context.Context, node *redis.Client, key string) (*
 	if !found {
 		return nil, errNoSlot
 	}
-	g.masters = append(g.masters, &Master{guard: g, owner: to, slot: slot, placedAt: time.Now()})
-	return g.masters[len(g.masters)-1], nil
+	return g.addMaster(to, slot), nil
+}
+
+// highestSlots returns each Cluster master's, unless the prefix keeps all keys in one slot.
+func (g *Guard) highestSlots() map[owner]int {
+	highest := map[owner]int{}
+	if _, tagged := keys.SlotOf(g.config.Prefix); tagged || g.ownerOf(0) == (owner{}) {
+		return highest
+	}
+	for slot := range keys.Slots {
+		highest[g.ownerOf(slot)] = slot
+	}
+	return highest
 }
 
 // markerElsewhere returns the latest marker in any of a master's slots, or none. It is for a Locker
@@ -117,13 +128,8 @@ func (m *Master) markerElsewhere(ctx context.Context, client redis.UniversalClie
 
 // survey finds out what the client does not show.
 func (g *Guard) survey(ctx context.Context) error {
-	if table := g.slots.Load(); g.config.Slots != nil && (table == nil || time.Since(table.at) > placeFor) {
-		ranges, err := g.config.Slots(ctx)
-		if err != nil {
-			return err
-		}
-		slices.SortFunc(ranges, func(a, b redis.ClusterSlot) int { return a.End - b.End })
-		g.slots.Store(&slotTable{ranges, time.Now()})
+	if err := g.refreshSlots(ctx); err != nil {
+		return err
 	}
 	if g.config.Strict && g.config.HidesShards != nil && g.sharded.Load() == nil {
 		sharded, err := g.config.HidesShards(ctx)
@@ -135,12 +141,37 @@ func (g *Guard) survey(ctx context.Context) error {
 	return nil
 }
 
+// refreshSlots keeps the slotTable as fresh as a beat. Only the first is indispensable.
+func (g *Guard) refreshSlots(ctx context.Context) error {
+	old := g.slots.Load()
+	if g.config.Slots == nil || old != nil && time.Since(old.at) < g.config.Beat()/2 {
+		return nil
+	}
+	if old != nil && !g.slots.CompareAndSwap(old, &slotTable{old.ranges, time.Now()}) { // another trip is asking
+		return nil
+	}
+	ranges, err := g.config.Slots(ctx)
+	if err == nil {
+		slices.SortFunc(ranges, func(a, b redis.ClusterSlot) int { return a.End - b.End })
+		g.slots.Store(&slotTable{ranges, time.Now()})
+	} else if old == nil {
+		return err
+	}
+	return nil
+}
+
 // masterAt returns a master that is known, or nil. g.mu must be held, here and below.
 func (g *Guard) masterAt(o owner) *Master {
 	if i := slices.IndexFunc(g.masters, func(m *Master) bool { return m.owner == o }); i >= 0 {
 		return g.masters[i]
 	}
 	return nil
+}
+
+func (g *Guard) addMaster(o owner, slot int) *Master {
+	m := &Master{guard: g, owner: o, slot: slot, placedAt: time.Now()}
+	g.masters = append(g.masters, m)
+	return m
 }
 
 func (m *Master) isPlaced() bool {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -46,6 +47,14 @@ func (e *escort) confirm(ctx context.Context, wait *redis.Cmd, granted bool) err
 	return e.noteWait(value, err)
 }
 
+// noteSilence takes the error of a trip that got no answer. If it had a WAIT, that may have outlasted
+// the client's read timeout, and so counts as one that no replica answered.
+func (e *escort) noteSilence(err error) {
+	if e.replicas > 0 && errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = e.noteWait(int64(0), nil)
+	}
+}
+
 // waitApart is for a Cluster client, whose own pipeline would send WAIT to any node. The grants
 // go by that all the same, so that they pass its hooks. WAIT covers the writes of its own connection
 // and all before them, so the marker is written anew in front of it.
@@ -53,7 +62,7 @@ func (e *escort) waitApart(ctx context.Context) (any, error) {
 	m, v := e.master, e.view
 	client, _ := m.address()
 	rewrite := m.lookArgs(v.key, v.text, v.text, allSections[:1])
-	values, err := batch.SendAlone(ctx, client, rewrite, []any{"wait", e.replicas, batch.ReplicaWait(m.guard.config.Timeout).Milliseconds()})
+	values, err := batch.SendAlone(ctx, client, rewrite, []any{"wait", e.replicas, batch.ReplicaWait(client, m.guard.config.Timeout).Milliseconds()})
 	if s, _ := readSight(values[0], nil); s.marker != v.text || s.history() != v.marker.History {
 		v.stale.Store(true)
 		return nil, errChanged

@@ -57,6 +57,7 @@ type Server struct {
 	Process, History string // as in Marker; empty if it denies INFO
 	Promoted         bool   // it has been a replica of its former history
 	Evicted          int64
+	Evicts           bool // its policy lets it
 
 	Online, KeepingUp int // replicas
 }
@@ -110,7 +111,9 @@ func (m *Marker) noteServer(s Server, nonce string) {
 		cause = Promotion
 	case m.Process != s.Process: // History alone changes with the first replica too
 		cause = Restart
-	case m.Evicted != s.Evicted: // also for a new marker, since the one before may have been evicted
+	case m.Evicted < s.Evicted: // also for a new marker, since the one before may have been evicted
+		cause = Eviction
+	case m.Evicted > s.Evicted && s.Evicts: // the count was reset, and may have risen before
 		cause = Eviction
 	}
 	if cause == Promotion || cause == Restart { // the replicas were another server's
@@ -151,9 +154,9 @@ func (m *Marker) noteReplicas(s Server, w Witness) {
 	if s.History == "" {
 		return
 	}
-	answering := s.Online
+	answering := s.KeepingUp
 	if w.Waited {
-		answering = min(answering, w.Acked)
+		answering = min(s.Online, w.Acked)
 	}
 	short, overdue := answering < m.Replicas, s.Now-m.ShortSince >= ReplicaPatience.Milliseconds()
 	switch {
@@ -163,7 +166,7 @@ func (m *Marker) noteReplicas(s Server, w Witness) {
 		m.Replicas, m.ShortSince, m.LoweredAt = answering, 0, s.Now
 	case short:
 	case m.ShortSince != 0:
-		// Only a WAIT shows that a frozen replica is back, and after twice the time nobody has tried one.
+		// Only a WAIT shows that a slow replica is back, and after twice the time nobody has tried one.
 		if w.Waited || s.Now-m.ShortSince >= 2*ReplicaPatience.Milliseconds() {
 			m.ShortSince = 0
 		}

@@ -8,9 +8,6 @@ import (
 	"time"
 )
 
-// Limit is the most bytes that a Memory takes.
-const Limit = 32 << 20
-
 // overhead is an Entry, its list element and its share of a map that has just grown.
 const overhead = 256
 
@@ -18,7 +15,8 @@ const overhead = 256
 type Entry struct {
 	Key, Value string
 	Expires    time.Time
-	Seen       time.Time // precedes Redis's last word on it
+	Beyond     time.Duration // how much longer it lasts in Redis
+	Seen       time.Time     // precedes Redis's last word on it
 
 	// AfterPutBack, if set, is to be called when Redis may have been given the Entry.
 	AfterPutBack func()
@@ -30,8 +28,10 @@ func (e *Entry) size() int {
 	return text + text/4 + overhead
 }
 
-// A Memory is safe for concurrent use. Its zero value is empty.
+// A Memory is safe for concurrent use.
 type Memory struct {
+	Limit int // the most bytes that it takes
+
 	mu      sync.Mutex
 	byKey   map[string]*list.Element
 	entries list.List // of *Entry, the latest first
@@ -61,7 +61,7 @@ func (m *Memory) Put(e Entry, keep func(old Entry) bool) {
 		}
 		m.byKey[e.Key] = m.entries.PushFront(new(e))
 	}
-	for m.bytes += e.size(); m.bytes > Limit; {
+	for m.bytes += e.size(); m.bytes > m.Limit; {
 		m.remove(m.entries.Back())
 	}
 }

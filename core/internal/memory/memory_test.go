@@ -11,6 +11,8 @@ import (
 	"time"
 )
 
+const limit = 32 << 20
+
 func entry(key, value string, life time.Duration) Entry {
 	return Entry{Key: key, Value: value, Seen: time.Now(), Expires: time.Now().Add(life)}
 }
@@ -23,14 +25,14 @@ func (m *Memory) fill(keys, size int) {
 }
 
 func TestAMillionKeysLeaveTheLatestWithinTheLimit(t *testing.T) {
-	var m Memory
+	m := Memory{Limit: limit}
 	m.fill(1_000_000, 120)
 	keys, bytes := m.Keys(), 0
 	for _, key := range keys {
 		e, _ := m.Get(key)
 		bytes += e.size()
 	}
-	if bytes != m.bytes || bytes > Limit || bytes < Limit-1000 || len(m.byKey) != len(keys) {
+	if bytes != m.bytes || bytes > limit || bytes < limit-1000 || len(m.byKey) != len(keys) {
 		t.Errorf("%d keys take %d bytes, and count for %d", len(keys), bytes, m.bytes)
 	}
 	if last := fmt.Sprint(":", 1_000_000-len(keys)); !strings.HasSuffix(keys[0], ":999999") || !strings.HasSuffix(keys[len(keys)-1], last) {
@@ -40,7 +42,7 @@ func TestAMillionKeysLeaveTheLatestWithinTheLimit(t *testing.T) {
 
 func TestPutReplacesOrKeeps(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var m Memory
+		m := Memory{Limit: limit}
 		keep := func(Entry) bool { return true }
 		want := func(value string, keys ...string) {
 			t.Helper()
@@ -72,7 +74,7 @@ func TestPutReplacesOrKeeps(t *testing.T) {
 	})
 }
 
-// BenchmarkHeap gives the live heap of a Memory that has seen a million keys, as a share of Limit.
+// BenchmarkHeap gives the live heap of a Memory that has seen a million keys, as a share of its limit.
 func BenchmarkHeap(b *testing.B) {
 	live := func() float64 {
 		var stats runtime.MemStats
@@ -83,9 +85,9 @@ func BenchmarkHeap(b *testing.B) {
 	for _, size := range []int{120, 1025, 32<<10 + 1} {
 		b.Run(strconv.Itoa(size), func(b *testing.B) {
 			for b.Loop() {
-				before, m := live(), new(Memory)
+				before, m := live(), &Memory{Limit: limit}
 				m.fill(1_000_000, size)
-				b.ReportMetric((live()-before)/Limit, "heap/limit")
+				b.ReportMetric((live()-before)/limit, "heap/limit")
 				runtime.KeepAlive(m)
 			}
 		})

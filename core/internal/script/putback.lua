@@ -32,17 +32,17 @@ end
 local function putRecordBack(new, life)
   local state, attempt, _, id = fieldsOf(new)
   local old, oldState, oldAttempt, _, oldID = load()
-  if isBuried(state, id) or old and not (oldState and beats(state, attempt, id, oldState, oldAttempt, oldID)) then return 0 end
+  if isBuried(state, attempt, id) or old and not (oldState and beats(state, attempt, id, oldState, oldAttempt, oldID)) then return 0 end
   reserve(#new)
   call('SET', X, new, 'PX', life)
   return 1
 end
 
--- forgetAgain: KEYS K Q H X T; ARGV the uuid of a record that was forgotten, its life.
+-- forgetAgain: KEYS K Q H X T; ARGV a forgotten record's item for a tombstone, its life.
 -- Puts its tombstone back. Returns 1 if the record had come back too, and is gone now, else 0.
-local function forgetAgain(id, life)
+local function forgetAgain(item, life)
   reserve(0)
-  bury(id, life)
-  local _, state, _, _, oldID = load()
-  return state and isBuried(state, oldID) and call('DEL', X) or 0
+  bury(item, life)
+  local _, state, attempt, _, id = load()
+  return state and isBuried(state, attempt, id) and call('DEL', X) or 0
 end

@@ -63,8 +63,8 @@ func (s *Store) PutBack(name keys.Set, record string, life time.Duration) Comman
 
 // ForgetAgain puts back the tombstone of a forgotten attempt. It is Done if its record had to be
 // dropped, and otherwise Refused.
-func (s *Store) ForgetAgain(name keys.Set, uuid string, life time.Duration) Command {
-	return s.onRecord(batch.CleanUp, name, readDone, "forgetAgain", uuid, millis(life))
+func (s *Store) ForgetAgain(name keys.Set, attempt string, life time.Duration) Command {
+	return s.onRecord(batch.CleanUp, name, readDone, "forgetAgain", attempt, millis(life))
 }
 
 // at says what is at stake if the Command runs on a master that has lost data.
