@@ -88,7 +88,7 @@ func (j *judge) checkRuns(name string) {
 				least = max(least, 2)
 			}
 		}
-		if (c.attempt < least || c.attempt > most) && !j.earlierMarkCameBack(name, c.answered) {
+		if (c.attempt < least || c.attempt > most) && !j.earlierMarkCameBack(name, c.answered) && !j.storedAfterForget(name, c.answered) {
 			j.report("wrong attempt", c, c.answered, fmt.Sprintf("it is told %d, where %d was due", c.attempt, least))
 		}
 	}

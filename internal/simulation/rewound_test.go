@@ -23,12 +23,12 @@ func (j *judge) earlierMarkCameBack(name string, by instant) bool {
 	return false
 }
 
-// failureKeptOut reports whether a run's failure was lost, and a claim that was granted in error
-// stood in its place in the pause.
+// failureKeptOut reports whether a run's failure was lost, and the mark of an attempt that had not
+// begun stood in its place in the pause.
 func (j *judge) failureKeptOut(run *call, by instant) bool {
 	return j.excuse("a failure that could not go back", run.verdict == declines && slices.ContainsFunc(j.steps[run.names[0]], func(s step) bool {
 		inOutage := slices.ContainsFunc(j.outages, func(o outage) bool { return o.from <= s.at && s.at < o.to })
-		return inOutage && run.began < s.at && s.at <= by && s.record.state == "running" && s.record.call != run.id && slices.Contains(s.cmd.asks, s.record.call)
+		return inOutage && run.began < s.at && s.at <= by && s.record.state == "running" && s.record.call != run.id && j.calls[s.record.call].began > s.at
 	}))
 }
 
@@ -49,4 +49,16 @@ func (j *judge) wasToldUnknown(name string, mark record, by instant) bool {
 		}
 	}
 	return false
+}
+
+// storedAfterForget reports whether the end of an attempt reached Redis late, and undid a Forget.
+func (j *judge) storedAfterForget(name string, by instant) bool {
+	return j.excuse("a late result undid a Forget", slices.ContainsFunc(j.steps[name], func(s step) bool {
+		return s.at <= by && s.cmd.has("restore") && slices.Contains(s.cmd.calls, s.record.call) && j.forgottenBetween(name, j.calls[s.record.call].answered, s.at)
+	}))
+}
+
+// grantedInError reports whether a stay began in a pause, and its call was not answered with it then.
+func (j *judge) grantedInError(c *call, s stay) bool {
+	return j.paused(c, span{s.from, s.from}) && (!c.granted || c.answered > s.from+promptly)
 }

@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
 	"strings"
 	"sync"
@@ -114,6 +115,7 @@ func (m *master) save() (snapshot, error) {
 			k.text, err = m.data.Get(key)
 		} else {
 			k.members, err = m.data.SortedSet(key)
+			k.members = maps.Clone(k.members) // which is miniredis's own
 		}
 		if err != nil {
 			return nil, err

@@ -99,6 +99,7 @@ func (j *judge) checkQueue(name string) {
 				break
 			}
 			_, left := j.steps[name][s.first].find(ahead.call, queued)
+			left = left && !j.excuse("a late copy from a pause queued a call that had ended", j.calls[ahead.call].done < s.from && j.lossBetween(0, s.from))
 			if left && ahead.until > s.from && !j.slippedIn(name, s) && !slices.Contains(j.steps[name][s.first].cmd.asks, ahead.call) {
 				j.report("queue jumped", j.calls[s.call], s.from, fmt.Sprintf("#%d was ahead of it on %q", ahead.call, name))
 			}
@@ -112,6 +113,9 @@ func (j *judge) slippedIn(name string, s stay) bool {
 	_, waited := j.stepBefore(name, s).find(s.call, queued)
 	if s.role != holding || waited && j.steps[name][s.first].cmd.verb != "set" {
 		return false
+	}
+	if j.excuse("newcomer that had not heard of a loss", j.grantedInError(j.calls[s.call], s)) {
+		return true
 	}
 	var last stay
 	for _, other := range j.stays[name] {

@@ -23,7 +23,7 @@ local function beats(state, attempt, id, oldState, oldAttempt, oldID)
   if id == oldID then return state == 'failed' and oldState == 'running' end
   -- Numbers begin anew after a Forget, and uuids come from many clocks, so it takes both to show an order.
   local ahead = tonumber(attempt) - tonumber(oldAttempt)
-  if state == 'failed' then return ahead > 0 and id > oldID end
+  if state == 'failed' then return ahead > 0 and (oldState == 'failed' or id > oldID) end
   return not (ahead < 0 and id < oldID)
 end
 

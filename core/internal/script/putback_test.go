@@ -49,6 +49,7 @@ func TestWhatIsPutBackInEitherOrder(t *testing.T) {
 		{"failed 1 a", "failed 2 b", "failed 2 b"},
 
 		// The numbers began anew, or a clock is off.
+		{"failed 2 a", "failed 1 b", "failed 2 a"},
 		{"failed 2 a", "running 1 b", "running 1 b"},
 		{"running 1 a", "failed 1 b", "running 1 a"},
 		{"running 2 a", "failed 1 b", "running 2 a"},
