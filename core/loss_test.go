@@ -325,7 +325,7 @@ func TestMarkerAndTombstoneGolden(t *testing.T) {
 	w.ok(l.Forget(bg, "pay:1"))
 	const tombstone, marker = "lock:{9159}once\x1fpay:1\x1ft", "lock:{39296}\x1fm"
 	equal(w, fmt.Sprintf("%q", w.keys()), fmt.Sprintf("%q", []string{tombstone}))
-	equal(w, w.rdb.Get(bg, tombstone).Val(), "1:"+head[len(head)-36:]+" ")
+	equal(w, w.rdb.Get(bg, tombstone).Val(), head[len(head)-36:]+" ")
 	equal(w, w.rdb.PTTL(bg, tombstone).Val().Round(time.Hour), 24*time.Hour)
 
 	equal(w, keys.Slot(marker), keys.Slots-1)

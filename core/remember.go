@@ -20,7 +20,7 @@ const (
 )
 
 // memoryOf takes the key of an entry. A record's is its claim's lock key. A tombstone's is that,
-// a line break, and what names the forgotten attempt.
+// a line break, and the forgotten attempt's UUID.
 func (l *Locker) memoryOf(key string) *memory.Memory {
 	if strings.Contains(key, "\n") {
 		return &l.tombstones
@@ -76,14 +76,14 @@ func (l *Locker) rememberRead(name keys.Set, stored string, reply store.Reply) {
 
 // rememberForgotten keeps the tombstone of a record that Forget has found, and then dropped.
 func (l *Locker) rememberForgotten(name keys.Set, found, dropped store.Reply) {
-	if found.Buried == "" {
+	if found.UUID == "" {
 		return
 	}
-	l.remember(memory.Entry{Key: name.Lock + "\n" + found.Buried, Expires: time.Now().Add(found.Life), Seen: dropped.Sent}, nil)
-	l.records.DropIf(name.Lock, func(e memory.Entry) bool { return isOfAttempt(e, found.Buried) })
+	l.remember(memory.Entry{Key: name.Lock + "\n" + found.UUID, Expires: time.Now().Add(found.Life), Seen: dropped.Sent}, nil)
+	l.records.DropIf(name.Lock, func(e memory.Entry) bool { return isOfAttempt(e, found.UUID) })
 }
 
-// isOfAttempt reports whether an entry is a record of the attempt whose UUID ends this text, resolved or not.
+// isOfAttempt reports whether an entry is a record of the attempt with this UUID, resolved or not.
 func isOfAttempt(e memory.Entry, uuid string) bool {
 	head, _, _ := strings.Cut(e.Value, "\n")
 	return strings.HasSuffix(head, uuid[max(0, len(uuid)-2*keptByResolve):])
@@ -94,7 +94,7 @@ func isOfAttempt(e memory.Entry, uuid string) bool {
 func (c *claim) rememberOwn(stored string, life time.Duration, afterPutBack func()) {
 	life = min(life, store.Forever)
 	kept := life
-	if c.terms.Rerun && life-c.terms.TTL > c.terms.Retention { // a mark must not outlast the result of another Locker's rerun
+	if c.terms.Rerun && life-c.terms.TTL > c.terms.Retention { // as only a mark's is
 		kept = c.terms.Retention + c.terms.TTL
 	}
 	c.hold.locker.remember(memory.Entry{

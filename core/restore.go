@@ -139,12 +139,12 @@ func (l *Locker) putBackLate(key string) {
 }
 
 func (l *Locker) putBack(e memory.Entry) store.Command {
-	lock, attempt, forgotten := strings.Cut(e.Key, "\n")
+	lock, uuid, forgotten := strings.Cut(e.Key, "\n")
 	name, life := l.store.Keys(lock[len(l.prefix):]), max(time.Millisecond, time.Until(e.Expires)+e.Beyond)
 	if forgotten {
-		return l.store.ForgetAgain(name, attempt, life)
+		return l.store.ForgetAgain(name, uuid, life)
 	}
-	command := l.store.PutBack(name, e.Value, life)
+	command := l.store.PutBack(name, e.Value, life, e.Beyond > 0)
 	if e.AfterPutBack != nil {
 		return command.OnLate(e.AfterPutBack)
 	}

@@ -159,7 +159,7 @@ func TestForgottenKeyStaysForgotten(t *testing.T) {
 func TestForgetCoversTheAttemptsBeforeTheLast(t *testing.T) {
 	w, server := private(t)
 	first, second := w.survivor(), w.locker()
-	panicOnce(first.Locker, "key")
+	w.is(onceErr(first.Once(bg, "key", nil, func(context.Context) ([]byte, error) { return nil, io.EOF }, core.WithRerun())), io.EOF)
 	once(w, second, "key", "receipt", core.WithRerun())
 	w.ok(second.Forget(bg, "key"))
 	w.promote(server)

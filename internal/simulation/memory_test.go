@@ -193,7 +193,8 @@ func (j *judge) checkRestores(name string) {
 	steps := j.steps[name]
 	for i := 1; i < len(steps); i++ {
 		s := &steps[i]
-		if !s.cmd.has("putBack") || s.record == steps[i-1].record || s.record.state == "" || s.record.call == nobody || slices.Contains(s.cmd.calls, s.record.call) {
+		if !s.cmd.has("putBack") || s.record == steps[i-1].record || s.record.state == "" || s.record.call == nobody || slices.Contains(s.cmd.calls, s.record.call) ||
+			s.cmd.has("unclaim") && slices.Contains(s.cmd.calls, steps[i-1].record.call) { // which may have written it, in the same call
 			continue
 		}
 		until := never

@@ -15,8 +15,11 @@ const overhead = 256
 type Entry struct {
 	Key, Value string
 	Expires    time.Time
-	Beyond     time.Duration // how much longer it lasts in Redis
-	Seen       time.Time     // precedes Redis's last word on it
+	Seen       time.Time // precedes Redis's last word on it
+
+	// Beyond is how much longer it lasts in Redis. It is set for the mark of a call with WithRerun,
+	// which must not outlast here the result that another Locker's rerun may put in its place.
+	Beyond time.Duration
 
 	// AfterPutBack, if set, is to be called when Redis may have been given the Entry.
 	AfterPutBack func()

@@ -24,7 +24,7 @@ local function lookup(name)
   if name == 'peek' then return peek, 4, 0 end
   if name == 'resolve' then return resolve, 4, 3 end
   if name == 'forget' then return forget, 5, 3 end
-  if name == 'putBack' then return putRecordBack, 5, 2 end
+  if name == 'putBack' then return putRecordBack, 5, 3 end
   if name == 'forgetAgain' then return forgetAgain, 5, 2 end
   if name == 'nothing' then return function() return 1 end, 1, 0 end -- for its escort's sake
   if name == 'inspect' then return inspect, 3, 0 end

@@ -18,31 +18,32 @@ end
 -- wins that keeps the key from running. A mark that is there may be that of a claim which was
 -- granted in error, and is about to be taken back.
 local function beats(state, attempt, id, oldState, oldAttempt, oldID)
-  if oldState == 'done' then return state == 'done' and id > oldID end
+  if oldState == 'done' then return state == 'done' and earlier(oldID, id) end
   if state == 'done' then return true end
   if id == oldID then return state == 'failed' and oldState == 'running' end
   -- Numbers begin anew after a Forget, and uuids come from many clocks, so it takes both to show an order.
   local ahead = tonumber(attempt) - tonumber(oldAttempt)
-  if state == 'failed' then return ahead > 0 and (oldState == 'failed' or id > oldID) end
-  return not (ahead < 0 and id < oldID)
+  if state == 'failed' then return ahead > 0 and (oldState == 'failed' or earlier(oldID, id)) end
+  return not (ahead < 0 and earlier(id, oldID))
 end
 
--- putBack: KEYS K Q H X T; ARGV a record, its life.
+-- putBack: KEYS K Q H X T; ARGV a record, its life, whether it is a mark made with rerun.
 -- Returns 1 if it has written the record, and 0 if that is there, beaten or forgotten.
-local function putRecordBack(new, life)
+local function putRecordBack(new, life, rerun)
   local state, attempt, _, id = fieldsOf(new)
   local old, oldState, oldAttempt, _, oldID = load()
-  if isBuried(state, attempt, id) or old and not (oldState and beats(state, attempt, id, oldState, oldAttempt, oldID)) then return 0 end
+  if isBuried(id, state == 'failed' or rerun ~= '') then return 0 end
+  if old and not (oldState and beats(state, attempt, id, oldState, oldAttempt, oldID)) then return 0 end
   reserve(#new)
   call('SET', X, new, 'PX', life)
   return 1
 end
 
--- forgetAgain: KEYS K Q H X T; ARGV a forgotten record's item for a tombstone, its life.
+-- forgetAgain: KEYS K Q H X T; ARGV the uuid of a record that was forgotten, its life.
 -- Puts its tombstone back. Returns 1 if the record had come back too, and is gone now, else 0.
-local function forgetAgain(item, life)
+local function forgetAgain(id, life)
   reserve(0)
-  bury(item, life)
-  local _, state, attempt, _, id = load()
-  return state and isBuried(state, attempt, id) and call('DEL', X) or 0
+  bury(id, life)
+  local _, state, _, _, oldID = load()
+  return state and isBuried(oldID, state == 'failed') and call('DEL', X) or 0
 end

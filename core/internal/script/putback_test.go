@@ -13,7 +13,7 @@ import (
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-// remembered spells "running 1 a" as a record, and "forgotten 1 a" as a tombstone does. The letters are in the
+// remembered spells "running 1 a" as a record, and "forgotten a" as a uuid. The letters are in the
 // order of the attempts' uuids. A capital is that attempt's, resolved later.
 func remembered(short string) (op, arg string) {
 	words := strings.Fields(short)
@@ -24,13 +24,17 @@ func remembered(short string) (op, arg string) {
 		uuid = "019b5570" + uuid[8:]
 	}
 	if words[0] == "forgotten" {
-		return "forgetAgain", words[1] + ":" + uuid
+		return "forgetAgain", uuid
 	}
 	return "putBack", fmt.Sprintf("1 %s %s abc %s\n", words[0], words[1], uuid)
 }
 
 func putBack(rdb *redis.Client, name keys.Set, op, arg string) *redis.Cmd {
-	return program.Run(bg, rdb, []string{name.Lock, name.Queue, name.Holders, name.Record(), name.Tombstone()}, op, arg, hour)
+	args := []string{op, arg, hour}
+	if op == "putBack" {
+		args = append(args, "")
+	}
+	return program.Run(bg, rdb, []string{name.Lock, name.Queue, name.Holders, name.Record(), name.Tombstone()}, args)
 }
 
 func TestWhatIsPutBackInEitherOrder(t *testing.T) {
@@ -54,17 +58,14 @@ func TestWhatIsPutBackInEitherOrder(t *testing.T) {
 		{"running 1 a", "failed 1 b", "running 1 a"},
 		{"running 2 a", "failed 1 b", "running 2 a"},
 
-		{"forgotten 1 a", "done 1 a", ""},
-		{"forgotten 1 a", "running 1 a", ""},
-		{"forgotten 1 A", "running 1 a", ""},
-		{"forgotten 1 b", "failed 1 a", ""},
-		{"forgotten 2 b", "running 1 a", ""},
-		{"forgotten 2 b", "done 1 a", ""},
-		{"forgotten 2 a", "running 1 b", "running 1 b"},
-		{"forgotten 1 a", "failed 1 b", "failed 1 b"},
-		{"forgotten 1 a", "done 1 b", "done 1 b"},
-		{"forgotten 1 b", "done 1 a", "done 1 a"},
-		{"forgotten 1 b", "running 1 a", "running 1 a"},
+		{"forgotten a", "done 1 a", ""},
+		{"forgotten a", "running 1 a", ""},
+		{"forgotten A", "running 1 a", ""},
+		{"forgotten b", "failed 1 a", ""},
+		{"forgotten a", "failed 1 b", "failed 1 b"},
+		{"forgotten a", "done 1 b", "done 1 b"},
+		{"forgotten b", "done 1 a", "done 1 a"},
+		{"forgotten b", "running 1 a", "running 1 a"},
 	} {
 		for j, order := range [][]string{{c.one, c.other}, {c.other, c.one}} {
 			name, want := keys.Of("lock:", fmt.Sprint(i, j)), ""

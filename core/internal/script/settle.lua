@@ -6,31 +6,33 @@ local function claimed()
   return claimsShut or call('EXISTS', K) == 1
 end
 
--- A tombstone keeps a Locker that remembers a forgotten record from putting it back. It lists
--- "<attempt>:<uuid>" for the latest so many, and knows an attempt by the random end of its uuid,
--- which the record keeps when it is resolved. A clock can make a later attempt look earlier, so
--- it takes more than the uuid to bury one that it does not list.
-local MAXBURIED = 16
-
-local function isBuried(state, attempt, id)
-  local later = 0
-  for number, buried in string.gmatch(call('GET', T) or '', '(%d+):(%S+)') do
-    if string.sub(buried, -12) == string.sub(id, -12) then return true end
-    if id ~= NOBODY and id < buried then
-      if state == 'failed' or tonumber(attempt) < tonumber(number) then return true end
-      later = later + 1
-    end
-  end
-  return later == MAXBURIED
+-- Whether a uuid's time precedes another's. The digit between is its version.
+local function earlier(id, other)
+  return string.sub(id, 1, 14) .. string.sub(id, 16) < string.sub(other, 1, 14) .. string.sub(other, 16)
 end
 
-local function bury(item, life)
-  local items = {item}
-  for other in string.gmatch(call('GET', T) or '', '%S+') do
-    if other ~= item then items[#items + 1] = other end
+-- A tombstone keeps a Locker that remembers a forgotten record from putting it back. It lists the
+-- latest so many uuids, and knows an attempt by the random end of its own, which the record keeps
+-- when it is resolved. A clock can make a later attempt look earlier. So an earlier one is buried
+-- only if it lets its key run anyway, or if it precedes a whole list.
+local MAXBURIED = 16
+
+local function isBuried(id, letsRun)
+  local later = 0
+  for buried in string.gmatch(call('GET', T) or '', '%S+') do
+    if string.sub(buried, -12) == string.sub(id, -12) then return true end
+    if id ~= NOBODY and earlier(id, buried) then later = later + 1 end
   end
-  table.sort(items, function(a, b) return string.sub(a, -36) > string.sub(b, -36) end)
-  local buried = table.concat(items, ' ', 1, math.min(#items, MAXBURIED)) .. ' '
+  return later >= (letsRun and 1 or MAXBURIED)
+end
+
+local function bury(id, life)
+  local ids = {id}
+  for other in string.gmatch(call('GET', T) or '', '%S+') do
+    if other ~= id then ids[#ids + 1] = other end
+  end
+  table.sort(ids, function(a, b) return earlier(b, a) end)
+  local buried = table.concat(ids, ' ', 1, math.min(#ids, MAXBURIED)) .. ' '
   life = string.format('%d', math.max(tonumber(life), call('PTTL', T)))
   overdraw()
   call('SET', T, buried, 'PX', life)
@@ -54,18 +56,18 @@ local function resolve(id, attempt, new)
   return math.max(1, call('PTTL', X))
 end
 
--- forget: KEYS K Q H X T; ARGV digest, and the item and the life that came with it, or ''.
+-- forget: KEYS K Q H X T; ARGV digest, and the uuid and the life that came with it, or ''.
 -- Deletes the record only if it has this digest, so that a late copy cannot delete a newer
 -- one. Returns 1 if there is no record now, -1 while the claim is held, and otherwise strings:
--- the record's digest, its item for a tombstone if it is an attempt's or else '', and its life.
-local function forget(digest, item, life)
-  local record, state, attempt, _, id = load()
+-- the record's digest, its uuid if it is an attempt's or else '', and its life.
+local function forget(digest, buriedID, life)
+  local record, state, _, _, id = load()
   if (state == 'running' or state == 'failed') and claimed() then return -1 end
   local found = record and redis.sha1hex(#record > LARGE and read() or record)
   if found and found ~= digest then
-    return {found, id and id ~= NOBODY and attempt .. ':' .. id or '', string.format('%d', call('PTTL', X))}
+    return {found, id ~= NOBODY and id or '', string.format('%d', call('PTTL', X))}
   end
-  if item ~= '' then bury(item, life) end
+  if buriedID ~= '' then bury(buriedID, life) end
   call('DEL', X)
   return 1
 end

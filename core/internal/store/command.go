@@ -41,7 +41,7 @@ type Reply struct {
 	// Life is what the record has left, if a Claim or a Forget is Recorded, or a Resolve is Done.
 	Life time.Duration
 
-	Buried string // if a Forget is Recorded: how a tombstone names the record's attempt, if it has one
+	UUID string // if a Forget is Recorded: that of the record's attempt, if it has one
 
 	// Pause is that of a master that would grant an Acquire or a Claim nothing. The token is then
 	// Queued if it asked to be. If not, it is Refused where the name is HeldByOther, and otherwise

@@ -56,15 +56,15 @@ func (s *Store) Look(m *guard.Master) Command {
 }
 
 // PutBack writes a record that Redis may have lost. It is Done, or Refused if Redis has that
-// record or a better one, or if it was forgotten.
-func (s *Store) PutBack(name keys.Set, record string, life time.Duration) Command {
-	return s.onRecord(batch.CleanUp, name, readDone, "putBack", record, millis(life))
+// record or a better one, or if it was forgotten. rerun says that it is the mark of a claim that had Rerun.
+func (s *Store) PutBack(name keys.Set, record string, life time.Duration, rerun bool) Command {
+	return s.onRecord(batch.CleanUp, name, readDone, "putBack", record, millis(life), flag(rerun))
 }
 
 // ForgetAgain puts back the tombstone of a forgotten attempt. It is Done if its record had to be
 // dropped, and otherwise Refused.
-func (s *Store) ForgetAgain(name keys.Set, attempt string, life time.Duration) Command {
-	return s.onRecord(batch.CleanUp, name, readDone, "forgetAgain", attempt, millis(life))
+func (s *Store) ForgetAgain(name keys.Set, uuid string, life time.Duration) Command {
+	return s.onRecord(batch.CleanUp, name, readDone, "forgetAgain", uuid, millis(life))
 }
 
 // at says what is at stake if the Command runs on a master that has lost data.

@@ -21,12 +21,8 @@ type Claim struct {
 // Claim is Acquire for a Once key. If Granted, it has also marked the record with
 // the attempt that begins. If the record answers the call, it is Recorded.
 func (s *Store) Claim(name keys.Set, claim Claim, how Approach) Command {
-	rerun := ""
-	if claim.Rerun {
-		rerun = "1"
-	}
 	return s.asking(s.onName(batch.Acquire, name, name.Record(), readClaim,
-		"claim", claim.Token, millis(claim.TTL), s.replyTo(how), claim.Fingerprint, millis(claim.MarkLife()), rerun).at(batch.Claiming), how)
+		"claim", claim.Token, millis(claim.TTL), s.replyTo(how), claim.Fingerprint, millis(claim.MarkLife()), flag(claim.Rerun)).at(batch.Claiming), how)
 }
 
 // KeepMark prolongs the mark of a running attempt. It is Done or Refused.

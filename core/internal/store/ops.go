@@ -171,6 +171,13 @@ func readFlag(raw batch.Reply, success Outcome) Reply {
 	return Reply{}
 }
 
+func flag(set bool) string {
+	if set {
+		return "1"
+	}
+	return ""
+}
+
 func readMillis(text string) time.Duration {
 	ms, _ := strconv.ParseInt(text, 10, 64)
 	return time.Duration(ms) * time.Millisecond

@@ -24,7 +24,7 @@ func (s *Store) Resolve(name keys.Set, uuid string, attempt int, record string) 
 // copy cannot delete a newer one, and leaves a tombstone. It is Done if there is no record now,
 // and Refused while an attempt runs. Otherwise it is Recorded, with the record's digest for its Record.
 func (s *Store) Forget(name keys.Set, found Reply) Command {
-	return s.onRecord(batch.Release, name, readForget, "forget", found.Record, found.Buried, millis(max(found.Life, time.Millisecond))).at(batch.Reading)
+	return s.onRecord(batch.Release, name, readForget, "forget", found.Record, found.UUID, millis(max(found.Life, time.Millisecond))).at(batch.Reading)
 }
 
 // readResolve reads the record's life, or 0.
@@ -45,7 +45,7 @@ func readPeek(raw batch.Reply) Reply {
 func readForget(raw batch.Reply) Reply {
 	switch {
 	case len(raw.List) == 3:
-		return Reply{Outcome: Recorded, Record: raw.List[0], Buried: raw.List[1], Life: readMillis(raw.List[2])}
+		return Reply{Outcome: Recorded, Record: raw.List[0], UUID: raw.List[1], Life: readMillis(raw.List[2])}
 	case raw.Kind != batch.Number:
 		return Reply{}
 	case raw.Number < 0:
