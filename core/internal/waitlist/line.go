@@ -11,6 +11,10 @@ const (
 	fastestRecheck = 5 * time.Millisecond
 )
 
+// keptTicket is that of a waiter for which a paused master keeps a grant. Each of them must go on
+// asking, or its grant lapses.
+const keptTicket = 1
+
 // recheckFor is how often a waiter that wants this lease must look for its grant.
 // A hand-off is leased for the TTL at most, and if no message tells of it and it
 // lapses unseen, the waiter has lost its turn. So a waiter looks at least as often
@@ -62,6 +66,9 @@ func (ln *line) tick() {
 		return // the last waiter left while this waited for the mutex
 	}
 	ln.wakeFirst()
+	for e := ln.waiters.Front(); e != nil && e.Value.(*Waiter).ticket == keptTicket; e = e.Next() {
+		e.Value.(*Waiter).wake()
+	}
 	for w := range ln.unanswered {
 		w.wake()
 	}

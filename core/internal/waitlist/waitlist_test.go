@@ -235,3 +235,23 @@ func TestNothingIsKeptForThoseWhoHaveGone(t *testing.T) {
 		}
 	})
 }
+
+func TestEachWaiterWhoseGrantIsKeptAsksAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := New(time.Second)
+		var waiters []*Waiter
+		for i, ticket := range []int64{keptTicket, keptTicket, 7} {
+			w, _ := l.Register("k", string(rune('a'+i)), time.Minute, 2)
+			w.Seat(ticket)
+			defer w.Leave(false)
+			waiters = append(waiters, w)
+		}
+		time.Sleep(slowestRecheck)
+		synctest.Wait()
+		for i, w := range waiters {
+			if woken := len(w.Woken()) == 1; woken != (i < 2) {
+				t.Errorf("waiter %d is woken: %v", i, woken)
+			}
+		}
+	})
+}
