@@ -131,7 +131,7 @@ func (r *run) idempotent() error {
 	l, closeIt := newLocker(r.redis.Addr)
 	defer closeIt()
 	handler, n := build(l, nil), 50_000/r.shrink
-	if err := r.redis.Admin.FlushAll(context.Background()).Err(); err != nil {
+	if err := r.empty(); err != nil {
 		return err
 	}
 	before := info(r.redis, "used_memory")

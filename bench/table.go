@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // entry is a row of a table, and how to take one measurement of its columns.
@@ -82,7 +84,7 @@ func (r *run) interleave(rounds int, entries []entry) (findings, error) {
 	for round := range rounds {
 		for turn := range entries {
 			i := (round + turn) % len(entries)
-			if err := r.redis.Admin.FlushAll(context.Background()).Err(); err != nil {
+			if err := r.empty(); err != nil {
 				return nil, err
 			}
 			runtime.GC()
@@ -94,6 +96,24 @@ func (r *run) interleave(rounds int, entries []entry) (findings, error) {
 		}
 	}
 	return found, nil
+}
+
+// empty deletes all keys but the marker. A Locker that outlives a round would take its absence
+// for a loss, and pause.
+func (r *run) empty() error {
+	ctx, rdb := context.Background(), r.redis.Admin
+	markers, err := rdb.Keys(ctx, "*\x1fm").Result()
+	if err != nil {
+		return err
+	}
+	_, err = rdb.TxPipelined(ctx, func(p redis.Pipeliner) error {
+		p.FlushAll(ctx)
+		for _, key := range markers {
+			p.Set(ctx, key, rdb.Get(ctx, key).Val(), 0)
+		}
+		return nil
+	})
+	return err
 }
 
 func (f findings) medians(row string) (cells []string) {

@@ -300,7 +300,7 @@ func TestDemotedMasterCannotSpeakOfAGrace(t *testing.T) {
 	w.ok(old.Admin.Do(bg, "replicaof", "127.0.0.1", old.Port()).Err())
 	err := errOf(w.locker(hourOfGrace, core.WithTimeout(lease)).TryLock(bg, "n"))
 	w.is(err, core.ErrUnavailable)
-	_, inGrace := bridge.GraceLeft(err)
+	_, inGrace := bridge.PauseLeft(err)
 	equal(w, inGrace, false)
 }
 

@@ -23,7 +23,7 @@ var forAnHour = core.WithTTL(time.Hour)
 // paused requires the error of a pause, and returns the time left.
 func (w *world) paused(err error) time.Duration {
 	w.Helper()
-	left, ok := bridge.GraceLeft(err)
+	left, ok := bridge.PauseLeft(err)
 	if !ok || !errors.Is(err, core.ErrUnavailable) || errors.Is(err, core.ErrHeld) || !strings.Contains(err.Error(), "for another") {
 		w.Fatalf("got %v, want a pause", err)
 	}

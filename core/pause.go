@@ -52,7 +52,7 @@ func (t *turn) outlastsPause(reply store.Reply) bool {
 	case pause.Cause == guard.MissingReplica: // that took a whole timeout, so this does not spin
 		return time.Since(t.began) < t.hold.wait
 	}
-	return pause.GraceLeft() == 0
+	return pause.PauseLeft() == 0
 }
 
 // notePause tells the turn's line why it waits.
@@ -73,7 +73,7 @@ func (a *acquisition) outwait(ctx context.Context, pause guard.Pause) error {
 	}
 	a.observeQueued()
 	select {
-	case <-time.After(pause.GraceLeft()):
+	case <-time.After(pause.PauseLeft()):
 	case <-ctx.Done():
 	case <-l.closed:
 		return ErrClosed

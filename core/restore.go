@@ -159,7 +159,7 @@ func lockKeyOf(memoryKey string) string {
 // report tells of a pause, and of what has been put back so far.
 func (r *restore) report(pause guard.Pause) {
 	l := r.locker
-	event := Event{Kind: EventPaused, Duration: pause.GraceLeft(), Cause: string(pause.Cause), Restored: r.written}
+	event := Event{Kind: EventPaused, Duration: pause.PauseLeft(), Cause: string(pause.Cause), Restored: r.written}
 	if oldest, found := l.records.Oldest(); found {
 		event.Reach = time.Since(oldest)
 	}

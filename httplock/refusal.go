@@ -38,7 +38,7 @@ func (q *request) refuse(p *Problem) {
 // render returns the status that the refusal was given, or 0.
 func (q *request) render(p *Problem) int {
 	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
-		q.w.Header().Set("Retry-After", strconv.FormatInt(int64(q.graceLeft/time.Second)+1, 10))
+		q.w.Header().Set("Retry-After", strconv.FormatInt(int64(q.pauseLeft/time.Second)+1, 10))
 	}
 	if q.refusal == nil {
 		writeProblem(q.w, p)
@@ -96,8 +96,8 @@ func (q *request) failOpenAfter(outage error) {
 }
 
 func (q *request) refuseUnavailable(cause error) {
-	if left, paused := bridge.GraceLeft(cause); paused { // which core has logged
-		q.graceLeft = left
+	if left, paused := bridge.PauseLeft(cause); paused { // which core has logged
+		q.pauseLeft = left
 	} else if q.isOutage(cause) {
 		q.logRarely(&q.outageLog, "redlatch: answering 503", cause)
 	}

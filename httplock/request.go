@@ -20,7 +20,7 @@ type request struct {
 	body       *body         // nil if the body is left to stream
 	content    content       // set by readContent
 	waitingFor []string      // the names for which it counts among the waiters
-	graceLeft  time.Duration // of a failover grace for which it is refused
+	pauseLeft  time.Duration // of the pause for which it is refused
 	out        tap           // between the handler and the client
 	scope      scope         // the handler's context
 	err        error         // that the chain has left

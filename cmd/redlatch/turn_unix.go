@@ -85,7 +85,7 @@ func (s *session) takeTurn(ctx context.Context) (_ *turn, err error) {
 func (s *session) lock(ctx context.Context) (*core.Lock, error) {
 	for began, wait := time.Now(), s.wait; ; wait = max(0, s.wait-time.Since(began)) {
 		lock, err := s.locker.Lock(ctx, s.name, core.WithWait(wait), core.WithTTL(s.ttl), core.WithMinHold(s.minHold))
-		left, paused := bridge.GraceLeft(err)
+		left, paused := bridge.PauseLeft(err)
 		if !paused || s.grace > 0 || time.Since(began)+left > maxPauseWait {
 			return lock, err
 		}

@@ -21,13 +21,13 @@ func (e AnsweredError) Error() string { return string(e) }
 // ErrRecorded is in the error of a Once call that Redis failed after it had shown a record.
 const ErrRecorded AnsweredError = "the key has a record, which could not be fetched"
 
-// GraceLeft reports whether a call failed only for a master's pause, and how long that lasts.
-func GraceLeft(err error) (_ time.Duration, inGrace bool) {
-	var grace interface{ GraceLeft() time.Duration }
-	if !errors.As(err, &grace) {
+// PauseLeft reports whether a call failed only for a master's pause, and how long that lasts.
+func PauseLeft(err error) (_ time.Duration, paused bool) {
+	var pause interface{ PauseLeft() time.Duration }
+	if !errors.As(err, &pause) {
 		return 0, false
 	}
-	return grace.GraceLeft(), true
+	return pause.PauseLeft(), true
 }
 
 // Link is a Locker's side of the bridge.

@@ -74,7 +74,7 @@ func TestNothingFailsOpenWhileAGraceIsKnown(t *testing.T) {
 
 	s.ok(server.Admin.Do(bg, "acl", "setuser", "default", "+set", "-zadd").Err())
 	_, err := s.locker.TryLock(bg, "n")
-	_, inGrace := bridge.GraceLeft(err)
+	_, inGrace := bridge.PauseLeft(err)
 	equal(t, inGrace, true)
 	s.refused(s.post(url, ""), 503, "lock_unavailable")
 }

@@ -128,7 +128,7 @@ func (m *Master) look(ctx context.Context) (*view, error) {
 			s, err = send(s.marker, next.String())
 		}
 		switch {
-		case errors.As(err, new(redis.Error)) && !redis.HasErrorPrefix(err, "ASK "): // it can still replay
+		case errors.As(err, new(redis.Error)): // it can still replay
 			return m.barred(at, err), nil
 		case err != nil:
 			return nil, err

@@ -49,7 +49,7 @@ func (p Pause) Reason() string {
 }
 
 func (p Pause) Error() string {
-	return fmt.Sprintf("its master %s, and grants nothing for another %v", p.Reason(), p.GraceLeft().Round(time.Millisecond))
+	return fmt.Sprintf("its master %s, and grants nothing for another %v", p.Reason(), p.PauseLeft().Round(time.Millisecond))
 }
 
 // Unwrap keeps a route from failing open where that is known to be wrong, or not wanted.
@@ -60,8 +60,8 @@ func (p Pause) Unwrap() error {
 	return nil
 }
 
-// GraceLeft is how long the Pause lasts from now.
-func (p Pause) GraceLeft() time.Duration { return max(0, time.Until(p.Ends)) }
+// PauseLeft is how long the Pause lasts from now.
+func (p Pause) PauseLeft() time.Duration { return max(0, time.Until(p.Ends)) }
 
 // WhyWithheld explains a reply in which the script has withheld a lock, or a claim. It returns
 // a Pause, or else an error.
