@@ -46,3 +46,6 @@ func (l *Locker) LongHolds() int { return len(l.watch.longHolds()) }
 func (l *Locker) Watches(key, marker string) bool {
 	return slices.ContainsFunc(l.store.Guard().Masters(), func(m *guard.Master) bool { return m.Key() == marker && m.Has(key) })
 }
+
+// TrustsHandOffs reports whether the loss guard lets a message stand for a grant.
+func (l *Locker) TrustsHandOffs() bool { return l.store.Guard().Calm() }

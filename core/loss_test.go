@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -145,6 +146,38 @@ func TestIdleLockerNoticesALossByItself(t *testing.T) {
 	w.mentions(w.logs.String(), "records_put_back=1", "memory_reaches_back=")
 }
 
+func TestLongHoldHearsOfALossThatItsGrantWasOvertakenBy(t *testing.T) {
+	w, server := private(t)
+	var armed atomic.Bool
+	granted, lost := make(chan struct{}), make(chan struct{})
+	rdb := w.client(w.target)
+	rdb.AddHook(hook(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		err := send(cmds)
+		if cmds[0].Name() == "set" && armed.CompareAndSwap(true, false) {
+			close(granted)
+			<-lost
+		}
+		return err
+	}))
+	l := w.survivorOn(rdb)
+	w.cycle(l.Locker)
+	armed.Store(true)
+	done := make(chan outcome, 1)
+	go func() {
+		k, err := l.TryLock(bg, "n", forAnHour)
+		done <- outcome{k, err}
+	}()
+	redistest.Receive(w, granted)
+	w.ok(server.Admin.FlushAll(bg).Err())
+	w.recovered(l)
+	close(lost)
+	if got := redistest.Receive(w, done); got.err == nil {
+		w.lost(got.lock)
+	} else { // it heard before the call could return
+		w.is(got.err, core.ErrUnavailable)
+	}
+}
+
 func TestLongHoldThatRedisHasKeptGoesOn(t *testing.T) {
 	w, server := private(t)
 	l := w.survivor()
@@ -192,6 +225,27 @@ func TestCallThatFindsALossWaitsItOutAndLeavesNoMark(t *testing.T) {
 	equal(w, len(ran), 0)
 	w.endPause(server)
 	equal(w, redistest.Receive(w, ran), "receipt")
+}
+
+func TestHandOffIsConfirmedWhereItMayBeForWantOfAKey(t *testing.T) {
+	w, server := private(t)
+	trusts := func(opts ...core.Option) bool {
+		l := w.locker(append(opts, unhurried)...)
+		w.cycle(l)
+		return l.TrustsHandOffs()
+	}
+	equal(w, trusts(), true)
+	w.longInUse(server)
+	equal(w, trusts(hourOfGrace), false)
+	w.ok(server.Admin.ConfigSet(bg, "maxmemory-policy", "volatile-lru").Err())
+	equal(w, trusts(), false)
+	equal(w, trusts(core.WithoutLossGuard()), true)
+
+	w.ok(server.Admin.ConfigSet(bg, "maxmemory-policy", "noeviction").Err())
+	w.promote(server)
+	l := w.locker(unhurried)
+	w.paused(errOf(l.TryLock(bg, "n")))
+	equal(w, l.TrustsHandOffs(), false)
 }
 
 // Any call on the name serves its queue, and the waiter would take that message for its grant.

@@ -108,3 +108,27 @@ func TestDeadReplicaIsGivenUpOnWhateverTheClientsReadTimeout(t *testing.T) {
 		})
 	}
 }
+
+// The first lock's WAIT would do for the second, had that not been held up as by a frozen master.
+func TestLockThatIsAnsweredLateWaitsForReplicasItself(t *testing.T) {
+	w, master, replica := replicated(t)
+	l, proxy := w.proxied(unhurried)
+	w.take(l, "first", forAnHour)
+	arrived, open := gate(w, proxy, "acquire")
+	done := make(chan error, 1)
+	go func() { done <- errOf(l.TryLock(bg, "second", forAnHour)) }()
+	redistest.Receive(w, arrived)
+	replica.Kill()
+	time.Sleep(1100 * time.Millisecond)
+	open()
+	w.ok(redistest.Receive(w, done))
+	equal(w, w.replicasWaitedFor(master), "0")
+}
+
+func TestReplicaThatTakesWritesGrantsNothing(t *testing.T) {
+	w, _, replica := replicated(t)
+	w.ok(replica.Admin.ConfigSet(bg, "replica-read-only", "no").Err())
+	err := errOf(w.lockerOn(w.client(redistest.Target{Addrs: []string{replica.Addr}}), unhurried).TryLock(bg, "n"))
+	w.is(err, core.ErrUnavailable)
+	w.mentions(err.Error(), "is a replica")
+}

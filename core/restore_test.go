@@ -14,6 +14,7 @@ import (
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/bridge"
 	"github.com/redlatch/redlatch/internal/redistest"
+	"github.com/redlatch/redlatch/internal/retry"
 )
 
 // wipe empties the server, has each survivor put its records back in turn, and ends the pause.
@@ -113,6 +114,35 @@ func TestAttemptThatOnlyWaitsDoesNotComeBack(t *testing.T) {
 		equal(w, once(w, w.locker(), "key", "receipt"), "receipt")
 		return nil, nil
 	}, forAnHour))
+}
+
+func TestAttemptThatWasTakenBackIsNotRemembered(t *testing.T) {
+	w, server := private(t)
+	l := w.survivor()
+	_ = onceErr(l.Once(bg, "key", nil, func(ctx context.Context) ([]byte, error) {
+		bridge.AttemptOf(ctx).Verdict = retry.NotBegun
+		return nil, io.EOF
+	}))
+	w.ok(server.Admin.FlushAll(bg).Err())
+	equal(w, w.recovered(l).Restored, 0)
+}
+
+func TestWhatIsReadInAPauseReplacesNothingInMemory(t *testing.T) {
+	w, server := private(t)
+	proxy := redistest.NewProxy(w, server.Addr)
+	l := w.survivorOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}))
+	once(w, l.Locker, "key", "forgotten")
+	w.ok(server.Admin.Save(bg).Err())
+	w.ok(l.Forget(bg, "key"))
+	once(w, l.Locker, "key", "receipt")
+	_, open := gate(w, proxy, "putBack")
+	w.ok(server.Restart())
+	once(w, l.Locker, "key", "again")
+	open()
+	w.outlive(server, l)
+	w.cycle(l.Locker)
+	w.wipe(server, l)
+	equal(w, once(w, l.Locker, "key", "again"), "replayed receipt")
 }
 
 func TestAttemptThatResumedComesBack(t *testing.T) {

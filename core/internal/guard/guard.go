@@ -55,7 +55,6 @@ type Config struct {
 // goroutine or timer.
 type Guard struct {
 	config Config
-	made   time.Time
 
 	off       atomic.Bool
 	shutUntil atomic.Pointer[time.Time] // the end of the last pause on any master
@@ -69,7 +68,7 @@ type Guard struct {
 
 // New returns a Guard. It does not contact Redis.
 func New(config Config) *Guard {
-	g := &Guard{config: config, made: time.Now()}
+	g := &Guard{config: config}
 	g.off.Store(config.Pause == 0)
 	g.shutUntil.Store(new(time.Time))
 	g.noticedAt.Store(new(time.Time))

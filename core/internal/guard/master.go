@@ -109,9 +109,6 @@ func (m *Master) noteTerm(old, v *view) {
 	now := time.Now()
 	if old == nil || old.marker.Epoch == "" {
 		m.restored, m.untold = v.marker.Term, now.Before(v.locksOpen)
-		if v.marker.Cause != loss.None && v.began.After(m.guard.made) { // the Locker's keys may have moved here
-			m.restored, m.owingSince = "", now
-		}
 		return
 	}
 	if old.marker.Term == v.marker.Term {
