@@ -18,7 +18,7 @@ type RecordState string
 
 // The states.
 const (
-	RecordRunning RecordState = "running" // a call has the key, and runs or waits to
+	RecordRunning RecordState = "running" // a call has the key, and runs or waits to; or Redis is paused
 	RecordUnknown RecordState = "unknown" // an attempt began and left no result
 	RecordFailed  RecordState = "failed"  // the last attempt failed, or none began; the next call runs
 	RecordDone    RecordState = "done"    // its result is replayed
