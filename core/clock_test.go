@@ -102,7 +102,7 @@ func TestHandOffIsCountedFromBeforeTheWait(t *testing.T) {
 		return err
 	}, func(w *world, l *core.Locker) {
 		holder := w.take(w.locker(), "n")
-		w.is(errOf(l.Lock(bg, "n", core.WithWait(time.Second))), core.ErrHeld) // so that it listens
+		w.is(errOf(l.Lock(bg, "n", core.WithWait(900*time.Millisecond))), core.ErrHeld) // so that it listens; no re-check is due at its end
 		release := func() { _ = holder.Unlock(bg) }
 		handOff.Store(&release)
 		k := must(l.Lock(bg, "n", core.WithTTL(800*time.Millisecond)))(w)

@@ -28,11 +28,17 @@ func (w *world) longInUse(masters ...*redistest.Server) {
 	}
 }
 
-// promote gives a server a new id and leaves it its data, as a failover that loses nothing does.
-func (w *world) promote(server *redistest.Server) {
+// promote gives a server a new id, and leaves it its data but for these keys, as a failover does.
+// It is one step, or the server could attach to itself as its first replica, which hides the promotion.
+func (w *world) promote(server *redistest.Server, lost ...string) {
 	w.Helper()
-	w.ok(server.Admin.Do(bg, "replicaof", "127.0.0.1", server.Port()).Err())
-	w.ok(server.Admin.Do(bg, "replicaof", "no", "one").Err())
+	must(server.Admin.TxPipelined(bg, func(p redis.Pipeliner) error {
+		for _, key := range lost {
+			p.Del(bg, key)
+		}
+		p.Do(bg, "replicaof", "127.0.0.1", server.Port())
+		return p.Do(bg, "replicaof", "no", "one").Err()
+	}))(w)
 }
 
 func TestGraceWithholdsEveryKindOfGrant(t *testing.T) {

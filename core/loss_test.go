@@ -82,13 +82,7 @@ var losses = map[string]struct {
 	"FLUSHALL":         {"wipe", "has been emptied", func(w *world, s *redistest.Server) { w.ok(s.Admin.FlushAll(bg).Err()) }},
 	"volatile-lru":     {"eviction", "volatile-lru (give it room, or pass WithoutLossGuard", evictAll("volatile-lru")},
 	"allkeys-lru":      {"eviction", "allkeys-lru (give it room, or pass WithoutLossGuard", evictAll("allkeys-lru")},
-	"a promotion": {"promotion", "has been promoted", func(w *world, s *redistest.Server) {
-		must(s.Admin.TxPipelined(bg, func(p redis.Pipeliner) error {
-			p.Del(bg, w.keys()...)
-			p.Do(bg, "replicaof", "127.0.0.1", s.Port())
-			return p.Do(bg, "replicaof", "no", "one").Err()
-		}))(w)
-	}},
+	"a promotion":      {"promotion", "has been promoted", func(w *world, s *redistest.Server) { w.promote(s, w.keys()...) }},
 }
 
 func TestLossPausesGrantsAndLosesNoRecord(t *testing.T) {
