@@ -209,7 +209,8 @@ func (s *Server) Port() string { return s.Addr[strings.IndexByte(s.Addr, ':')+1:
 
 var ports struct {
 	sync.Mutex
-	next int
+	next     int
+	reserved []net.PacketConn
 }
 
 // busOffset is how far above its own port a Cluster node listens to the others.
@@ -224,11 +225,22 @@ func FreePort() string {
 	for range busOffset {
 		ports.next++
 		port := 10000 + (os.Getpid()*997+ports.next)%busOffset
-		if isFree(port) && isFree(port+busOffset) {
+		if reserve(port) && isFree(port) && isFree(port+busOffset) {
 			return strconv.Itoa(port)
 		}
 	}
 	panic("no free loopback port")
+}
+
+// reserve keeps other test processes from a port until this one ends, by holding the UDP port of
+// that number. Else one could take it while its server is down, and get that server's clients.
+// ports must be locked.
+func reserve(port int) bool {
+	conn, err := net.ListenPacket("udp", "127.0.0.1:"+strconv.Itoa(port))
+	if err == nil {
+		ports.reserved = append(ports.reserved, conn)
+	}
+	return err == nil
 }
 
 func isFree(port int) bool {
