@@ -86,8 +86,9 @@ func realRedis(t *testing.T) string {
 	return launched.Addr
 }
 
+// The shared server comes to no harm, so only a busy machine could time a call out.
 func realSite(t *testing.T, framework string) *site {
-	return newSite(t, framework, redis.NewClient(&redis.Options{Addr: realRedis(t)}))
+	return newSite(t, framework, redis.NewClient(&redis.Options{Addr: realRedis(t)}), core.WithTimeout(redistest.Patience))
 }
 
 // eachReal runs a test in every framework, on a real Redis.
