@@ -44,7 +44,7 @@ func (l *Locker) LongHolds() int { return len(l.watch.longHolds()) }
 
 // Watches reports whether the Locker takes a key to be on the master that has this marker.
 func (l *Locker) Watches(key, marker string) bool {
-	return slices.ContainsFunc(l.store.Guard().Masters(), func(m *guard.Master) bool { return m.Key() == marker && m.Has(key) })
+	return slices.ContainsFunc(l.store.Guard().Masters(), func(m *guard.Master) bool { return m.Key() == marker && m.Serves()(key) })
 }
 
 // TrustsHandOffs reports whether the loss guard lets a message stand for a grant.

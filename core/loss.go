@@ -13,7 +13,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/redlatch/redlatch/core/internal/guard"
 	"github.com/redlatch/redlatch/core/internal/loss"
 	"github.com/redlatch/redlatch/core/internal/store"
 )
@@ -136,10 +135,10 @@ func (h *hold) unwatch() {
 
 // askLongHolds has the holders on a master hear if it has lost their keys. The others' leases end,
 // or come up for renewal, within the pause.
-func (l *Locker) askLongHolds(m *guard.Master) {
+func (l *Locker) askLongHolds(serves func(key string) bool) {
 	for _, h := range l.watch.longHolds() {
 		for i := range h.namesHeld() {
-			if m.Has(h.names[i].Lock) {
+			if serves(h.names[i].Lock) {
 				h.askIfKept(i)
 			}
 		}

@@ -47,9 +47,10 @@ func (l *Locker) payDebts(m *guard.Master) {
 	var r *restore
 	for debt, owes := m.NextDebt(); owes; debt, owes = m.NextDebt() {
 		if r == nil || r.term != debt.Term {
-			l.askLongHolds(m)
+			serves := m.Serves()
+			l.askLongHolds(serves)
 			r = &restore{locker: l, master: m, term: debt.Term}
-			r.left = slices.DeleteFunc(append(l.tombstones.Keys(), l.records.Keys()...), func(key string) bool { return !m.Has(lockKeyOf(key)) })
+			r.left = slices.DeleteFunc(append(l.tombstones.Keys(), l.records.Keys()...), func(key string) bool { return !serves(lockKeyOf(key)) })
 		}
 		r.run()
 		if debt.Pause != nil {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -163,10 +164,22 @@ func (s *suite) askAgain(st *stake) {
 	ran := now()
 	s.await("a waiter is served", func() bool { return served.Load() > 0 })
 	if early := st.loss.reopens() - min(ran, served.Load()); early > 0 {
-		s.Errorf("a grant came %v before the pause could have ended", time.Duration(early))
+		s.Errorf("a grant of %s came %v before the pause could have ended; markers:\n%s", st.start, time.Duration(early), s.markers())
 	}
 	s.slowest = max(s.slowest, time.Duration(max(ran, served.Load())-st.loss.to))
 	s.await("every retry is answered", func() bool { all = ask(all); return len(all) == 0 })
+}
+
+// markers lists those of every master, for a failure's report.
+func (s *suite) markers() string {
+	var list strings.Builder
+	for _, master := range s.Masters() {
+		for _, key := range master.Markers(s, "lock:") {
+			slot, _ := s.SlotOf(key)
+			fmt.Fprintf(&list, "%s (run_id %.16s), slot %d: %s\n", master.Addr, master.Info("run_id"), slot, master.Admin.Get(bg, key).Val())
+		}
+	}
+	return list.String()
 }
 
 // withdraw ends the witness's work and holds, and closes both Lockers.

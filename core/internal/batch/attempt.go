@@ -71,7 +71,7 @@ func (b *Batcher) run(ctx context.Context, to route, attempts []attempt) {
 			break
 		}
 	}
-	b.learn(ctx, attempts)
+	b.learn(attempts)
 }
 
 // lackingScript returns the attempts that got NOSCRIPT, and so ran nothing. It moves
@@ -88,7 +88,7 @@ func lackingScript(attempts []attempt) []attempt {
 }
 
 // learn passes on what the attempts show beyond their own Ops.
-func (b *Batcher) learn(ctx context.Context, attempts []attempt) {
+func (b *Batcher) learn(attempts []attempt) {
 	failed := false
 	for i := range attempts {
 		switch a := &attempts[i]; {
@@ -100,8 +100,8 @@ func (b *Batcher) learn(ctx context.Context, attempts []attempt) {
 			failed = true
 		}
 	}
-	if failed && b.config.Cluster != nil {
-		b.config.Cluster.ReloadState(ctx)
+	if failed {
+		b.config.Reload()
 	}
 }
 

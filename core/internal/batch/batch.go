@@ -28,6 +28,9 @@ type Config struct {
 	// Each node then has lanes of its own.
 	Cluster *redis.ClusterClient
 
+	// Reload has a Cluster client ask anew for its topology. It must not block.
+	Reload func()
+
 	// Script runs a batch. It gets the Ops' Keys and Args one after another, and
 	// returns a list with a reply for each Op, or just 1 if each reply is 1.
 	Script string

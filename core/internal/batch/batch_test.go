@@ -95,7 +95,7 @@ func inRig(t *testing.T, replicas int, test func(*rig)) {
 		rdb := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0"})
 		rdb.AddHook(r)
 		r.Batcher = New(Config{
-			Client: rdb, Script: "source", Timeout: timeout, Replicas: replicas,
+			Client: rdb, Script: "source", Timeout: timeout, Replicas: replicas, Reload: func() {},
 			OneKeyspace: r.oneKeyspace.Load, CrossSlot: func() { r.crossSlots.Add(1) },
 			Unfinished: func(keys []string) { r.unfinished <- keys[0] },
 		})

@@ -56,8 +56,8 @@ func (b *Batcher) ping(n *node, p ping) {
 	client, limit := b.config.Client, p.wait
 	if n.client != nil {
 		client = n.client
-		b.config.Cluster.ReloadState(context.Background()) // it may have been replaced
 	}
+	b.config.Reload() // it may have been replaced
 	// This bounds each read, so the handshake of a new connection can take longer. Any other
 	// client has only the context, which it heeds with ContextTimeoutEnabled.
 	if bare, ok := client.(*redis.Client); ok {

@@ -114,7 +114,7 @@ func (e *escort) Covers(key string) bool {
 	if e.master.via != "" {
 		return key == e.master.via
 	}
-	return e.master.guard.config.Slots == nil || e.master.Has(key)
+	return e.master.guard.config.Slots == nil || e.master.Serves()(key)
 }
 
 func (e *escort) Judge(ctx context.Context, wait *redis.Cmd, granted bool) (doubted, unconfirmed error) {

@@ -47,6 +47,8 @@ type Config struct {
 	Cluster *redis.ClusterClient
 	Slots   func(context.Context) ([]redis.ClusterSlot, error)
 
+	Reload func() // as in [batch.Config]
+
 	// HidesShards reports whether several servers stand behind one address. It is nil on Cluster.
 	HidesShards func(context.Context) (bool, error)
 }
@@ -60,7 +62,8 @@ type Guard struct {
 	shutUntil atomic.Pointer[time.Time] // the end of the last pause on any master
 	noticedAt atomic.Pointer[time.Time] // when any last began a new term
 	sharded   atomic.Pointer[bool]      // what HidesShards has said
-	slots     atomic.Pointer[slotTable]
+
+	lastLayout atomic.Pointer[layout]
 
 	mu      sync.Mutex // guards masters, and all in them that changes. It is never held during I/O.
 	masters []*Master
@@ -72,6 +75,7 @@ func New(config Config) *Guard {
 	g.off.Store(config.Pause == 0)
 	g.shutUntil.Store(new(time.Time))
 	g.noticedAt.Store(new(time.Time))
+	g.lastLayout.Store(undivided(time.Time{}))
 	return g
 }
 
@@ -132,16 +136,14 @@ func (g *Guard) Masters() []*Master {
 	if !g.anyView(func(*view) bool { return true }) {
 		return nil
 	}
-	if g.config.Cluster != nil {
-		g.config.Cluster.ReloadState(context.Background()) // in the background, for the next time
-	}
-	highest := g.highestSlots()
+	g.config.Reload() // for the next time
+	l := g.layout()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.placeAll()
-	for o, slot := range highest {
-		if g.masterAt(o) == nil {
-			g.addMaster(o, slot)
+	g.placeAll(l)
+	for _, s := range l.spans {
+		if s.owner != (owner{}) {
+			g.findOrAdd(l, s.owner)
 		}
 	}
 	return slices.Clone(g.masters)

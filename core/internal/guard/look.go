@@ -113,7 +113,7 @@ func (m *Master) look(ctx context.Context) (*view, error) {
 	}
 	w := m.witness(key)
 	if w.Known.Epoch == "" && s.marker == "" {
-		if w.Known, err = m.markerElsewhere(ctx, client); err != nil {
+		if w.Known, err = g.markerElsewhere(ctx, client, slot); err != nil {
 			return nil, err
 		}
 		w.Moved, w.Restored = w.Known.Epoch != "", w.Known.Term

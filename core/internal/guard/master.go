@@ -161,12 +161,13 @@ func (m *Master) HasRoom() bool {
 	return m.view.room > script.Spare
 }
 
-// Has reports whether a key lives on the master.
-func (m *Master) Has(key string) bool {
-	o := m.guard.ownerOf(keys.Slot(key))
+// Serves returns a test for the keys that live on the master now.
+func (m *Master) Serves() func(key string) bool {
+	l := m.guard.layout()
 	m.guard.mu.Lock()
 	defer m.guard.mu.Unlock()
-	return o == m.guard.ownerOf(m.slot)
+	o := l.ownerOf(m.slot)
+	return func(key string) bool { return l.ownerOf(keys.Slot(key)) == o }
 }
 
 // Key returns its marker's key.

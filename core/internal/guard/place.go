@@ -1,10 +1,10 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
-	"sort"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -21,32 +21,6 @@ import (
 const placeFor = time.Minute
 
 var errNoSlot = errors.New("the Cluster node has no slot")
-
-// An owner is who serves a slot. Off Cluster it is always zero.
-type owner struct {
-	node *redis.Client // if the client shows its nodes,
-	addr string        // and otherwise this
-}
-
-// A slotTable is what Config.Slots has given.
-type slotTable struct {
-	ranges []redis.ClusterSlot // in order
-	at     time.Time
-}
-
-// ownerOf does no I/O, since a Cluster client that has found a node keeps a topology.
-func (g *Guard) ownerOf(slot int) owner {
-	if g.config.Cluster != nil {
-		node, _ := g.config.Cluster.MasterForKey(context.Background(), keys.Tag(slot))
-		return owner{node: node}
-	}
-	if table := g.slots.Load(); table != nil {
-		if i := sort.Search(len(table.ranges), func(i int) bool { return table.ranges[i].End >= slot }); i < len(table.ranges) {
-			return owner{addr: table.ranges[i].Nodes[0].Addr}
-		}
-	}
-	return owner{}
-}
 
 // destination is where a round trip takes a call on key.
 func (g *Guard) destination(node *redis.Client, key string) owner {
@@ -69,58 +43,40 @@ func (g *Guard) masterOf(ctx context.Context, node *redis.Client, key string) (*
 	to := g.destination(node, key)
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if m := g.masterAt(to); m != nil && m.isPlaced() {
+	if m := g.masterAt(to); m != nil && m.isPlaced(g.ownerOf(m.slot)) {
 		return m, nil
 	}
-	g.placeAll()
-	if m := g.masterAt(to); m != nil {
+	l := g.layout()
+	g.placeAll(l)
+	if m := g.findOrAdd(l, to); m != nil {
 		return m, nil
 	}
-	slot, found := g.highestSlot(to, keys.Slots)
-	if !found {
-		return nil, errNoSlot
-	}
-	return g.addMaster(to, slot), nil
+	return nil, errNoSlot
 }
 
-// highestSlots returns each Cluster master's, unless the prefix keeps all keys in one slot.
-func (g *Guard) highestSlots() map[owner]int {
-	highest := map[owner]int{}
-	if _, tagged := keys.SlotOf(g.config.Prefix); tagged || g.ownerOf(0) == (owner{}) {
-		return highest
-	}
-	for slot := range keys.Slots {
-		highest[g.ownerOf(slot)] = slot
-	}
-	return highest
-}
-
-// markerElsewhere returns the latest marker in any of a master's slots, or none. It is for a Locker
-// that knows none and finds none, which may be because the highest slot is new to the master.
-func (m *Master) markerElsewhere(ctx context.Context, client redis.UniversalClient) (latest loss.Marker, _ error) {
-	g := m.guard
-	g.mu.Lock()
-	o := m.owner
-	g.mu.Unlock()
-	if _, tagged := keys.SlotOf(g.config.Prefix); tagged || o == (owner{}) {
+// markerElsewhere returns the latest marker in any slot of the master that has this one, or none.
+// It is for a Locker that knows none and finds none, which may be because the slot is new to the master.
+func (g *Guard) markerElsewhere(ctx context.Context, client redis.UniversalClient, slot int) (latest loss.Marker, _ error) {
+	l := g.layout()
+	if g.config.Cluster == nil && l.ownerOf(slot) == (owner{}) {
 		return latest, nil
 	}
-	var reads [][]any
-	for slot := range keys.Slots {
-		if g.ownerOf(slot) == o {
-			reads = append(reads, []any{"mget", keys.Marker(g.config.Prefix, slot)}) // whose nil is no error
-		}
+	pipe := client.Pipeline()
+	var reads []*redis.SliceCmd
+	for slot := range l.slotsOf(l.ownerOf(slot), g.config.Prefix) {
+		reads = append(reads, pipe.MGet(ctx, keys.Marker(g.config.Prefix, slot))) // whose nil is no error
 	}
-	values, err := batch.SendAlone(ctx, client, reads...)
-	if err != nil && !errors.As(err, new(redis.Error)) { // a slot that is moving has a refusal
-		return latest, err
-	}
-	for _, value := range values {
-		if list, _ := value.([]any); len(list) == 1 {
-			text, _ := list[0].(string)
+	_, tripErr := pipe.Exec(ctx)
+	for _, read := range reads {
+		switch values, err := read.Result(); {
+		case len(values) == 1:
+			text, _ := values[0].(string)
 			if found := loss.Parse(text); found.Began > latest.Began {
 				latest = found
 			}
+		case redis.HasErrorPrefix(err, "ASK "), redis.HasErrorPrefix(err, "CLUSTERDOWN Hash slot not served"): // so it is not there
+		default:
+			return latest, cmp.Or(err, tripErr, batch.ErrNoReply)
 		}
 	}
 	return latest, nil
@@ -128,7 +84,7 @@ func (m *Master) markerElsewhere(ctx context.Context, client redis.UniversalClie
 
 // survey finds out what the client does not show.
 func (g *Guard) survey(ctx context.Context) error {
-	if err := g.refreshSlots(ctx); err != nil {
+	if err := g.askForLayout(ctx); err != nil {
 		return err
 	}
 	if g.config.Strict && g.config.HidesShards != nil && g.sharded.Load() == nil {
@@ -141,25 +97,6 @@ func (g *Guard) survey(ctx context.Context) error {
 	return nil
 }
 
-// refreshSlots keeps the slotTable as fresh as a beat. Only the first is indispensable.
-func (g *Guard) refreshSlots(ctx context.Context) error {
-	old := g.slots.Load()
-	if g.config.Slots == nil || old != nil && time.Since(old.at) < g.config.Beat()/2 {
-		return nil
-	}
-	if old != nil && !g.slots.CompareAndSwap(old, &slotTable{old.ranges, time.Now()}) { // another trip is asking
-		return nil
-	}
-	ranges, err := g.config.Slots(ctx)
-	if err == nil {
-		slices.SortFunc(ranges, func(a, b redis.ClusterSlot) int { return a.End - b.End })
-		g.slots.Store(&slotTable{ranges, time.Now()})
-	} else if old == nil {
-		return err
-	}
-	return nil
-}
-
 // masterAt returns a master that is known, or nil. g.mu must be held, here and below.
 func (g *Guard) masterAt(o owner) *Master {
 	if i := slices.IndexFunc(g.masters, func(m *Master) bool { return m.owner == o }); i >= 0 {
@@ -168,20 +105,26 @@ func (g *Guard) masterAt(o owner) *Master {
 	return nil
 }
 
-func (g *Guard) addMaster(o owner, slot int) *Master {
-	m := &Master{guard: g, owner: o, slot: slot, placedAt: time.Now()}
-	g.masters = append(g.masters, m)
+// findOrAdd returns nil if the owner has no slot.
+func (g *Guard) findOrAdd(l *layout, o owner) *Master {
+	m := g.masterAt(o)
+	if slot, found := g.highestSlot(l, o, keys.Slots); m == nil && found {
+		m = &Master{guard: g, owner: o, slot: slot, placedAt: time.Now()}
+		g.masters = append(g.masters, m)
+	}
 	return m
 }
 
-func (m *Master) isPlaced() bool {
-	return !m.slotIsLeaving && time.Since(m.placedAt) < placeFor && m.guard.ownerOf(m.slot) == m.owner
+// isPlaced takes the owner of the marker's slot.
+func (m *Master) isPlaced(o owner) bool {
+	return !m.slotIsLeaving && time.Since(m.placedAt) < placeFor && o == m.owner
 }
 
-// placeAll brings the masters up to date with the slots.
-func (g *Guard) placeAll() {
+// placeAll brings the masters up to date with a layout.
+func (g *Guard) placeAll(l *layout) {
 	for _, m := range slices.Clone(g.masters) {
-		if m.isPlaced() {
+		o := l.ownerOf(m.slot)
+		if m.isPlaced(o) {
 			continue
 		}
 		below := keys.Slots
@@ -189,26 +132,22 @@ func (g *Guard) placeAll() {
 			below = m.slot
 		}
 		m.placedAt, m.slotIsLeaving = time.Now(), false
-		switch slot, found := g.highestSlot(m.owner, below); {
+		switch slot, found := g.highestSlot(l, m.owner, below); {
 		case found:
 			m.slot = slot
-		case g.ownerOf(m.slot) == m.owner: // it has no other
-		case g.masterAt(g.ownerOf(m.slot)) == nil: // a failover
-			m.owner = g.ownerOf(m.slot)
+		case o == m.owner: // it has no other
+		case o == owner{}: // its heir is not known yet
+		case g.masterAt(o) == nil: // a failover
+			m.owner = o
 		default: // it has given all its slots away
 			g.masters = slices.DeleteFunc(g.masters, func(other *Master) bool { return other == m })
 		}
 	}
 }
 
-// highestSlot returns the highest of an owner's slots below a bound, among those in which the
-// prefix can have a key.
-func (g *Guard) highestSlot(o owner, below int) (slot int, found bool) {
-	if slot, tagged := keys.SlotOf(g.config.Prefix); tagged {
-		return slot, g.ownerOf(slot) == o
-	}
-	for slot := below - 1; slot >= 0; slot-- {
-		if g.ownerOf(slot) == o {
+func (g *Guard) highestSlot(l *layout, o owner, below int) (slot int, found bool) {
+	for slot := range l.slotsOf(o, g.config.Prefix) {
+		if slot < below {
 			return slot, true
 		}
 	}

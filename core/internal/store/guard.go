@@ -18,7 +18,7 @@ const ShardSamples = 16
 
 func (s *Store) newGuard(cluster *redis.ClusterClient) *guard.Guard {
 	config := guard.Config{Settings: s.config.Guard, Prefix: s.config.Prefix, Client: s.client,
-		Timeout: s.config.Timeout, ShowsNodes: s.kind.showsNodes(), Cluster: cluster}
+		Timeout: s.config.Timeout, ShowsNodes: s.kind.showsNodes(), Cluster: cluster, Reload: s.reload}
 	switch s.kind {
 	case wrappedCluster:
 		config.Slots = func(ctx context.Context) ([]redis.ClusterSlot, error) {

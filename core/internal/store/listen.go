@@ -100,8 +100,8 @@ func (sub *subscription) run(ctx context.Context) error {
 		err = sub.receiveOrPing(ctx)
 		sub.worked = sub.worked || err == nil
 	}
-	if cluster, ok := sub.store.client.(*redis.ClusterClient); ok && ctx.Err() == nil {
-		cluster.ReloadState(ctx) // its node may have been replaced
+	if ctx.Err() == nil {
+		sub.store.reload() // its node may have been replaced
 	}
 	return err
 }

@@ -4,6 +4,7 @@
 package store
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/google/uuid"
@@ -38,6 +39,8 @@ type Store struct {
 	handOffs handOffs
 	fetches  fetches
 	guard    *guard.Guard
+
+	reloadedAt atomic.Pointer[time.Time]
 }
 
 // New returns a Store, or an error that says why the client cannot be used. It does
@@ -60,7 +63,7 @@ func New(client redis.UniversalClient, config Config) (*Store, error) {
 	cluster, _ := client.(*redis.ClusterClient)
 	s.guard = s.newGuard(cluster)
 	s.batch = batch.New(batch.Config{
-		Client: client, Cluster: cluster, Script: script.Source, Guard: s.guard,
+		Client: client, Cluster: cluster, Reload: s.reload, Script: script.Source, Guard: s.guard,
 		OneKeyspace: s.OneKeyspace, CrossSlot: s.keyspace.disprove, Unfinished: s.carryOn,
 		Timeout: config.Timeout, Replicas: config.Replicas,
 	})
