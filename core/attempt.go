@@ -77,7 +77,7 @@ func (c *claim) carryOut(ctx context.Context, k *Lock, verdict retry.Verdict, re
 		}
 	case retry.Unknown: // releasing the claim alone leaves the mark
 		c.markForGood(ctx)
-		c.rememberOwn(c.record(stateRunning, nil).encode(), c.terms.MarkLife(), nil)
+		c.rememberOwn(stateRunning, c.record(stateRunning, nil).encode(), nil)
 		return k.finish(ctx, workErr)
 	}
 	return workErr
@@ -103,7 +103,7 @@ func (c *claim) carryOutAfter(ctx context.Context, stay bridge.Stay, k *Lock, ve
 func (c *claim) conclude(ctx context.Context, end record) store.Outcome {
 	c.markForGood(ctx)
 	name, stored := c.hold.names[0], end.encode()
-	c.rememberOwn(stored, c.terms.Retention, nil)
+	c.rememberOwn(end.state, stored, nil)
 	return c.end(ctx, c.store.Conclude(name, c.terms, stored), func() store.Command { return c.store.Restore(name, c.terms, stored) })
 }
 

@@ -11,7 +11,8 @@ const evictionRetryPause = time.Minute
 
 // warnOfEvictionOnce looks at the eviction policy in the background, unless that is
 // done or under way. Eviction is the one setting that is looked at unasked, because
-// hosted services default to it, and an evicted record leaves no other sign.
+// hosted services default to it. The loss guard tells only once it has begun, and not at all
+// where scripts may not call INFO.
 //
 // It is for a call that Redis has just answered. So an idle Locker keeps no timer,
 // and one that cannot reach Redis adds nothing to the trouble.

@@ -91,15 +91,17 @@ func isOfAttempt(e memory.Entry, uuid string) bool {
 
 // rememberOwn keeps a record of the claim's attempt. That comes before the record is sent, so
 // that no loss can fall in between.
-func (c *claim) rememberOwn(stored string, life time.Duration, afterPutBack func()) {
-	life = min(life, store.Forever)
-	kept := life
-	if c.terms.Rerun && life-c.terms.TTL > c.terms.Retention { // as only a mark's is
-		kept = c.terms.Retention + c.terms.TTL
+func (c *claim) rememberOwn(state, stored string, afterPutBack func()) {
+	e := memory.Entry{Key: c.hold.names[0].Lock, Value: stored, Seen: c.mark.granted, AfterPutBack: afterPutBack}
+	life := min(c.terms.Retention, store.Forever)
+	if state == stateRunning {
+		life, e.Rerun = min(c.terms.MarkLife(), store.Forever), c.terms.Rerun
 	}
-	c.hold.locker.remember(memory.Entry{
-		Key: c.hold.names[0].Lock, Value: stored, Expires: time.Now().Add(kept), Beyond: life - kept, Seen: c.mark.granted, AfterPutBack: afterPutBack,
-	}, nil)
+	if e.Rerun { // it must not outlast here the result that another Locker's rerun may put in its place
+		e.Beyond = max(0, life-c.terms.TTL-min(c.terms.Retention, store.Forever))
+	}
+	e.Expires = time.Now().Add(life - e.Beyond)
+	c.hold.locker.remember(e, nil)
 }
 
 // rememberMark has the Locker remember what the mark's state says. c.mark.mu must be held.
@@ -110,7 +112,7 @@ func (c *claim) rememberMark() {
 	case m.state == suspended:
 		c.dropMark()
 	default:
-		c.rememberOwn(c.encodeMark(), c.terms.MarkLife(), func() {
+		c.rememberOwn(stateRunning, c.encodeMark(), func() {
 			if c.disclaimed.Load() { // perhaps before the mark was back
 				c.unclaim(c.hold.names[0], 0).JustInCase().Go()
 			}

@@ -145,7 +145,7 @@ func (l *Locker) putBack(e memory.Entry) store.Command {
 	if forgotten {
 		return l.store.ForgetAgain(name, uuid, life)
 	}
-	command := l.store.PutBack(name, e.Value, life, e.Beyond > 0)
+	command := l.store.PutBack(name, e.Value, life, e.Rerun)
 	if e.AfterPutBack != nil {
 		return command.OnLate(e.AfterPutBack)
 	}

@@ -17,9 +17,8 @@ type Entry struct {
 	Expires    time.Time
 	Seen       time.Time // precedes Redis's last word on it
 
-	// Beyond is how much longer it lasts in Redis. It is set for the mark of a call with WithRerun,
-	// which must not outlast here the result that another Locker's rerun may put in its place.
-	Beyond time.Duration
+	Beyond time.Duration // how much longer it lasts in Redis
+	Rerun  bool          // it is the mark of a call with WithRerun
 
 	// AfterPutBack, if set, is to be called when Redis may have been given the Entry.
 	AfterPutBack func()
