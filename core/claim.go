@@ -3,6 +3,7 @@ package core
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -26,12 +27,17 @@ type claim struct {
 }
 
 func newClaim(h *hold, key string, fingerprint []byte) *claim {
-	sum := sha256.Sum256(fingerprint)
 	c := &claim{hold: h, store: h.locker.store, key: key, terms: store.Claim{
-		Token: h.token, TTL: h.ttl, Fingerprint: hex.EncodeToString(sum[:]), Retention: h.retention, Rerun: h.rerun,
+		Token: h.token, TTL: h.ttl, Fingerprint: digestOf(fingerprint), Retention: h.retention, Rerun: h.rerun,
 	}}
 	h.claim = c
 	return c
+}
+
+// digestOf returns a fingerprint as a record has it.
+func digestOf(fingerprint []byte) string {
+	sum := sha256.Sum256(fingerprint)
+	return hex.EncodeToString(sum[:])
 }
 
 func (c *claim) ask(name keys.Set, how store.Approach) store.Command {
@@ -88,4 +94,17 @@ func (c *claim) replay(stored string) (record, error) {
 		return rec, ErrOutcomeUnknown
 	}
 	return rec, nil
+}
+
+// earlierFingerprint takes what replay has returned. It reports whether a record that does not match
+// is this call's all the same, under the fingerprint that an earlier release of a middleware gave it.
+func (c *claim) earlierFingerprint(rec record, err error) (_ []byte, found bool) {
+	if errors.Is(err, ErrMismatch) {
+		for _, earlier := range bridge.Earlier(c.hold.parent, c.key) {
+			if digestOf(earlier) == rec.fingerprint {
+				return earlier, true
+			}
+		}
+	}
+	return nil, false
 }

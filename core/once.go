@@ -86,6 +86,9 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 		return nil, false, err
 	}
 	rec, err := c.replay(stored.Record)
+	if earlier, found := c.earlierFingerprint(rec, err); found {
+		return l.Once(ctx, key, earlier, fn, opts...)
+	}
 	if rec.state == stateDone || errors.Is(err, ErrOutcomeUnknown) {
 		l.rememberRead(h.names[0], stored.Record, a.last)
 	}

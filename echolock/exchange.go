@@ -21,7 +21,6 @@ type exchange struct {
 	// Under Idempotent:
 	inner  *echo.Response      // the one that the chain was given
 	tapped http.ResponseWriter // the Writer that it had then
-	left   *echo.Response      // the one that the chain left in the context
 	lastly func()              // what leave has put off until finish
 }
 
@@ -90,8 +89,7 @@ func timedApart(left, ours context.Context) bool {
 
 // leave goes back to the outer Response, unless the chain has left one of its own.
 func (x *exchange) leave(below *hinting) {
-	x.left = x.c.Response()
-	if x.left != x.inner {
+	if x.c.Response() != x.inner {
 		return
 	}
 	outer := below.Response
@@ -113,43 +111,6 @@ func (x *exchange) finish() {
 	if x.lastly != nil {
 		x.lastly()
 	}
-}
-
-// hooked returns the Responses that only the chain has added hooks to, innermost first.
-func (x *exchange) hooked() (responses []*echo.Response) {
-	for w := http.ResponseWriter(x.left); w != x.inner && w != x.tapped; {
-		if response, ok := w.(*echo.Response); ok {
-			responses = append(responses, response)
-		}
-		wrapper, ok := w.(interface{ Unwrap() http.ResponseWriter })
-		if !ok {
-			break
-		}
-		w = wrapper.Unwrap()
-	}
-	return append(responses, x.inner)
-}
-
-func (x *exchange) PreviewError(w http.ResponseWriter, stores func(int) bool, sent func(int)) bool {
-	actual := x.c.Response()
-	defer x.c.SetResponse(actual)
-	preview := x.respondTo(w)
-	preview.Before(func() {
-		// An error that is not stored may yet be translated, so its hooks wait.
-		if !stores(preview.Status) {
-			return
-		}
-		for _, response := range x.hooked() {
-			if !response.Committed {
-				runHooksEarly(x.c, response, preview)
-			}
-		}
-	})
-	c := &rehearsal{Context: original(x.c), before: echo.Map{}}
-	defer c.undo()
-	c.Error(x.err)
-	actual.Before(func() { sent(actual.Status) })
-	return true
 }
 
 // respondTo gives the context a new Response that writes to w.

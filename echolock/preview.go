@@ -1,12 +1,22 @@
 package echolock
 
 import (
-	"maps"
+	"net/http"
 	"reflect"
-	"slices"
 
 	"github.com/labstack/echo/v4"
 )
+
+func (x *exchange) PreviewError(w http.ResponseWriter, _ func(int) bool, sent func(int)) bool {
+	actual := x.c.Response()
+	defer x.c.SetResponse(actual)
+	x.respondTo(w)
+	c := &rehearsal{Context: original(x.c), before: echo.Map{}}
+	defer c.undo()
+	c.Error(x.err)
+	actual.Before(func() { sent(actual.Status) })
+	return true
+}
 
 // A rehearsal is the context for the error handler's extra call. What that sets is
 // undone, or the real call could take the error for handled.
@@ -41,35 +51,4 @@ func original(c echo.Context) echo.Context {
 		}
 	}
 	return c
-}
-
-// runHooksEarly runs the Before hooks of response now, and not again. They change the
-// real header, which waits for the real answer, and the preview gets the same changes.
-func runHooksEarly(c echo.Context, response, preview *echo.Response) {
-	writer, status, header := response.Writer, response.Status, response.Header()
-	before, asked := header.Clone(), preview.Status
-	response.Writer = headerOnly{writer}
-	c.SetResponse(response)
-	response.WriteHeader(asked)
-	c.SetResponse(preview)
-
-	preview.Status = response.Status
-	maps.DeleteFunc(preview.Header(), func(name string, _ []string) bool { return before[name] != nil && header[name] == nil })
-	for name, values := range header {
-		if !slices.Equal(values, before[name]) {
-			preview.Header()[name] = slices.Clone(values)
-		}
-	}
-
-	// Hooks cannot be removed, so the Response starts afresh. The spent one leads
-	// nowhere, and is written to for the sake of its After hooks.
-	spent := *response
-	*response = *echo.NewResponse(writer, c.Echo())
-	response.Status = status
-	response.Before(func() {
-		if response.Status == asked {
-			response.Status = spent.Status
-		}
-	})
-	response.After(func() { _, _ = spent.Write(nil) })
 }

@@ -7,11 +7,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"io"
-	"maps"
 	"mime"
-	"mime/multipart"
 	"net/http"
-	"slices"
 
 	"github.com/gofiber/fiber/v3"
 	"github.com/valyala/fasthttp"
@@ -29,9 +26,14 @@ type body struct {
 	parsed   bool              // fasthttp has only the form
 	reader   io.Reader         // nil until the first Read
 
-	stream io.Reader // the request's, while some of it is in taken
-	taken  bytes.Buffer
+	// While a stream is being read, taken returns what has been read of it, and end is its error.
+	stream io.Reader
+	taken  func() []byte
+	end    error
 }
+
+// Share makes b an [httplock.SharedBody].
+func (b *body) Share(kept func() []byte) { b.taken = kept }
 
 // attach makes b the Body of r.
 func (b *body) attach(c fiber.Ctx, r *http.Request) {
@@ -68,15 +70,13 @@ func (b *body) Read(p []byte) (int, error) {
 		}
 	}
 	n, err := b.reader.Read(p)
-	if err != nil && b.stream != nil {
-		b.restore(err)
-	}
+	b.end = cmp.Or(b.end, err)
 	return n, err
 }
 
 func (b *body) open() (io.Reader, error) {
 	if b.parsed {
-		return b.writeForm()
+		return spellOut(b.request, b.boundary)
 	}
 	if !b.request.IsBodyStream() {
 		return bytes.NewReader(b.request.Body()), nil
@@ -84,39 +84,48 @@ func (b *body) open() (io.Reader, error) {
 	stream := bufio.NewReader(b.request.BodyStream())
 	switch _, err := stream.Peek(1); {
 	case errors.Is(err, io.EOF) && b.boundary != "": // earlier middleware has parsed it
-		return b.writeForm()
+		return spellOut(b.request, b.boundary)
 	case errors.Is(err, io.EOF):
 		return http.NoBody, nil
 	case err != nil:
-		b.restore(err)
-		return nil, err
+		b.request.SetBodyStream(failing{err}, b.request.Header.ContentLength())
+		return failing{err}, nil
 	}
 	b.stream = stream
-	return io.TeeReader(stream, &b.taken), nil
+	if b.taken != nil {
+		return stream, nil
+	}
+	taken := &bytes.Buffer{} // for a hook, where the guard keeps nothing
+	b.taken = taken.Bytes
+	return io.TeeReader(stream, taken), nil
 }
 
-// putBack is called before the application gets the context. fasthttp discards a stream when
-// it is given another, so the rest of one that has been begun is read first.
+// putBack is called before the application gets the context. It gives the request a stream that ends
+// as the first did. fasthttp then discards that one, so the rest of it is read first.
 func (b *body) putBack() {
 	if b.stream == nil {
 		return
 	}
-	read := b.taken.Len()
-	_, err := b.taken.ReadFrom(b.stream)
-	end := cmp.Or(err, io.EOF)
-	b.restore(end)
-	b.reader = io.MultiReader(bytes.NewReader(b.taken.Bytes()[read:]), failing{end})
+	var rest []byte
+	if b.end == nil {
+		rest, b.end = io.ReadAll(b.stream)
+	}
+	end := failing{cmp.Or(b.end, io.EOF)}
+	b.request.SetBodyStream(io.MultiReader(bytes.NewReader(b.taken()), bytes.NewReader(rest), end), b.request.Header.ContentLength())
+	b.stream, b.reader = nil, io.MultiReader(bytes.NewReader(rest), end)
 }
 
-// restore gives the request a stream of what was taken, which ends as the first did.
-func (b *body) restore(end error) {
-	b.request.SetBodyStream(io.MultiReader(bytes.NewReader(b.taken.Bytes()), failing{end}), b.request.Header.ContentLength())
-	b.stream, b.reader = nil, failing{end}
+// putBackIfRead is putBack for a refusal, which does not wait for the rest of a stream.
+func (b *body) putBackIfRead() {
+	if b.end != nil {
+		b.putBack()
+	}
 }
 
 // abandon is for a request that the guard has answered itself. fasthttp would take what is
 // left of a stream for the next request.
 func (b *body) abandon(response *fasthttp.Response) {
+	b.putBackIfRead()
 	unread := b.reader == nil && b.request.IsBodyStream() && b.request.Header.ContentLength() != 0
 	if unread || b.stream != nil {
 		response.SetConnectionClose()
@@ -126,40 +135,3 @@ func (b *body) abandon(response *fasthttp.Response) {
 type failing struct{ err error }
 
 func (f failing) Read([]byte) (int, error) { return 0, f.err }
-
-// writeForm sorts by name. fasthttp has not kept the order of the parts, and its own Body
-// gives another each time, so that no retry would match.
-func (b *body) writeForm() (io.Reader, error) {
-	form, err := b.request.MultipartForm()
-	if err != nil {
-		return nil, err
-	}
-	text := &bytes.Buffer{}
-	w := multipart.NewWriter(text)
-	err = w.SetBoundary(b.boundary)
-	for _, name := range slices.Sorted(maps.Keys(form.Value)) {
-		for _, value := range form.Value[name] {
-			err = cmp.Or(err, w.WriteField(name, value))
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(form.File)) {
-		for _, file := range form.File[name] {
-			err = cmp.Or(err, writeFile(w, file))
-		}
-	}
-	return text, cmp.Or(err, w.Close())
-}
-
-func writeFile(w *multipart.Writer, file *multipart.FileHeader) error {
-	content, err := file.Open()
-	if err != nil {
-		return err
-	}
-	defer content.Close()
-	part, err := w.CreatePart(file.Header)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(part, content)
-	return err
-}

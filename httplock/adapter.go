@@ -44,8 +44,8 @@ func (Adapter[X]) Once(l *core.Locker, pattern string, opts ...Option) func(X, h
 // been given the request that a hook is to see, by SwapRequest. Another framework's
 // middleware panics at set-up if it is given this option.
 func (Adapter[X]) WithVar(name string, value func(X) (string, error)) Option {
-	return ownedOption{reflect.TypeFor[X](), option{"WithVar", forAll, name != "" && value != nil, func(c *config) {
-		c.vars[name] = func(q *request, r *http.Request) (string, error) {
+	return ownedOption{reflect.TypeFor[X](), option{"WithVar", forAll, name != "" && value != nil, func(g *guard) {
+		g.vars[name] = func(q *request, r *http.Request) (string, error) {
 			defer q.x.SwapRequest(q.x.SwapRequest(r))
 			return value(q.x.(X))
 		}
@@ -57,8 +57,8 @@ func (Adapter[X]) WithVar(name string, value func(X) (string, error)) Option {
 // the refusal from a handler's answer. Another framework's middleware panics at set-up if it
 // is given this option.
 func (Adapter[X]) WithRefusal(render func(X, *Problem) (status int)) Option {
-	return ownedOption{reflect.TypeFor[X](), option{"WithRefusal", forAll, render != nil, func(c *config) {
-		c.refusal = func(q *request, p *Problem) int { return render(q.x.(X), p) }
+	return ownedOption{reflect.TypeFor[X](), option{"WithRefusal", forAll, render != nil, func(g *guard) {
+		g.refusal = func(q *request, p *Problem) int { return render(q.x.(X), p) }
 	}}}
 }
 
@@ -122,6 +122,14 @@ type LooseBinder interface {
 type Chained interface {
 	// SameChain reports whether other is of this same request. It may be called on any goroutine.
 	SameChain(other Exchange) bool
+}
+
+// A SharedBody is a request's Body that the framework must be given back once it has been read. It
+// need not keep a copy of its own, which the body budget would not count.
+type SharedBody interface {
+	// Share is called before the first Read, if the middleware keeps what it reads. Between reads,
+	// kept returns all that Read has given. That is nil once the request is refused half read.
+	Share(kept func() []byte)
 }
 
 // RegisterContext lets handlers pass their framework's own context to [Key], [Attempt], [Keep]

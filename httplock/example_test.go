@@ -210,11 +210,11 @@ func ExampleKey() {
 }
 
 // A retry with its fields in another order is replayed. One with another amount is refused.
-func ExampleWithUnorderedFields() {
+func ExampleIdempotent_form() {
 	locker, stop := newLocker()
 	defer stop()
 
-	charge := httplock.Idempotent(locker, "payment", httplock.WithUnorderedFields())(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	charge := httplock.Idempotent(locker, "payment")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Println("charging", r.FormValue("cents"))
 		w.WriteHeader(http.StatusCreated)
 	}))

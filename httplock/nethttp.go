@@ -4,6 +4,8 @@ import (
 	"net/http"
 	"reflect"
 	"strings"
+
+	"github.com/redlatch/redlatch/httplock/internal/shim"
 )
 
 // plain makes the net/http middlewares, on the same contract as any framework's.
@@ -16,7 +18,7 @@ func middleware(serve func(*plainExchange, http.ResponseWriter, *http.Request)) 
 		if reflect.TypeOf(next) == timeoutHandler {
 			panic("redlatch: an http.TimeoutHandler returns while its handler still runs, which would leave that unguarded: put it outside the middleware")
 		}
-		builtIn := currentShim()
+		builtIn := shim.Later()
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			serve(&plainExchange{w, r, next, builtIn}, w, r)
 		})
@@ -30,7 +32,20 @@ type plainExchange struct {
 	r    *http.Request
 	next http.Handler
 
-	builtIn func() *foreignFramework // during whose request the middleware was given next
+	builtIn func() *shim.Framework // during whose request the middleware was given next
+}
+
+// shimAround returns the framework whose handler may stand behind a net/http middleware, or nil. A shim
+// that was built at set-up is looked for only after a handler that was silent.
+func shimAround(x Exchange, silent bool) *shim.Framework {
+	p, plain := x.(*plainExchange)
+	switch {
+	case !plain:
+		return nil
+	case p.builtIn() == nil && silent:
+		return shim.Now()
+	}
+	return p.builtIn()
 }
 
 func (x *plainExchange) Route() (string, Routing) { return x.r.Pattern, Routed }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/httplock/internal/body"
 )
 
 // An Option configures a middleware of this package or of a framework's. One
@@ -16,7 +17,7 @@ type option struct {
 	name  string
 	uses  use
 	valid bool
-	set   func(*config)
+	set   func(*guard)
 }
 
 func (o option) describe() option { return o }
@@ -38,46 +39,13 @@ type ownedOption struct {
 	option
 }
 
-type config struct {
-	lockOptions []core.LockOption
-	mode        mode // as lockOptions set it
-	wait        time.Duration
-	maxWaiters  int
-	failOpen    bool
-	maxBody     int64
-	budget      *budget
-	skip        func(*http.Request) bool
-	vars        map[string]supplier
-	refusal     func(*request, *Problem) (status int) // nil for problem+json
-
-	// These are Idempotent's, and some of them Once's.
-	onceOptions []core.OnceOption
-	keyHeader   string
-	optionalKey bool
-	maxResponse int64
-	storeIf     func(status int) bool // nil for the table in answerTo
-	anyPath     bool
-	fingerprint func(*http.Request, []byte) ([]byte, error)
-	unordered   bool
-}
-
-// A supplier gives a {var:...}. r is the request as a hook is to see it.
-type supplier func(q *request, r *http.Request) (string, error)
-
-func defaults() config {
-	return config{
-		maxWaiters: 1000, maxBody: 8 << 20, budget: processBudget, vars: map[string]supplier{},
-		keyHeader: "Idempotency-Key", maxResponse: 1 << 20,
-	}
-}
-
 // lockOption passes an option on to core, which checks it.
 func lockOption(name string, uses use, opt core.LockOption) Option {
-	return option{name, uses, true, func(c *config) { c.lockOptions = append(c.lockOptions, opt) }}
+	return option{name, uses, true, func(g *guard) { g.flow.LockOptions = append(g.flow.LockOptions, opt) }}
 }
 
 func onceOption(name string, opt core.OnceOption) Option {
-	return option{name, forRecords, true, func(c *config) { c.onceOptions = append(c.onceOptions, opt) }}
+	return option{name, forRecords, true, func(g *guard) { g.flow.OnceOptions = append(g.flow.OnceOptions, opt) }}
 }
 
 // WithWait makes a request wait up to d for its turn, or for the first answer to
@@ -87,13 +55,13 @@ func onceOption(name string, opt core.OnceOption) Option {
 // so that a hang-up is noticed and the server's ReadTimeout cannot cut the body.
 // Where [WithBodyBudget] has no room for it, that body streams instead.
 func WithWait(d time.Duration) Option {
-	return option{"WithWait", forAll, d >= 0, func(c *config) { c.wait = d }}
+	return option{"WithWait", forAll, d >= 0, func(g *guard) { g.flow.Wait = d }}
 }
 
 // WithMaxWaiters bounds how many requests wait for one name in this middleware.
 // Further ones get 409 if it is held. The default is 1,000.
 func WithMaxWaiters(n int) Option {
-	return option{"WithMaxWaiters", forAll, n >= 0, func(c *config) { c.maxWaiters = n }}
+	return option{"WithMaxWaiters", forAll, n >= 0, func(g *guard) { g.flow.MaxWaiters = n }}
 }
 
 // WithTTL sets how long a crashed instance blocks others; see [core.WithTTL]. It
@@ -115,16 +83,16 @@ func WithMinHold(d time.Duration) Option {
 // WithShared takes a read lock; see [core.WithShared]. It applies to Lock and
 // LockAll only.
 func WithShared() Option {
-	return option{"WithShared", forLock, true, func(c *config) {
-		c.lockOptions, c.mode.shared = append(c.lockOptions, core.WithShared()), true
+	return option{"WithShared", forLock, true, func(g *guard) {
+		g.flow.LockOptions, g.flow.Mode.Shared = append(g.flow.LockOptions, core.WithShared()), true
 	}}
 }
 
 // WithLimit admits n requests for a name at a time; see [core.WithLimit]. It
 // applies to Lock and LockAll only.
 func WithLimit(n int) Option {
-	return option{"WithLimit", forLock, true, func(c *config) {
-		c.lockOptions, c.mode.limit = append(c.lockOptions, core.WithLimit(n)), n
+	return option{"WithLimit", forLock, true, func(g *guard) {
+		g.flow.LockOptions, g.flow.Mode.Limit = append(g.flow.LockOptions, core.WithLimit(n)), n
 	}}
 }
 
@@ -135,27 +103,27 @@ func WithLimit(n int) Option {
 // in a [core.WithFailoverGrace], those whose key is known to have a record, and one that has
 // queued for a [Lock] inside [Idempotent] if Redis cannot record that its work begins.
 func WithFailOpen() Option {
-	return option{"WithFailOpen", forAll, true, func(c *config) { c.failOpen = true }}
+	return option{"WithFailOpen", forAll, true, func(g *guard) { g.flow.FailOpen = true }}
 }
 
 // WithSkip lets the requests for which skip returns true through untouched.
 func WithSkip(skip func(*http.Request) bool) Option {
-	return option{"WithSkip", forAll, skip != nil, func(c *config) { c.skip = skip }}
+	return option{"WithSkip", forAll, skip != nil, func(g *guard) { g.skip = skip }}
 }
 
 // WithVar supplies the placeholder {var:name}. An error or an empty value is
 // answered with 400; the error is logged, and not shown to the client. Each framework's
 // package has a WithVar of its own, for a value in the framework's context.
 func WithVar(name string, value func(*http.Request) (string, error)) Option {
-	return option{"WithVar", forAll, name != "" && value != nil, func(c *config) {
-		c.vars[name] = func(_ *request, r *http.Request) (string, error) { return value(r) }
+	return option{"WithVar", forAll, name != "" && value != nil, func(g *guard) {
+		g.vars[name] = func(_ *request, r *http.Request) (string, error) { return value(r) }
 	}}
 }
 
 // WithMaxBody bounds the request body that Idempotent, {json:...} or {form:...}
 // reads into memory. A longer one is answered with 413. The default is 8 MiB.
 func WithMaxBody(bytes int64) Option {
-	return option{"WithMaxBody", forAll, bytes > 0, func(c *config) { c.maxBody = bytes }}
+	return option{"WithMaxBody", forAll, bytes > 0, func(g *guard) { g.body.Limit = bytes }}
 }
 
 // WithBodyBudget bounds the memory that request bodies take together while they are
@@ -166,15 +134,15 @@ func WithMaxBody(bytes int64) Option {
 // Each call makes one budget, which all middlewares that are given the returned
 // Option share. Those without the option share 64 MiB for the whole process.
 func WithBodyBudget(bytes int64) Option {
-	shared := &budget{limit: bytes}
-	return option{"WithBodyBudget", forAll, bytes > 0, func(c *config) { c.budget = shared }}
+	shared := &body.Budget{Limit: bytes}
+	return option{"WithBodyBudget", forAll, bytes > 0, func(g *guard) { g.body.Budget = shared }}
 }
 
 // WithRefusal renders refusals in place of the default problem+json. Any
 // Retry-After or Location header is set before it is called.
 func WithRefusal(render func(http.ResponseWriter, *http.Request, *Problem)) Option {
-	return option{"WithRefusal", forAll, render != nil, func(c *config) {
-		c.refusal = func(q *request, p *Problem) int {
+	return option{"WithRefusal", forAll, render != nil, func(g *guard) {
+		g.refusal = func(q *request, p *Problem) int {
 			return q.statusOf(func(w http.ResponseWriter) { render(w, q.r, p) })
 		}
 	}}
@@ -183,20 +151,20 @@ func WithRefusal(render func(http.ResponseWriter, *http.Request, *Problem)) Opti
 // WithKeyHeader makes Idempotent read its key from another header than
 // Idempotency-Key. For webhooks see [Once].
 func WithKeyHeader(name string) Option {
-	return option{"WithKeyHeader", forIdempotent, visible(name), func(c *config) { c.keyHeader = http.CanonicalHeaderKey(name) }}
+	return option{"WithKeyHeader", forIdempotent, visible(name), func(g *guard) { g.keyHeader = http.CanonicalHeaderKey(name) }}
 }
 
 // WithOptionalKey makes Idempotent or Once let a request without a key through, unguarded.
 // For Once that is one which lacks a value of the pattern, such as a sender's check of the
 // URL. A value that is ambiguous, empty or unreadable still gets 400.
 func WithOptionalKey() Option {
-	return option{"WithOptionalKey", forRecords, true, func(c *config) { c.optionalKey = true }}
+	return option{"WithOptionalKey", forRecords, true, func(g *guard) { g.optionalKey = true }}
 }
 
 // WithAnyPath makes Once replay an event that was done at another path, in place of answering
 // 422. It is for routes that share their work, such as an old and a new URL.
 func WithAnyPath() Option {
-	return option{"WithAnyPath", forOnce, true, func(c *config) { c.anyPath = true }}
+	return option{"WithAnyPath", forOnce, true, func(g *guard) { g.anyPath = true }}
 }
 
 // WithRetention sets how long an answer is kept. The default is 24 hours for
@@ -212,13 +180,13 @@ func WithRerun() Option { return onceOption("WithRerun", core.WithRerun()) }
 // any other a retry runs the handler again. So reject only a status that never follows the
 // work. It replaces Idempotent's table, in which a 5xx is neither, and Once's "2xx".
 func WithStoreIf(store func(status int) bool) Option {
-	return option{"WithStoreIf", forRecords, store != nil, func(c *config) { c.storeIf = store }}
+	return option{"WithStoreIf", forRecords, store != nil, func(g *guard) { g.storeIf = store }}
 }
 
 // WithMaxResponse bounds the response body that is stored. The first
 // caller gets all of a longer one, and retries get 410. The default is 1 MiB.
 func WithMaxResponse(bytes int64) Option {
-	return option{"WithMaxResponse", forRecords, bytes > 0, func(c *config) { c.maxResponse = bytes }}
+	return option{"WithMaxResponse", forRecords, bytes > 0, func(g *guard) { g.maxResponse = bytes }}
 }
 
 // WithFingerprint replaces Idempotent's comparison of method, path, query and
@@ -227,15 +195,5 @@ func WithMaxResponse(bytes int64) Option {
 // that is Gin's cached copy, the URL-encoded form encoded anew, or else what was
 // left. An error is answered with 400.
 func WithFingerprint(fingerprint func(r *http.Request, body []byte) ([]byte, error)) Option {
-	return option{"WithFingerprint", forIdempotent, fingerprint != nil, func(c *config) { c.fingerprint = fingerprint }}
-}
-
-// WithUnorderedFields makes Idempotent ignore the order of query and form fields, and
-// their spelling, such as + for %20. The order of one field's values still counts. It is for
-// clients that build each retry anew from a map.
-//
-// Turning it on or off gives 422 to retries of earlier requests that have a query or a form.
-// It cannot be combined with [WithFingerprint].
-func WithUnorderedFields() Option {
-	return option{"WithUnorderedFields", forIdempotent, true, func(c *config) { c.unordered = true }}
+	return option{"WithFingerprint", forIdempotent, fingerprint != nil, func(g *guard) { g.fingerprint = fingerprint }}
 }

@@ -1,8 +1,20 @@
 package httplock
 
 import (
+	"cmp"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/felixge/httpsnoop"
+
+	"github.com/redlatch/redlatch/httplock/internal/answer"
+	"github.com/redlatch/redlatch/httplock/internal/body"
+	"github.com/redlatch/redlatch/httplock/internal/names"
+	"github.com/redlatch/redlatch/internal/flow"
 )
 
 // A Problem is a refusal. By default it is sent as RFC 9457
@@ -34,12 +46,104 @@ type Problem struct {
 	OriginalStatus int `json:"original_status,omitempty"`
 }
 
-func problem(status int, code, detail string) *Problem {
-	return &Problem{Status: status, Title: http.StatusText(status), Code: code, Detail: detail}
+// The reasons that only HTTP has.
+const (
+	badRequest   flow.Reason = "bad_request"
+	missingKey   flow.Reason = "missing_idempotency_key"
+	badKey       flow.Reason = "bad_idempotency_key"
+	responseGone flow.Reason = "response_gone"
+	tooLarge     flow.Reason = "body_too_large"
+	serverBusy   flow.Reason = "server_busy"
+)
+
+// problems has each reason's status, and its detail unless the refusal brings one.
+var problems = map[flow.Reason]struct {
+	status int
+	detail string
+}{
+	flow.BadName:       {400, ""},
+	badRequest:         {400, "The body could not be read."},
+	missingKey:         {400, ""},
+	badKey:             {400, ""},
+	flow.Held:          {409, "Another request is working on this resource."},
+	flow.InProgress:    {409, "A request with this key is still running."},
+	responseGone:       {410, "The request was carried out, but its answer could not be kept."},
+	tooLarge:           {413, "The body is over the server's limit."},
+	flow.Reused:        {422, "The key was used before for a different request."},
+	flow.Misconfigured: {500, "The route is misconfigured. The server's log says how."},
+	flow.Unknown:       {500, "A request with this key began and left no answer that can be repeated. It may or may not have taken effect."},
+	flow.Unreadable:    {500, "The record for this key cannot be read. The request was not run again."},
+	flow.Unavailable:   {503, "The lock service is unavailable. The request was not run."},
+	serverBusy:         {503, "The server has no room for the body now. The request was not run."},
 }
 
-func writeProblem(w http.ResponseWriter, p *Problem) {
-	w.Header().Set("Content-Type", "application/problem+json")
-	w.WriteHeader(p.Status)
-	_ = json.NewEncoder(w).Encode(p) // fails only if the client has gone
+// refusalOf takes an error of the body's or of the names'.
+func (q *request) refusalOf(err error) *flow.Refusal {
+	if err == nil {
+		return nil
+	}
+	over, isOver := errors.AsType[*http.MaxBytesError](err)
+	unreadable := errors.Is(err, body.ErrUnreadable)
+	switch budget := q.guard.body.Budget; {
+	case isOver:
+		return &flow.Refusal{Reason: tooLarge, Detail: fmt.Sprintf("The body is over %d bytes.", over.Limit)}
+	case unreadable && q.x.TooLarge(err):
+		return &flow.Refusal{Reason: tooLarge}
+	case unreadable:
+		return &flow.Refusal{Reason: badRequest}
+	case errors.Is(err, body.ErrNoBudget):
+		q.visit.LogRarely(&budget.Refusals, "redlatch: no room to buffer request bodies; answering 503",
+			fmt.Errorf("the budget of %d bytes is used up (see WithBodyBudget)", budget.Limit))
+		return &flow.Refusal{Reason: serverBusy}
+	case errors.Is(err, body.ErrConsumed), errors.As(err, new(names.SetupError)):
+		return q.visit.Misconfigured(fmt.Errorf("the %w", err))
+	case q.kind == forOnce: // otherwise only the sender would know
+		hint := ""
+		if errors.Is(err, names.ErrMissing) {
+			hint = ": if the sender has events without it, pass WithOptionalKey"
+		}
+		q.visit.LogRarely(&q.eventLog, "redlatch: a webhook has no usable id; answering 400", fmt.Errorf("the %w%s", err, hint))
+	}
+	return &flow.Refusal{Reason: flow.BadName, Detail: "The " + err.Error() + "."}
+}
+
+// refuse answers in place of the handler. first is the answer that is gone, if that is the reason.
+func (q *request) refuse(refusal *flow.Refusal, first *answer.Stored) {
+	row, header := problems[refusal.Reason], q.w.Header()
+	p := &Problem{Status: row.status, Title: http.StatusText(row.status), Code: string(refusal.Reason), Detail: cmp.Or(refusal.Detail, row.detail)}
+	if first != nil {
+		p.OriginalStatus = first.Status
+		if location := first.Location(); location != "" {
+			header.Set("Location", location)
+		}
+	}
+	if p.Status == http.StatusConflict || p.Status == http.StatusServiceUnavailable {
+		header.Set("Retry-After", strconv.FormatInt(int64(refusal.PauseLeft/time.Second)+1, 10))
+	}
+	q.body.Rewind()
+	if q.body.Abandon() && q.r.ProtoMajor == 1 {
+		header.Set("Connection", "close") // to keep it, net/http would wait for the rest before it sent the refusal
+	}
+	q.visit.Refuse(p.Status, func() int { return q.refusal(q, p) })
+}
+
+func writeProblem(q *request, p *Problem) (status int) {
+	q.w.Header().Set("Content-Type", "application/problem+json")
+	q.w.WriteHeader(p.Status)
+	_ = json.NewEncoder(q.w).Encode(p) // fails only if the client has gone
+	return p.Status
+}
+
+// statusOf has write answer the request, and returns its status if an attempt needs it.
+func (q *request) statusOf(write func(http.ResponseWriter)) int {
+	if !q.visit.Watched() {
+		write(q.w)
+		return 0
+	}
+	var seen httpsnoop.Metrics
+	seen.CaptureMetrics(q.w, write)
+	if seen.Code == 0 && seen.Written > 0 {
+		return http.StatusOK
+	}
+	return seen.Code
 }

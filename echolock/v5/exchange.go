@@ -15,10 +15,6 @@ type exchange struct {
 	next    echo.HandlerFunc
 	routing httplock.Routing
 	err     error // what the middleware returns: the handler's error, or a refusal's
-
-	// hooked are, where the answer is recorded, the Responses that only the chain has
-	// added hooks to, innermost first.
-	hooked []*echo.Response
 }
 
 func (x *exchange) Route() (string, httplock.Routing) { return x.c.Path(), x.routing }
@@ -89,7 +85,6 @@ func (x *exchange) passRecorded(tap httplock.Tap) {
 	tapped := tap.Wrap(hinting(outer))
 	inner := x.respondTo(tapped)
 	defer func() {
-		x.hooked = responsesDownTo(inner, x.c.Response())
 		if x.c.Response() == http.ResponseWriter(inner) && inner.ResponseWriter == tapped && handOver(inner, responseIn(outer)) {
 			x.c.SetResponse(outer)
 		}

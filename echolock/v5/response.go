@@ -13,17 +13,6 @@ func responseIn(w http.ResponseWriter) *echo.Response {
 	return response
 }
 
-// responsesDownTo returns the Responses on the way from w to last, and last.
-func responsesDownTo(last *echo.Response, w http.ResponseWriter) (responses []*echo.Response) {
-	for response := responseIn(w); response != last; response = responseIn(response.ResponseWriter) {
-		if response == nil { // the way is hidden, or passes last by
-			return []*echo.Response{last}
-		}
-		responses = append(responses, response)
-	}
-	return append(responses, last)
-}
-
 // handOver leaves an answer that has not begun to the outer Response, with the status and
 // the hooks that the chain put on the inner one, and reports whether the inner one is needed
 // no more. Echo does not export hooks, so they are set off by writing to the inner Response,

@@ -49,6 +49,22 @@ func Queued(ctx context.Context) {
 	}
 }
 
+type earlierKey struct{ key string }
+
+// WithEarlier returns a child of ctx in which a Once call for key takes a record with one of
+// these fingerprints for its own.
+func WithEarlier(ctx context.Context, key string, fingerprints func() [][]byte) context.Context {
+	return context.WithValue(ctx, earlierKey{key}, fingerprints)
+}
+
+// Earlier returns what [WithEarlier] has put in ctx for key.
+func Earlier(ctx context.Context, key string) [][]byte {
+	if fingerprints, ok := ctx.Value(earlierKey{key}).(func() [][]byte); ok {
+		return fingerprints()
+	}
+	return nil
+}
+
 type attemptKey struct{}
 
 // WithAttempt returns a child of ctx in which [AttemptOf] finds a.

@@ -1,4 +1,4 @@
-// Package bridge is what httplock needs of core and users do not.
+// Package bridge is what package flow needs of core and users do not.
 //
 // A core.Locker embeds a [Link]. A Link has no exported field or method, so it
 // adds nothing to the Locker's API, yet it makes the Locker a [Host]. A core.Lock

@@ -124,11 +124,6 @@ func parsePlaceholder(text string) (*Placeholder, error) {
 	return p, nil
 }
 
-// Uses reports whether a placeholder has this source.
-func (p Pattern) Uses(source Source) bool {
-	return slices.ContainsFunc(p, func(part part) bool { return part.placeholder != nil && part.placeholder.Source == source })
-}
-
 // Placeholders yields them in their order.
 func (p Pattern) Placeholders(yield func(*Placeholder) bool) {
 	for _, part := range p {
