@@ -92,3 +92,24 @@ func TestLimitsOfAPartsHeader(t *testing.T) {
 		}
 	}
 }
+
+// Headers that are long enough to be checked before mime/multipart reads them.
+func TestLongHeaders(t *testing.T) {
+	long := strings.Repeat("v", 70_000)
+	for c := range 256 {
+		for _, header := range []string{"A:" + long + "?v", "A:" + long + "\r\nB?b:", "A:" + long + "\r\n?:", "A:\r\n " + long + "\r\n ?"} {
+			header = strings.Replace(header, "?", string([]byte{byte(c)}), 1)
+			agreesWithReference(t, isMultipart, []byte(formData(header+"\r\n\r\nhi")))
+		}
+	}
+	// The check may begin anywhere, and must not take what surrounds a header for part of it.
+	for _, ending := range []string{"\r\n\r\n \x00\r\n--b--", "\r\n \r\n\tv\r\nB:\r\n\r\n\x00\r\n--b--"} {
+		for edge := 16 * 4096; edge <= 18*4096; edge += 4096 {
+			for length := edge - 32; length < edge; length++ {
+				agreesWithReference(t, isMultipart, []byte("--b\r\nA:"+strings.Repeat("v", length)+ending))
+			}
+		}
+	}
+	agreesWithReference(t, isMultipart, []byte("--bb\r\n--b\r \n"+strings.Repeat("\x00\n", 70_000)+formData("\r\nhi")))
+	agreesWithReference(t, isMultipart, []byte(formData("\r\n"+strings.Repeat("\x00", 200_000), "\r\nhi")))
+}

@@ -3,11 +3,17 @@ package fingerprint
 import (
 	"bytes"
 	"fmt"
+	"os"
+	"os/exec"
 	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/redlatch/redlatch/httplock/internal/form"
 	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
 )
 
@@ -59,6 +65,15 @@ var shapes = []shape{
 	{"long-fields", isForm, "", "", always(strings.Repeat("a", 128) + "=" + strings.Repeat("b", 128) + "&")},
 	{"named-parts", "multipart/form-data; boundary=b", "", "--b--", always("--b\nContent-Disposition:form-data;name=a\n\n" + strings.Repeat("v", 1000) + "\n")},
 	{"long-header", isMultipart, "--b\nA: ", "\n\n--b--", always("0123456789")},
+	{"long-header-without-colon", isMultipart, "--b\n", "\n\n--b--", always("\xff")},
+	{"long-header-with-bad-name", isFormData, "--b\n\n\n--b\nA: 1\n(:", "\n\n--b--", always("\xff")},
+	{"long-header-with-control", isFormData, "preamble\r\n--b \r\nA:", "\x00\r\n\r\n--b--", always("\xff")},
+	{"folded-header", isMultipart, "--b\nA:", "\n\n--b--", always("\n 0123456789")},
+	{"folded-header-with-control", isMultipart, "--b\nA:", "\x00\n\n--b--", always("\n " + strings.Repeat("\xff", 100))},
+	{"long-headers-then-a-bad-one", isMultipart, "--b\nA:" + strings.Repeat("v", 100_000) + "\nB:", "\x00\n\n--b--", always("\xff")},
+	{"long-names", isFormData, "", "--b--", func(i int) string {
+		return fmt.Sprintf("--b\nContent-Disposition:form-data;name=%04000d\n\n", i) + strings.Repeat("v", 4400) + "\n"
+	}},
 }
 
 // allocatedBy returns the bytes that the process allocates while work runs.
@@ -70,19 +85,82 @@ func allocatedBy(work func()) int {
 	return int(after.TotalAlloc - before.TotalAlloc)
 }
 
-func TestAllocatesAtMostFourTimesTheBody(t *testing.T) {
-	const overhead = 16 << 10 // for a read buffer, hashes, and the allocator's rounding
-	for _, s := range shapes {
-		for _, size := range []int{10_000, 100_000, 1_000_000} {
-			r, body := request(s.contentType), s.body(size)
-			got := allocatedBy(func() { Of(r, body) })
-			if s.contentType != isJSON && s.contentType != isMultipart { // which Unordered leaves to Of
-				got = max(got, allocatedBy(func() { Unordered(r, body) }))
-			}
-			if got > 4*len(body)+overhead {
-				t.Errorf("%s: %d bytes were allocated for a body of %d", s.name, got, len(body))
-			}
+// heldBy returns the most that the heap gains in live bytes while work runs. It is collected
+// each time that it has grown by a tenth.
+func heldBy(work func()) (most int) {
+	defer debug.SetGCPercent(debug.SetGCPercent(10))
+	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	live := func() int {
+		metrics.Read(sample)
+		return int(sample[0].Value.Uint64())
+	}
+	runtime.GC()
+	before, done := live(), make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	for tick := time.Tick(100 * time.Microsecond); ; {
+		select {
+		case <-done:
+			return max(most, live()-before)
+		case <-tick:
+			most = max(most, live()-before)
 		}
+	}
+}
+
+// rerunWithExactCollections runs the test in a process whose collector stops the world, and
+// reports false in that process. A concurrent one counts as live all that is allocated meanwhile.
+func rerunWithExactCollections(t *testing.T) bool {
+	const setting = "gcstoptheworld=1"
+	if os.Getenv("GODEBUG") == setting {
+		return false
+	}
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	child.Env = append(os.Environ(), "GODEBUG="+setting)
+	output, err := child.CombinedOutput()
+	if t.Logf("%s", output); err != nil {
+		t.Error(err)
+	}
+	return true
+}
+
+// read is all that a guard may do with a body.
+func (s shape) read(body []byte) {
+	Of(request(s.contentType), body)
+	switch s.contentType {
+	case isJSON:
+		_, _ = jsonscan.Lookup(body, []string{"id"}, false)
+	case isMultipart, isFormData:
+		for range form.Parts(body, "b", form.Named("id")) {
+			continue
+		}
+	}
+}
+
+// The body budget is 64 MiB. Work that is done again shows as bytes that are allocated again.
+func TestHostileBodiesHoldLittleAndCostInProportion(t *testing.T) {
+	if rerunWithExactCollections(t) {
+		return
+	}
+	const size, mostHeld, mebibyte = 8 << 20, 40 << 20, 1 << 20
+	for _, s := range shapes {
+		t.Run(s.name, func(t *testing.T) {
+			small, body := s.body(size/8), s.body(size)
+			held := 0
+			forSmall := allocatedBy(func() { s.read(small) })
+			allocated := allocatedBy(func() { held = heldBy(func() { s.read(body) }) })
+			t.Logf("held %.1f MiB; allocated %.1f MiB, and %.1f for an eighth", float64(held)/mebibyte, float64(allocated)/mebibyte, float64(forSmall)/mebibyte)
+			if held > mostHeld {
+				t.Error("too much was held")
+			}
+			if allocated > 2*8*forSmall+mebibyte {
+				t.Error("allocation grows faster than the body")
+			}
+			runtime.KeepAlive(small)
+			runtime.KeepAlive(body)
+		})
 	}
 }
 

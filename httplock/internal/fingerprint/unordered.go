@@ -10,6 +10,7 @@ import (
 	"math"
 	"mime"
 	"net/http"
+	"net/textproto"
 	"slices"
 	"strings"
 
@@ -116,15 +117,14 @@ func namedParts(body []byte, boundary string) ([]byte, bool) {
 	}
 	var all []part
 	hash := sha256.New()
-	ok := eachPart(body, boundary, func(h *header, contentSum []byte) bool {
-		disposition := h.get("Content-Disposition")
+	ok := eachPart(body, boundary, func(header textproto.MIMEHeader, contentSum []byte) bool {
+		disposition := header.Get("Content-Disposition")
 		if len(disposition) > form.MaxDisposition || len(all) == form.MaxParts {
 			return false
 		}
-		_, params, _ := mime.ParseMediaType(string(disposition))
+		_, params, _ := mime.ParseMediaType(disposition)
 		hash.Reset()
-		h.writeForm(hash)
-		hash.Write(contentSum)
+		writePart(hash, header, contentSum)
 		all = append(all, part{name: params["name"]})
 		hash.Sum(all[len(all)-1].sum[:0])
 		return params["name"] != ""

@@ -97,3 +97,8 @@ func TestVersion1IsFrozen(t *testing.T) {
 		}
 	}
 }
+
+func TestRaisingGosLimitsChangesNoDigest(t *testing.T) {
+	t.Setenv("GODEBUG", "multipartmaxheaders=20000,multipartmaxparts=20000")
+	TestVersion1IsFrozen(t)
+}

@@ -5,7 +5,6 @@
 package form
 
 import (
-	"bytes"
 	"errors"
 	"io"
 	"iter"
@@ -85,7 +84,7 @@ func encoded(text string, wanted func(name string) bool) iter.Seq[Field] {
 // Parts is Encoded for a multipart body. If that is malformed, the last Field says so.
 func Parts(body []byte, boundary string, wanted func(name string) bool) iter.Seq[Field] {
 	return func(yield func(Field) bool) {
-		parts := multipart.NewReader(bytes.NewReader(body), boundary)
+		parts := NewPartReader(body, boundary)
 		for count := 1; ; count++ {
 			part, err := parts.NextPart()
 			switch {

@@ -6,6 +6,7 @@ import (
 	"mime/multipart"
 	"net/url"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -54,5 +55,13 @@ func TestLike(t *testing.T) {
 		if got := Like("a[id]")(name); got != want {
 			t.Errorf("%q gave %v", name, got)
 		}
+	}
+}
+
+func TestAFieldIsFoundAfterALongFile(t *testing.T) {
+	const part = "--b\r\nContent-Disposition: form-data; name="
+	body := part + "f; filename=f\r\n\r\n" + strings.Repeat("\x00", 3*longHeader) + "\r\n" + part + "id\r\n\r\n1\r\n--b--"
+	if got, _ := valuesOf(Parts([]byte(body), "b", isID)); !slices.Equal(got, []string{"1"}) {
+		t.Errorf("got %q", got)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
+	"encoding/json"
 	"math/bits"
 	"slices"
 	"unicode/utf8"
@@ -20,7 +21,7 @@ const maxInline = 64
 //
 // The form is part of a stored format: see docs/storage.md.
 func Canonical(doc []byte) ([]byte, bool) {
-	if !valid(doc) {
+	if !json.Valid(doc) {
 		return nil, false
 	}
 	// Nothing else is allocated, and neither slice has to grow. No form gains more than

@@ -2,7 +2,6 @@ package jsonscan
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"math/rand/v2"
 	"strings"
@@ -11,9 +10,6 @@ import (
 
 func agreesWithReference(t *testing.T, doc []byte) {
 	t.Helper()
-	if got, want := valid(doc), json.Valid(doc); got != want {
-		t.Fatalf("%.300q: valid is %v", doc, got)
-	}
 	form, ok := Canonical(doc)
 	if want, wantOK := refCanonical(doc); ok != wantOK || ok && !bytes.Equal(form, want) {
 		t.Fatalf("%.300q: got %.300q %v, want %.300q %v", doc, form, ok, want, wantOK)

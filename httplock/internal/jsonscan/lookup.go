@@ -2,6 +2,7 @@ package jsonscan
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strconv"
@@ -37,7 +38,7 @@ type Match struct {
 // disagree about the values, it is an error.
 func Lookup(doc []byte, path []string, all bool) ([]Match, error) {
 	doc = bytes.TrimPrefix(doc, []byte("\uFEFF"))
-	if !valid(doc) {
+	if !json.Valid(doc) {
 		return nil, ErrInvalid
 	}
 	f := finder{scanner: scanner{doc: doc}, all: all}

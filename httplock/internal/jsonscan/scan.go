@@ -1,5 +1,5 @@
 // Package jsonscan reads JSON as encoding/json would, but sees repeated members
-// and builds no tree: it allocates less than four times its input, whatever the shape.
+// and builds no tree: it holds a small multiple of its input at most, whatever the shape.
 package jsonscan
 
 import "strings"
@@ -67,7 +67,7 @@ func (s *scanner) skip() {
 
 // colonFollows reports whether the string that was just read is a member's name.
 func (s *scanner) colonFollows() bool {
-	for s.at < len(s.doc) && isSpace(s.doc[s.at]) {
+	for s.at < len(s.doc) && s.doc[s.at] <= ' ' {
 		s.at++
 	}
 	return s.at < len(s.doc) && s.doc[s.at] == ':'

@@ -3,6 +3,7 @@ package jsonscan
 import (
 	"bytes"
 	"cmp"
+	"encoding/hex"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -57,19 +58,11 @@ func (t *text) unescape() rune {
 	return r
 }
 
-// hex4 returns the value of four hexadecimal digits, or -1.
-func hex4(digits []byte) (value rune) {
-	for _, c := range digits[:4] {
-		switch lower := c | 0x20; {
-		case '0' <= c && c <= '9':
-			value = value<<4 | rune(c-'0')
-		case 'a' <= lower && lower <= 'f':
-			value = value<<4 | rune(lower-'a'+10)
-		default:
-			return -1
-		}
-	}
-	return value
+// hex4 returns the value of four hexadecimal digits.
+func hex4(digits []byte) rune {
+	var value [2]byte
+	_, _ = hex.Decode(value[:], digits[:4]) // the document is valid
+	return rune(value[0])<<8 | rune(value[1])
 }
 
 // verbatim reports whether decoding would change nothing, and find no U+FFFD.
