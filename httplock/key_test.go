@@ -43,6 +43,9 @@ func TestKeyParserAgreesWithTheStructuredFieldVectors(t *testing.T) {
 				continue
 			}
 			checked++
+			if _, ok := parseKey([]string{`"k";v=` + v.Raw[0]}); ok == v.MustFail && !v.CanFail {
+				t.Errorf("%s: %q as a parameter gave %t", v.Name, v.Raw, ok)
+			}
 			if valid := strings.TrimSpace(want) != "" && len(want) <= maxKey; ok != valid || ok && got != want {
 				t.Errorf("%s: %q gave %q, %t", v.Name, v.Raw, got, ok)
 			}
@@ -50,6 +53,35 @@ func TestKeyParserAgreesWithTheStructuredFieldVectors(t *testing.T) {
 	}
 	if t.Logf("%d quoted vectors", checked); checked == 0 {
 		t.Error("no vector was checked")
+	}
+}
+
+func TestParametersAfterAQuotedKeyAreIgnored(t *testing.T) {
+	for _, parameters := range []string{
+		";v=1", ";v", "; v=1;  w;v=2", ";*a_b-c.d*9=1", ";v=-999999999999999", ";v=999999999999.999", `;v=""`, `;v="a;b \"c\" \\"`,
+		";v=*A:b/c!#$%&'+-.^_`|~", ";v=::", ";v=:aGk=:", ";v=:aGk:", ";v=:aA==:", ";v=:+/+/:", ";v=?0;w=?1", ";v=@-1", `;v=%"caf%c3%a9 +\"`,
+	} {
+		if key, ok := parseKey([]string{`"abc"` + parameters, "abc"}); !ok || key != "abc" {
+			t.Errorf("%s gave %q, %t", parameters, key, ok)
+		}
+	}
+}
+
+func TestMalformedParametersAreRefused(t *testing.T) {
+	for _, parameters := range []string{
+		";", ";;v", ";v;", " ;v", ";\tv", "v", ";V=1", ";1=1", ";v=", ";v =1", ";v= 1", ";v=1 2", `;v=1, "abc"`, ";v=(1)", ";v=é",
+		";v=-", ";v=1.", ";v=.1", ";v=1.2345", ";v=1e3", ";v=1234567890123456", ";v=1234567890123.1", `;v="a`, `;v="\n"`, ";v=\"\t\"", `;v="é"`,
+		";v=:aGk", ";v=:a:", ";v=:a=Gk:", ";v=:a-_k:", ";v=?", ";v=?2", ";v=@", ";v=@1.5", `;v=%"%C3%A9"`, `;v=%"%c3"`, `;v=%"%a"`, ";v=%a",
+	} {
+		if key, ok := parseKey([]string{`"abc"` + parameters}); ok {
+			t.Errorf("%s gave %q", parameters, key)
+		}
+	}
+}
+
+func TestABareKeyHasNoParameters(t *testing.T) {
+	if key, ok := parseKey([]string{"abc;v=1"}); !ok || key != "abc;v=1" {
+		t.Errorf("got %q, %t", key, ok)
 	}
 }
 
@@ -63,7 +95,7 @@ func FuzzParseKey(f *testing.F) {
 			return strings.Trim(s, " ") != "" && len(s) <= 255 && visible(strings.ReplaceAll(s, " ", "_"))
 		}
 		line := strings.Trim(text, " \t")
-		if key, ok := parseKey([]string{text}); ok && (!printable(key) || line != key && line != strconv.Quote(key)) {
+		if key, ok := parseKey([]string{text}); ok && (!printable(key) || line != key && !strings.HasPrefix(line+";", strconv.Quote(key)+";")) {
 			t.Fatalf("%q was read as %q", text, key)
 		}
 		if key, ok := parseKey([]string{strconv.Quote(text)}); printable(text) && (!ok || key != text) {
