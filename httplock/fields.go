@@ -177,7 +177,7 @@ func (q *request) members(path []string) ([]pattern.Value, error) {
 	default:
 		return nil, errors.New("cannot be read: the Content-Type is not JSON")
 	}
-	values, err := jsonscan.Lookup(body, path, q.takesAll)
+	values, err := jsonscan.Lookup(body, path, jsonscan.Options{All: q.takesAll, ByValue: !q.records()})
 	switch {
 	case len(body) == 0 && q.kind == forOnce:
 		err = errMissing

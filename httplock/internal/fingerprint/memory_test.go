@@ -131,7 +131,7 @@ func (s shape) read(body []byte) {
 	Of(request(s.contentType), body)
 	switch s.contentType {
 	case isJSON:
-		_, _ = jsonscan.Lookup(body, []string{"id"}, false)
+		_, _ = jsonscan.Lookup(body, []string{"id"}, jsonscan.Options{ByValue: true})
 	case isMultipart, isFormData:
 		for range form.Parts(body, "b", form.Named("id")) {
 			continue
@@ -200,7 +200,9 @@ func BenchmarkLookupEach(b *testing.B) {
 	repeated := shape{"repeated-carts", isJSON, "{", `"":0}`, always(`"items":[` + strings.Repeat(`{"sku":1},`, 499) + `{"sku":1}],`)}
 	long := shape{"long-cart", isJSON, `{"items":[`, `0]}`, always(`{"sku":1},`)}
 	for _, s := range []shape{repeated, long} {
-		measure(b, s, func(body []byte) { _, _ = jsonscan.Lookup(body, []string{"items", "*", "sku"}, true) })
+		measure(b, s, func(body []byte) {
+			_, _ = jsonscan.Lookup(body, []string{"items", "*", "sku"}, jsonscan.Options{All: true})
+		})
 	}
 }
 
@@ -208,7 +210,7 @@ func BenchmarkLookup(b *testing.B) {
 	path := []string{"id"}
 	for _, s := range shapes {
 		if s.contentType == isJSON {
-			measure(b, s, func(body []byte) { _, _ = jsonscan.Lookup(body, path, false) })
+			measure(b, s, func(body []byte) { _, _ = jsonscan.Lookup(body, path, jsonscan.Options{ByValue: true}) })
 		}
 	}
 }

@@ -23,25 +23,37 @@ var (
 	errAmbiguous = errors.New("is given more than once with different values")
 	errEmpty     = errors.New("is in an empty array")
 	errTooMany   = errors.New("is in over 1,000 items")
+	errTooLong   = errors.New("is a number that takes over 40 digits to write out")
 	errNotAll    = errors.New("stands for every item of an array, which only LockAll can take")
 )
 
-// A Match is a string, or a number as written, and where it was found.
+// Options say how [Lookup] reads a document.
+type Options struct {
+	// All lets the step [Each] stand for every item of an array.
+	All bool
+
+	// ByValue gives a number by its exact value, in plain decimal notation, and not as written:
+	// 1042.0 and 1.042e3 are 1042, and -0 is 0. Over 40 digits are an error, but for a number
+	// that has neither a fraction nor an exponent.
+	ByValue bool
+}
+
+// A Match is a string or a number, and where it was found.
 type Match struct {
 	Value string
 	Items []int // for each step Each, the item's index; 0 if it was a member's name
 }
 
 // Lookup returns what is at a path. A step is a member's name, which matches in any letter
-// case, as for encoding/json. In an array it is an index or, if all is set, [Each]. So there
-// is one Match without all, and at least one with it. Where repeated members let decoders
+// case, as for encoding/json. In an array it is an index or, with All, [Each]. So there
+// is one Match without All, and at least one with it. Where repeated members let decoders
 // disagree about the values, it is an error.
-func Lookup(doc []byte, path []string, all bool) ([]Match, error) {
+func Lookup(doc []byte, path []string, options Options) ([]Match, error) {
 	doc = bytes.TrimPrefix(doc, []byte("\uFEFF"))
 	if !json.Valid(doc) {
 		return nil, ErrInvalid
 	}
-	f := finder{scanner: scanner{doc: doc}, all: all}
+	f := finder{scanner: scanner{doc: doc}, Options: options}
 	if err := f.find(path); err != nil {
 		return nil, err
 	}
@@ -57,7 +69,7 @@ func Lookup(doc []byte, path []string, all bool) ([]Match, error) {
 // its memory is bounded however often a member is repeated.
 type finder struct {
 	scanner
-	all    bool
+	Options
 	items  []int // the Items of the value that is being read
 	found  []text
 	places []int // the Items of each that was found, one after another
@@ -75,14 +87,14 @@ func (f *finder) find(path []string) error {
 	switch first := f.peek(); {
 	case len(path) == 0 && first == '"':
 		return f.add(textOf(f.token()))
-	case len(path) == 0 && (first == '-' || '0' <= first && first <= '9'):
-		return f.add(text{rest: f.token()})
+	case len(path) == 0 && startsNumber(first):
+		return f.addNumber(f.token())
 	case len(path) == 0:
 		f.skip()
 		return errKind
 	case first == '{':
 		return f.findInObject(path)
-	case first == '[' && path[0] == Each && f.all:
+	case first == '[' && path[0] == Each && f.All:
 		return f.findInEach(path)
 	case first == '[' && path[0] == Each:
 		f.skip()
@@ -97,6 +109,17 @@ func (f *finder) find(path []string) error {
 func (f *finder) add(value text) error {
 	f.found, f.places = append(f.found, value), append(f.places, f.items...)
 	return nil
+}
+
+func (f *finder) addNumber(token []byte) error {
+	if !f.ByValue {
+		return f.add(text{rest: token})
+	}
+	value, ok := decimal(token)
+	if !ok {
+		return errTooLong
+	}
+	return f.add(text{rest: value})
 }
 
 // descend finds the rest of the path in the next value, which is the item with this index.

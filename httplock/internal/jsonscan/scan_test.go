@@ -22,7 +22,7 @@ func decode(doc []byte) (value any, err error) {
 const bom = "\uFEFF"
 
 func lookupOne(doc []byte, path []string) (string, error) {
-	matches, err := Lookup(doc, path, false)
+	matches, err := Lookup(doc, path, Options{})
 	if err != nil {
 		return "", err
 	}
