@@ -5,13 +5,15 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"mime"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 )
 
 func agreesWithReference(t *testing.T, contentType string, body []byte) {
 	t.Helper()
-	if r := request(contentType); !bytes.Equal(Of(r, body), refOf(r, body)) {
+	if r := request(contentType); !bytes.Equal(ordered.digest(r, body), refOf(r, body)) {
 		t.Fatalf("the digests differ for %.100q and these %d bytes: %.500q", contentType, len(body), body)
 	}
 }
@@ -112,4 +114,12 @@ func TestLongHeaders(t *testing.T) {
 	}
 	agreesWithReference(t, isMultipart, []byte("--bb\r\n--b\r \n"+strings.Repeat("\x00\n", 70_000)+formData("\r\nhi")))
 	agreesWithReference(t, isMultipart, []byte(formData("\r\n"+strings.Repeat("\x00", 200_000), "\r\nhi")))
+}
+
+func TestPathsAgainstReference(t *testing.T) {
+	for _, target := range []string{"*", "http://host", "/", "//a/", "/a%20b", "/%2525", "/a%2Fb", "/%61", "/é/%ff"} {
+		if r := httptest.NewRequest(http.MethodPost, target, nil); !bytes.Equal(Of(r, nil), refOf(r, nil)) {
+			t.Errorf("the digests differ for %s", target)
+		}
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -47,6 +48,22 @@ var shapes = []shape{
 	{"deep-arrays", isJSON, "[", "0]", always(strings.Repeat("[", 9999) + strings.Repeat("]", 9999) + ",")},
 	{"unclosed", isJSON, "", "", always("[")},
 	{"numbers", isJSON, "[", "0]", always("1,")},
+	{"fractions", isJSON, "[", "0]", always("1.5,")},
+	{"growing-numbers", isJSON, `{"id":[`, "0]}", always("1e20,")},
+	{"growing-numbers-and-colons", isJSON, "[", "0]", always(`"::::::::::",` + strings.Repeat("1e20,", 8))},
+	{"growing-members", isJSON, "{", `"":0}`, always(`"":1e20,`)},
+	{"huge-exponents", isJSON, "{", `"":0}`, always(`"id":1e999999999999999999999,`)},
+	{"long-exponent", isJSON, `{"id":10e`, "}", always("9999999999")},
+	{"long-integer", isJSON, `{"id":1`, "}", always("0000000000")},
+	{"long-fraction", isJSON, `{"id":0.`, "1}", always("0123456789")},
+	{"repeated-fraction", isJSON, "{", `"":0}`, always(`"id":1.50,`)},
+	{"names-in-every-case", isJSON, "{", `"":0}`, func(i int) string {
+		name := []byte("abcdefghijklmnopqrst")
+		for bit := range name {
+			name[bit] -= byte(i>>bit&1) * ('a' - 'A')
+		}
+		return `"` + string(name) + `":0,`
+	}},
 	{"escapes", isJSON, "[", "0]", always(`"\n",`)},
 	{"malformed-strings", isJSON, "[", "0]", always("\"\xff\",")},
 	{"malformed-value", isJSON, `{"id":"`, `"}`, always("\xff")},
@@ -117,8 +134,8 @@ func rerunWithExactCollections(t *testing.T) bool {
 	if os.Getenv("GODEBUG") == setting {
 		return false
 	}
-	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	child.Env = append(os.Environ(), "GODEBUG="+setting)
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=5m", "-test.run=^"+t.Name()+"$")
+	child.Env = append(os.Environ(), "GODEBUG="+setting, "GOMAXPROCS=1") // two markers may count one object twice
 	output, err := child.CombinedOutput()
 	if t.Logf("%s", output); err != nil {
 		t.Error(err)
@@ -131,6 +148,7 @@ func (s shape) read(body []byte) {
 	Of(request(s.contentType), body)
 	switch s.contentType {
 	case isJSON:
+		ordered.digest(request(s.contentType), body) // the other bodies cost every version alike
 		_, _ = jsonscan.Lookup(body, []string{"id"}, jsonscan.Options{ByValue: true})
 	case isMultipart, isFormData:
 		for range form.Parts(body, "b", form.Named("id")) {
@@ -141,6 +159,10 @@ func (s shape) read(body []byte) {
 
 // The body budget is 64 MiB. Work that is done again shows as bytes that are allocated again.
 func TestHostileBodiesHoldLittleAndCostInProportion(t *testing.T) {
+	build, _ := debug.ReadBuildInfo()
+	if testing.Short() || slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		t.Skip("skipped: this takes half a minute, and many with the race detector")
+	}
 	if rerunWithExactCollections(t) {
 		return
 	}
@@ -188,11 +210,10 @@ func BenchmarkOf(b *testing.B) {
 	}
 }
 
-func BenchmarkUnordered(b *testing.B) {
-	for _, s := range shapes {
-		if r := request(s.contentType); s.contentType != isJSON && s.contentType != isMultipart {
-			measure(b, s, func(body []byte) { Unordered(r, body) })
-		}
+func BenchmarkUsualRequest(b *testing.B) {
+	r, body := inJSON(`{"customer":"cus_9s6XKzkNRiz8i3","amount":1999,"currency":"eur","items":[{"sku":"a-1","quantity":2}]}`).request()
+	for b.Loop() {
+		Of(r, body)
 	}
 }
 

@@ -2,12 +2,19 @@ package fingerprint
 
 import (
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
 )
 
 type sample struct{ name, query, contentType, body string }
+
+func (s sample) request() (*http.Request, []byte) {
+	r := request(s.contentType)
+	r.URL.RawQuery = s.query
+	return r, []byte(s.body)
+}
 
 const isFormData = "multipart/form-data; boundary=b"
 
@@ -89,9 +96,8 @@ func TestVersion1IsFrozen(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, s := range version1Samples() {
-		r := request(s.contentType)
-		r.URL.RawQuery = s.query
-		line := fmt.Sprintf("%x %x %s\n", Of(r, []byte(s.body)), Unordered(r, []byte(s.body)), s.name)
+		digests := Earlier(s.request())
+		line := fmt.Sprintf("%x %x %s\n", digests[0], digests[1], s.name)
 		if !strings.Contains(string(frozen), line) {
 			t.Errorf("got %s", line)
 		}

@@ -11,35 +11,72 @@ import (
 	"unicode/utf8"
 )
 
-// An object's form is replaced by its hash once it is longer than this, so that
-// no byte is copied once for each level above it.
-const maxInline = 64
+const (
+	// An object's form is replaced by its hash once it is longer than this, so that
+	// no byte is copied once for each level above it.
+	maxInline = 64
+
+	// No form is longer than this many times its document. That of `1e20,` has 22 bytes.
+	maxGrowth = 6
+
+	// A longer document's form is measured first, since a slice that grows is held twice.
+	largeDocument = 64 << 10
+)
 
 // Canonical returns bytes that are equal for two documents if they differ only
 // in spacing, member order and string escapes. It reports false for invalid
 // JSON, and for members repeated in any letter case, whose order matters.
 //
 // The form is part of a stored format: see docs/storage.md.
-func Canonical(doc []byte) ([]byte, bool) {
+func Canonical(doc []byte) ([]byte, bool) { return canonical(doc, false) }
+
+// CanonicalByValue is [Canonical], except that numbers count by their exact value, and
+// that members which are repeated in any letter case keep their order among themselves.
+func CanonicalByValue(doc []byte) ([]byte, bool) { return canonical(doc, true) }
+
+func canonical(doc []byte, byValue bool) ([]byte, bool) {
 	if !json.Valid(doc) {
 		return nil, false
 	}
-	// Nothing else is allocated, and neither slice has to grow. No form gains more than
-	// a malformed string of one byte: with its comma, it goes from four bytes to five.
-	// No member is shorter than the five bytes of `"":0,`.
-	maxForm, maxMembers := len(doc)+len(doc)/4+8, min(bytes.Count(doc, []byte(":")), len(doc)/5)
+	// But for numbers by value, no form gains more than a malformed string of one byte: with its
+	// comma, it goes from four bytes to five. No member is shorter than the five bytes of `"":0,`.
+	formSize, members := len(doc)+len(doc)/4+8, min(bytes.Count(doc, []byte(":")), len(doc)/5)
+	if byValue && len(doc) > largeDocument {
+		formSize, members = roomByValue(doc)
+	}
 	c := canonicalizer{
-		scanner: scanner{doc: doc}, out: make([]byte, 0, maxForm),
-		members: make([]member, 0, maxMembers), placeMask: 1<<(bits.Len(uint(maxForm))+1) - 1,
+		scanner: scanner{doc: doc}, byValue: byValue, out: make([]byte, 0, formSize),
+		members: make([]member, 0, members), placeMask: 1<<(bits.Len64(maxGrowth*uint64(len(doc)))+1) - 1,
 	}
 	ok := c.document()
 	return c.out, ok
+}
+
+// roomByValue returns the most bytes and members that CanonicalByValue needs for a document.
+func roomByValue(doc []byte) (formSize, members int) {
+	var literal []byte
+	for s, end := (scanner{doc: doc}), len(bytes.TrimRight(doc, " \t\r\n")); s.at < end; {
+		switch token := s.token(); token[0] {
+		case '{', '}', '[', ']':
+			formSize++
+		case '"':
+			formSize += len(token) + 2 + len(token)/128 // with its kind and length
+			if s.colonFollows() {
+				members++
+			}
+		default:
+			literal = appendLiteral(literal[:0], token, true)
+			formSize += len(literal)
+		}
+	}
+	return formSize + 8, members // a long exponent takes a spare digit while it is added to
 }
 
 // A canonicalizer writes forms in the document's order, and rewrites an object's when
 // that closes. It does not recurse, since a deep stack is memory too.
 type canonicalizer struct {
 	scanner
+	byValue   bool
 	out       []byte
 	members   []member // of the objects that are open, innermost last
 	placeMask member   // the bits of a member that say where it is
@@ -73,11 +110,18 @@ func (c *canonicalizer) document() bool {
 			}
 			c.out = appendText(c.out, token)
 		default:
-			c.out = append(append(c.out, token...), ',')
+			c.out = appendLiteral(c.out, token, c.byValue)
 		}
 		previous = token[0]
 	}
 	return true
+}
+
+func appendLiteral(out, token []byte, byValue bool) []byte {
+	if byValue && startsNumber(token[0]) {
+		return append(appendNumber(out, token), ',')
+	}
+	return append(append(out, token...), ',')
 }
 
 // appendText appends a string's form. Decoding turns every malformed character into
@@ -114,7 +158,7 @@ func (c *canonicalizer) addMember(name text, first bool) {
 func (c *canonicalizer) start(m member) int { return int(m & c.placeMask >> 1) }
 
 // closeObject sorts the innermost object, which is not empty. It reports false if a
-// name is repeated.
+// name is repeated, unless byValue is set.
 func (c *canonicalizer) closeObject() bool {
 	first := len(c.members) - 1
 	for c.members[first]&firstMember == 0 {
@@ -124,8 +168,8 @@ func (c *canonicalizer) closeObject() bool {
 	c.members = c.members[:first]
 	brace := c.start(members[0]) - 1
 
-	slices.SortFunc(members, c.compare)
-	for i := 1; i < len(members); i++ {
+	slices.SortFunc(members, func(a, b member) int { return cmp.Or(c.compare(a, b), cmp.Compare(a, b)) }) // by name, then place
+	for i := 1; !c.byValue && i < len(members); i++ {
 		if c.compare(members[i-1], members[i]) == 0 {
 			return false
 		}

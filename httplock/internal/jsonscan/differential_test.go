@@ -14,6 +14,7 @@ func agreesWithReference(t *testing.T, doc []byte) {
 	if want, wantOK := refCanonical(doc); ok != wantOK || ok && !bytes.Equal(form, want) {
 		t.Fatalf("%.300q: got %.300q %v, want %.300q %v", doc, form, ok, want, wantOK)
 	}
+	byValueAgreesWithTree(t, doc)
 	for _, path := range [][]string{{"a"}, {"a", "id"}, {"k"}, {"\uFFFD"}, {"\xff"}} {
 		value, err := lookupOne(doc, path)
 		if want, wantErr := refLookup(bytes.TrimPrefix(doc, []byte(bom)), path); value != want || !errors.Is(err, wantErr) {
@@ -68,7 +69,7 @@ func (g generator) value(depth int) string {
 	kind, space := g.IntN(5), g.pick("", "", " ", "\r\n\t")
 	switch {
 	case kind == 0:
-		return g.pick("0", "-1.50", "2e9", "true", "false", "null") + space
+		return g.pick("0", "-1.50", "2e9", "1e20", "-0", "true", "false", "null") + space
 	case kind == 1 || depth == 0:
 		return space + g.text()
 	}

@@ -3,10 +3,17 @@ package jsonscan
 import (
 	"bytes"
 	"slices"
+	"strconv"
 )
 
-// maxDigits is the most digits that Lookup writes for a number.
-const maxDigits = 40
+const (
+	// maxDigits is the most digits that Lookup writes for a number.
+	maxDigits = 40
+
+	// maxZeros is the most zeros that a form spells out for an exponent. It covers every 64-bit
+	// integer, and every number that JavaScript and Go write without one.
+	maxZeros = 20
+)
 
 // A number is the exact value of a JSON number, in pieces of its token: its digits, as an
 // integer, times ten to the power of exponent plus shift.
@@ -86,6 +93,42 @@ func appendZeros(out []byte, count int64) []byte {
 		out = append(out, '0')
 	}
 	return out
+}
+
+// appendNumber appends the one spelling of a number's value. A plain integer stays as it is, as
+// in Canonical, so one that ends in over maxZeros zeros differs from its other spellings.
+func appendNumber(out, token []byte) []byte {
+	if isPlainInteger(token) {
+		return append(out, token...)
+	}
+	n := parseNumber(token)
+	switch power, ok := n.power(); {
+	case n.digits() == 0:
+		return append(out, '0')
+	case !ok:
+		return n.appendLongPower(append(n.appendDigits(out, 0, 0), 'e'))
+	case 0 <= power && power <= maxZeros:
+		return n.appendDigits(out, 0, power)
+	default:
+		return strconv.AppendInt(append(n.appendDigits(out, 0, 0), 'e'), power, 10)
+	}
+}
+
+// appendLongPower appends exponent plus shift, where shift is too small to change the sign. It
+// adds digit by digit, since math/big takes more than linear time to read and write decimals.
+func (n *number) appendLongPower(out []byte) []byte {
+	carry := n.shift
+	if n.negativePower {
+		out, carry = append(out, '-'), -carry
+	}
+	start := len(out)
+	out = append(append(out, '0'), n.exponent...)
+	for i := len(out) - 1; carry != 0; i-- {
+		sum := int64(out[i]-'0') + carry
+		digit := (sum%10 + 10) % 10
+		out[i], carry = '0'+byte(digit), (sum-digit)/10
+	}
+	return append(out[:start], bytes.TrimLeft(out[start:], "0")...)
 }
 
 // decimal returns a number's value with no exponent and no needless zero. It reports false

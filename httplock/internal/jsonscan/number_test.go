@@ -92,6 +92,17 @@ func nameAgreesWithBig(t *testing.T, number string) {
 func agreesWithBig(t *testing.T, number string) {
 	t.Helper()
 	nameAgreesWithBig(t, number)
+	significand, power := bigValue(number)
+	want := significand.String() + "e" + power.String()
+	switch {
+	case plainInteger.MatchString(number):
+		want = number
+	case power.Sign() >= 0 && power.Cmp(big.NewInt(20)) <= 0:
+		want = significand.String() + zeros(int(power.Int64()))
+	}
+	if got, _ := CanonicalByValue([]byte(number)); string(got) != want+"," {
+		t.Fatalf("%s has the form %s, not %s", number, got, want)
+	}
 }
 
 func FuzzNumber(f *testing.F) {

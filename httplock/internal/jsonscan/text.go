@@ -67,7 +67,13 @@ func hex4(digits []byte) rune {
 
 // verbatim reports whether decoding would change nothing, and find no U+FFFD.
 func (t *text) verbatim() bool {
-	return bytes.IndexByte(t.rest, '\\') < 0 && utf8.Valid(t.rest) && !bytes.Contains(t.rest, []byte("\uFFFD"))
+	for i, c := range t.rest {
+		if c == '\\' || c >= utf8.RuneSelf { // most texts have neither
+			rest := t.rest[i:]
+			return bytes.IndexByte(rest, '\\') < 0 && utf8.Valid(rest) && !bytes.Contains(rest, []byte("\uFFFD"))
+		}
+	}
+	return true
 }
 
 // measure returns the decoded length of t, and whether it has a U+FFFD.
@@ -113,9 +119,16 @@ func compareFolded(a, b text) int {
 }
 
 func fold(r rune) rune {
-	if r < utf8.RuneSelf {
-		return unicode.ToUpper(r)
+	switch {
+	case r >= utf8.RuneSelf:
+		return leastCase(r) // apart, so that the rest is inlined
+	case 'a' <= r && r <= 'z':
+		return r - 'a' + 'A'
 	}
+	return r
+}
+
+func leastCase(r rune) rune {
 	least := r
 	for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
 		least = min(least, other)

@@ -6,10 +6,8 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
-	"encoding/json"
 	"math"
 	"mime"
-	"net/http"
 	"net/textproto"
 	"slices"
 	"strings"
@@ -17,32 +15,7 @@ import (
 	"github.com/redlatch/redlatch/httplock/internal/form"
 )
 
-// Unordered is [Of], except that the order and spelling of query and form fields make no
-// difference. What does not parse stays as it is, since a parser would drop some of it.
-func Unordered(r *http.Request, body []byte) []byte {
-	query := r.URL.RawQuery
-	if sum, ok := fields([]byte(query)); ok && query != "" {
-		query = "#" + hex.EncodeToString(sum) // which parses, so no query that stays as it is reads so
-	}
-	kind, shape := unorderedBody(r.Header.Get("Content-Type"), body)
-	return sumOf(r, query, kind, shape)
-}
-
-func unorderedBody(contentType string, body []byte) (kind string, shape []byte) {
-	ok := false
-	switch media, params, _ := mime.ParseMediaType(contentType); {
-	case media == form.URLEncoded && !json.Valid(body): // curl sends JSON so, in which "+" is no space
-		kind = "fields"
-		shape, ok = fields(body)
-	case media == form.Multipart:
-		kind = "named parts"
-		shape, ok = namedParts(body, params["boundary"])
-	}
-	if !ok {
-		return normalize(contentType, body)
-	}
-	return kind, shape
-}
+func hasNoFields(encoded []byte) bool { return len(bytes.TrimLeft(encoded, "&")) == 0 }
 
 // fields returns a hash of URL-encoded fields, sorted by name. It keeps them in one buffer:
 // url.ParseQuery allocates many times its input, and its limits depend on Go's version.
@@ -110,7 +83,7 @@ func cutText(texts []byte) (text, rest []byte) {
 }
 
 // namedParts returns a hash of the parts of a multipart form, sorted by name.
-func namedParts(body []byte, boundary string) ([]byte, bool) {
+func (v version) namedParts(body []byte, boundary string) ([]byte, bool) {
 	type part struct {
 		name string
 		sum  [sha256.Size]byte
@@ -123,6 +96,10 @@ func namedParts(body []byte, boundary string) ([]byte, bool) {
 			return false
 		}
 		_, params, _ := mime.ParseMediaType(disposition)
+		if v == current {
+			respell(header["Content-Disposition"])
+			respell(header["Content-Type"])
+		}
 		hash.Reset()
 		writePart(hash, header, contentSum)
 		all = append(all, part{name: params["name"]})
@@ -135,4 +112,17 @@ func namedParts(body []byte, boundary string) ([]byte, bool) {
 		hash.Write(all[i].sum[:])
 	}
 	return hash.Sum(nil), ok
+}
+
+// respell gives one spelling to header values that have parameters. It leaves those with a "*",
+// since the parser drops an extended parameter that it cannot decode.
+func respell(values []string) {
+	for i, value := range values {
+		if len(value) > form.MaxDisposition || strings.Contains(value, "*") {
+			continue
+		}
+		if kind, params, err := mime.ParseMediaType(value); err == nil {
+			values[i] = cmp.Or(mime.FormatMediaType(kind, params), value)
+		}
+	}
 }

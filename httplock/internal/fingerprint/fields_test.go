@@ -40,16 +40,8 @@ func TestUnorderedGolden(t *testing.T) {
 		{isForm, "b=x+y&a=2&a=%31", "5fd735d7def621f5923403d85c2737371a5c61ebcf26872c4aeeacfead0bc896"},
 		{"multipart/form-data; boundary=b", named + "z\r\n\r\n1\r\n" + named + "a\r\n\r\n2\r\n--b--\r\n", "4e71c9dbf9c01b3873a68f0451b5c4051a52720f98bdb51054488ae2ab61231b"},
 	} {
-		if got := hex.EncodeToString(Unordered(request(c.contentType), []byte(c.body))); got != c.want {
+		if got := hex.EncodeToString(Earlier(request(c.contentType), []byte(c.body))[1]); got != c.want {
 			t.Errorf("%s: got %s, want %s", c.contentType, got, c.want)
 		}
-	}
-}
-
-func TestUnorderedChangesNothingWithoutFields(t *testing.T) {
-	r, body := request(isJSON), []byte(`{"a":1}`)
-	r.URL.RawQuery = ""
-	if !bytes.Equal(Unordered(r, body), Of(r, body)) {
-		t.Error("the fingerprints differ")
 	}
 }
