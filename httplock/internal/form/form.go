@@ -88,7 +88,7 @@ func Parts(body []byte, boundary string, wanted func(name string) bool) iter.Seq
 		for count := 1; ; count++ {
 			part, err := parts.NextPart()
 			switch {
-			case err == io.EOF: // a wrapped EOF is a cut body
+			case err == io.EOF: //nolint:errorlint // a wrapped EOF is a cut body
 				return
 			case err != nil || count > MaxParts || len(part.Header.Get("Content-Disposition")) > MaxDisposition:
 				yield(Field{Err: errMultipart})
