@@ -115,7 +115,7 @@ func (q *request) proceedByHeader(routing Routing) *flow.Refusal {
 	if len(lines) == 0 {
 		return &flow.Refusal{Reason: missingKey, Detail: "The " + q.keyHeader + " header is missing."}
 	}
-	sent, ok := parseKey(lines)
+	sent, ok := names.ClientKey(lines)
 	if !ok {
 		return &flow.Refusal{Reason: badKey, Detail: "The " + q.keyHeader + " header must be one value of 1 to 255 visible ASCII characters, bare or as a quoted string."}
 	}
@@ -132,7 +132,7 @@ func (q *request) proceedByHeader(routing Routing) *flow.Refusal {
 		return q.refusalOf(fmt.Errorf("request %w", body.ErrConsumed))
 	default:
 		key.Fingerprint = fingerprint.Of(q.r, content.Bytes)
-		key.Earlier = func() [][]byte { return [][]byte{fingerprint.Unordered(q.r, content.Bytes)} }
+		key.Earlier = func() [][]byte { return fingerprint.Earlier(q.r, content.Bytes) }
 	}
 	if err != nil {
 		q.visit.Log("redlatch: WithFingerprint's function failed; answering 400", err)

@@ -5,13 +5,15 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"mime"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 )
 
 func agreesWithReference(t *testing.T, contentType string, body []byte) {
 	t.Helper()
-	if r := request(contentType); !bytes.Equal(Of(r, body), refOf(r, body)) {
+	if r := request(contentType); !bytes.Equal(ordered.digest(r, body), refOf(r, body)) {
 		t.Fatalf("the digests differ for %.100q and these %d bytes: %.500q", contentType, len(body), body)
 	}
 }
@@ -89,6 +91,35 @@ func TestLimitsOfAPartsHeader(t *testing.T) {
 			t.Run(fmt.Sprint(i, "/", over), func(t *testing.T) {
 				agreesWithReference(t, withBoundary("b"), []byte("--b\r\n"+header+"\r\nhi\r\n--b--"))
 			})
+		}
+	}
+}
+
+// Headers that are long enough to be checked before mime/multipart reads them.
+func TestLongHeaders(t *testing.T) {
+	long := strings.Repeat("v", 70_000)
+	for c := range 256 {
+		for _, header := range []string{"A:" + long + "?v", "A:" + long + "\r\nB?b:", "A:" + long + "\r\n?:", "A:\r\n " + long + "\r\n ?"} {
+			header = strings.Replace(header, "?", string([]byte{byte(c)}), 1)
+			agreesWithReference(t, isMultipart, []byte(formData(header+"\r\n\r\nhi")))
+		}
+	}
+	// The check may begin anywhere, and must not take what surrounds a header for part of it.
+	for _, ending := range []string{"\r\n\r\n \x00\r\n--b--", "\r\n \r\n\tv\r\nB:\r\n\r\n\x00\r\n--b--"} {
+		for edge := 16 * 4096; edge <= 18*4096; edge += 4096 {
+			for length := edge - 32; length < edge; length++ {
+				agreesWithReference(t, isMultipart, []byte("--b\r\nA:"+strings.Repeat("v", length)+ending))
+			}
+		}
+	}
+	agreesWithReference(t, isMultipart, []byte("--bb\r\n--b\r \n"+strings.Repeat("\x00\n", 70_000)+formData("\r\nhi")))
+	agreesWithReference(t, isMultipart, []byte(formData("\r\n"+strings.Repeat("\x00", 200_000), "\r\nhi")))
+}
+
+func TestPathsAgainstReference(t *testing.T) {
+	for _, target := range []string{"*", "http://host", "/", "//a/", "/a%20b", "/%2525", "/a%2Fb", "/%61", "/é/%ff"} {
+		if r := httptest.NewRequest(http.MethodPost, target, nil); !bytes.Equal(Of(r, nil), refOf(r, nil)) {
+			t.Errorf("the digests differ for %s", target)
 		}
 	}
 }

@@ -2,7 +2,6 @@ package jsonscan
 
 import (
 	"bytes"
-	"encoding/json"
 	"errors"
 	"math/rand/v2"
 	"strings"
@@ -11,13 +10,11 @@ import (
 
 func agreesWithReference(t *testing.T, doc []byte) {
 	t.Helper()
-	if got, want := valid(doc), json.Valid(doc); got != want {
-		t.Fatalf("%.300q: valid is %v", doc, got)
-	}
 	form, ok := Canonical(doc)
 	if want, wantOK := refCanonical(doc); ok != wantOK || ok && !bytes.Equal(form, want) {
 		t.Fatalf("%.300q: got %.300q %v, want %.300q %v", doc, form, ok, want, wantOK)
 	}
+	byValueAgreesWithTree(t, doc)
 	for _, path := range [][]string{{"a"}, {"a", "id"}, {"k"}, {"\uFFFD"}, {"\xff"}} {
 		value, err := lookupOne(doc, path)
 		if want, wantErr := refLookup(bytes.TrimPrefix(doc, []byte(bom)), path); value != want || !errors.Is(err, wantErr) {
@@ -72,7 +69,7 @@ func (g generator) value(depth int) string {
 	kind, space := g.IntN(5), g.pick("", "", " ", "\r\n\t")
 	switch {
 	case kind == 0:
-		return g.pick("0", "-1.50", "2e9", "true", "false", "null") + space
+		return g.pick("0", "-1.50", "2e9", "1e20", "-0", "true", "false", "null") + space
 	case kind == 1 || depth == 0:
 		return space + g.text()
 	}

@@ -3,6 +3,7 @@ package jsonscan
 import (
 	"bytes"
 	"cmp"
+	"encoding/hex"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -57,24 +58,22 @@ func (t *text) unescape() rune {
 	return r
 }
 
-// hex4 returns the value of four hexadecimal digits, or -1.
-func hex4(digits []byte) (value rune) {
-	for _, c := range digits[:4] {
-		switch lower := c | 0x20; {
-		case '0' <= c && c <= '9':
-			value = value<<4 | rune(c-'0')
-		case 'a' <= lower && lower <= 'f':
-			value = value<<4 | rune(lower-'a'+10)
-		default:
-			return -1
-		}
-	}
-	return value
+// hex4 returns the value of four hexadecimal digits.
+func hex4(digits []byte) rune {
+	var value [2]byte
+	_, _ = hex.Decode(value[:], digits[:4]) // the document is valid
+	return rune(value[0])<<8 | rune(value[1])
 }
 
 // verbatim reports whether decoding would change nothing, and find no U+FFFD.
 func (t *text) verbatim() bool {
-	return bytes.IndexByte(t.rest, '\\') < 0 && utf8.Valid(t.rest) && !bytes.Contains(t.rest, []byte("\uFFFD"))
+	for i, c := range t.rest {
+		if c == '\\' || c >= utf8.RuneSelf { // most texts have neither
+			rest := t.rest[i:]
+			return bytes.IndexByte(rest, '\\') < 0 && utf8.Valid(rest) && !bytes.Contains(rest, []byte("\uFFFD"))
+		}
+	}
+	return true
 }
 
 // measure returns the decoded length of t, and whether it has a U+FFFD.
@@ -120,9 +119,16 @@ func compareFolded(a, b text) int {
 }
 
 func fold(r rune) rune {
-	if r < utf8.RuneSelf {
-		return unicode.ToUpper(r)
+	switch {
+	case r >= utf8.RuneSelf:
+		return leastCase(r) // apart, so that the rest is inlined
+	case 'a' <= r && r <= 'z':
+		return r - 'a' + 'A'
 	}
+	return r
+}
+
+func leastCase(r rune) rune {
 	least := r
 	for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
 		least = min(least, other)
