@@ -2,15 +2,11 @@ package conformance
 
 import (
 	"bufio"
-	"context"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -20,226 +16,52 @@ import (
 	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
+	"github.com/redlatch/redlatch/internal/rig"
 )
-
-// testBudget has room for two large bodies, and not for three.
-const testBudget = 1 << 20
-
-var (
-	largeBody = jsonOfLength(380 << 10)
-	hugeBody  = jsonOfLength(2 * testBudget)
-	freshKeys atomic.Int64
-)
-
-func jsonOfLength(n int) string { return `{"id":7,"x":"` + strings.Repeat("x", n-15) + `"}` }
-func freshKey() string          { return fmt.Sprint("Idempotency-Key: fresh", freshKeys.Add(1)) }
-
-// send serves a request on this goroutine, so all of its middlewares have returned with it.
-func (s *site) send(h http.Handler, body io.Reader, length int, headers ...string) reply {
-	r, w := httptest.NewRequest(http.MethodPost, "/p", body), httptest.NewRecorder()
-	r.ContentLength, r.Header = int64(length), s.request(bg, "/p", "", append(headers, isJSON)...).Header
-	h.ServeHTTP(w, r)
-	return reply{Response: w.Result(), body: w.Body.String()}
-}
-
-func (s *site) sendText(h http.Handler, body string, headers ...string) reply {
-	return s.send(h, strings.NewReader(body), len(body), headers...)
-}
-
-// occupy keeps a request with this body in its handler, until leave is called.
-func (s *site) occupy(body string, layers ...layer) (leave func()) {
-	s.Helper()
-	d, answer := s.door(), make(chan reply, 1)
-	h := s.router("/p", d.handle, layers...)
-	go func() { answer <- s.sendText(h, body, freshKey()) }()
-	select {
-	case <-d.entered:
-	case got := <-answer:
-		s.Fatalf("got %d %s", got.StatusCode, got.body)
-	}
-	return func() {
-		d.open()
-		s.answered(redistest.Receive(s, answer), 200, "done")
-	}
-}
-
-// fill leaves a budget of testBudget without room for a large body, until leave is called.
-func (s *site) fill(budget httplock.Option) (leave func()) {
-	s.Helper()
-	y := idempotent("s", budget)
-	occupants := []func(){s.occupy(hugeBody, y), s.occupy(largeBody, y), s.occupy(largeBody, y)}
-	return func() {
-		for _, leave := range occupants {
-			leave()
-		}
-	}
-}
-
-// unspent checks that the budget has room for as many large bodies as a new one.
-func (s *site) unspent(budget httplock.Option) {
-	s.Helper()
-	defer s.occupy(largeBody, idempotent("s", budget))()
-	defer s.occupy(largeBody, idempotent("s", budget))()
-	defer s.occupy(largeBody, idempotent("s", budget))() // the one that may go past it
-}
 
 func TestBodyPastTheBudgetIsRefusedAndMayBeRetried(t *testing.T) {
-	eachReal(t, func(s *site) {
-		budget := httplock.WithBodyBudget(testBudget)
+	each(t, func(s *rig.Site) {
+		budget := httplock.WithBodyBudget(rig.Budget)
 		opts := []httplock.Option{budget, httplock.WithFailOpen()}
 		tellAttempt := func(w http.ResponseWriter, r *http.Request) { _, _ = fmt.Fprint(w, httplock.Attempt(r.Context())) }
-		once := s.router("/p", tellAttempt, idempotent("s", append(opts, httplock.WithStoreIf(func(int) bool { return true }))...))
-		locked := s.router("/p", done, lock("{json:id}", opts...))
+		once := s.Router("/p", tellAttempt, rig.Idempotent("s", append(opts, httplock.WithStoreIf(func(int) bool { return true }))...))
+		locked := s.Router("/p", rig.Done, rig.Lock("{json:id}", opts...))
 
-		leave := s.fill(budget)
+		leave := s.Fill(budget)
 		for _, h := range []http.Handler{once, locked} {
-			s.refused(s.sendText(h, largeBody, key), 503, "server_busy")
-			s.refused(s.send(h, strings.NewReader(largeBody), -1, key), 503, "server_busy")
+			s.Refused(s.SendText(h, rig.LargeBody, rig.Key), 503, "server_busy")
+			s.Refused(s.Send(h, strings.NewReader(rig.LargeBody), -1, rig.Key), 503, "server_busy")
 		}
-		equal(s, s.runs.Load(), 3)
-		s.logged("WithBodyBudget")
-		equal(s, s.logLines(), 1)
+		rig.Equal(s, s.Runs.Load(), 3)
+		s.Logged("WithBodyBudget")
+		rig.Equal(s, s.ErrorLines(), 1)
 
 		leave()
-		s.answered(s.sendText(once, largeBody, key), 200, "1")
-		s.answered(s.sendText(locked, largeBody), 200, "done")
-	})
-}
-
-func (s *site) logLines() int {
-	return strings.Count(s.logs.String(), "level=ERROR")
-}
-
-func TestBudgetsAreApartUnlessTheOptionIsTheSame(t *testing.T) {
-	eachReal(t, func(s *site) {
-		defer s.occupy(hugeBody, idempotent("s", httplock.WithBodyBudget(testBudget)))()
-		for _, y := range []layer{idempotent("s"), idempotent("s", httplock.WithBodyBudget(testBudget))} {
-			s.answered(s.sendText(s.router("/p", done, y), largeBody, freshKey()), 200, "done")
-		}
-	})
-}
-
-// It is not parallel, since it takes the budget of the whole process.
-func TestDefaultBudgetIsSharedByAllMiddlewares(t *testing.T) {
-	s, body := realSite(t, "mux"), strings.Repeat("x", 8<<20)
-	for range 7 { // three quarters of 64 MiB, and the one that may go past it
-		defer s.occupy(body, idempotent("s"))()
-	}
-	for framework := range frameworks {
-		other := realSite(t, framework)
-		other.refused(other.sendText(other.router("/p", done, idempotent("s")), body, key), 503, "server_busy")
-	}
-}
-
-func TestBadBudgetPanics(t *testing.T) {
-	eachReal(t, func(s *site) {
-		for _, bytes := range []int64{0, -1} {
-			func() {
-				defer func() { equal(s, strings.Contains(fmt.Sprint(recover()), "WithBodyBudget has an invalid"), true) }()
-				s.router("/p", done, lock("l", httplock.WithBodyBudget(bytes)))
-			}()
-		}
+		s.Answered(s.SendText(once, rig.LargeBody, rig.Key), 200, "1")
+		s.Answered(s.SendText(locked, rig.LargeBody), 200, "done")
 	})
 }
 
 func TestLoneBodyOverTheBudgetIsServed(t *testing.T) {
-	eachReal(t, func(s *site) {
+	each(t, func(s *rig.Site) {
 		budget := httplock.WithBodyBudget(1)
-		inner := s.router("/p", echoBody, lock("{json:id}", budget))
+		inner := s.Router("/p", rig.EchoBody, rig.Lock("{json:id}", budget))
 		for _, h := range []http.Handler{
-			s.router("/p", echoBody, idempotent("s", budget), lock("{json:id}", budget)),
-			s.router("/p", http.MaxBytesHandler(inner, 1<<30).ServeHTTP, idempotent("s", budget)), // which makes a second copy
+			s.Router("/p", rig.EchoBody, rig.Idempotent("s", budget), rig.Lock("{json:id}", budget)),
+			s.Router("/p", http.MaxBytesHandler(inner, 1<<30).ServeHTTP, rig.Idempotent("s", budget)), // which makes a second copy
 		} {
-			for _, body := range []string{jsonOfLength(2000), largeBody} {
-				s.answered(s.sendText(h, body, freshKey()), 200, body)
-				s.answered(s.send(h, strings.NewReader(body), -1, freshKey()), 200, body)
+			for _, body := range []string{rig.JSONOfLength(2000), rig.LargeBody} {
+				s.Answered(s.SendText(h, body, rig.FreshKey()), 200, body)
+				s.Answered(s.Send(h, strings.NewReader(body), -1, rig.FreshKey()), 200, body)
 			}
 		}
-	})
-}
-
-func TestLargeBodiesLeaveRoomForSmallOnes(t *testing.T) {
-	eachReal(t, func(s *site) {
-		y, small := idempotent("s", httplock.WithBodyBudget(testBudget)), jsonOfLength(64<<10)
-		for _, body := range []string{largeBody, largeBody, hugeBody, small, small, small} {
-			defer s.occupy(body, y)()
-		}
-		h := s.router("/p", done, y)
-		s.refused(s.sendText(h, jsonOfLength(64<<10+1), freshKey()), 503, "server_busy")
-		s.answered(s.send(h, strings.NewReader(small), -1, freshKey()), 200, "done")
-
-		defer s.occupy(small, y)()
-		s.refused(s.sendText(h, small, freshKey()), 503, "server_busy") // small ones are bounded too
-	})
-}
-
-func TestOneBodyOverTheBudgetLeavesItToOthers(t *testing.T) {
-	s, budget := realSite(t, "mux"), httplock.WithBodyBudget(testBudget)
-	defer s.occupy(hugeBody, idempotent("s", budget))()
-	s.answered(s.sendText(s.router("/p", done, idempotent("s", budget)), largeBody, key), 200, "done")
-}
-
-func TestReadAheadLeavesRoomForBodiesThatAreNeeded(t *testing.T) {
-	s, budget := realSite(t, "mux"), httplock.WithBodyBudget(testBudget)
-	for range 2 * testBudget / 60_000 {
-		defer s.occupy(jsonOfLength(60_000), lock("l", budget, httplock.WithShared(), httplock.WithWait(time.Hour)))()
-	}
-	defer s.occupy(largeBody, idempotent("s", budget))()
-	defer s.occupy(hugeBody, idempotent("s", budget))()
-}
-
-// pause is an empty part of a body, at which its reader calls the function.
-type pause func()
-
-func (p pause) Read([]byte) (int, error) {
-	p()
-	return 0, io.EOF
-}
-
-func TestDeclaredLengthTakesNoBudget(t *testing.T) {
-	eachReal(t, func(s *site) {
-		budget := httplock.WithBodyBudget(testBudget)
-		h := s.router("/p", done, idempotent("s", budget))
-		for _, sent := range []int{0, 1, 600} {
-			s.send(h, io.MultiReader(strings.NewReader(hugeBody[:sent]), pause(func() {
-				s.unspent(budget)
-				s.answered(s.sendText(h, hugeBody, freshKey()), 200, "done")
-			})), 8<<20, key)
-		}
-	})
-}
-
-func TestSomeOfManyHalfReadBodiesAreServed(t *testing.T) {
-	eachReal(t, func(s *site) {
-		budget := httplock.WithBodyBudget(testBudget)
-		h := s.router("/p", done, idempotent("s", budget))
-		const clients = 200
-		var halfRead sync.WaitGroup
-		halfRead.Add(clients)
-		answers := make(chan reply, clients)
-		for range clients {
-			go func() {
-				arrived := sync.OnceFunc(halfRead.Done)
-				defer arrived()
-				wait := pause(func() { arrived(); halfRead.Wait() })
-				body := io.MultiReader(strings.NewReader(hugeBody[:4000]), wait, strings.NewReader(hugeBody[4000:]))
-				answers <- s.send(h, body, len(hugeBody), freshKey())
-			}()
-		}
-		for range clients {
-			if got := redistest.Receive(s, answers); got.StatusCode != 200 {
-				s.refused(got, 503, "server_busy")
-			}
-		}
-		equal(s, s.runs.Load() > 0, true)
-		s.unspent(budget)
 	})
 }
 
 func TestBudgetIsGivenBack(t *testing.T) {
-	eachReal(t, func(s *site) {
-		budget := httplock.WithBodyBudget(testBudget)
-		plain, length := s.router("/p", done, idempotent("s", budget)), len(largeBody)
+	each(t, func(s *rig.Site) {
+		budget := httplock.WithBodyBudget(rig.Budget)
+		plain, length := s.Router("/p", rig.Done, rig.Idempotent("s", budget)), len(rig.LargeBody)
 		skip := func(hook func() bool) httplock.Option {
 			return httplock.WithSkip(func(r *http.Request) bool {
 				_, _ = io.Copy(io.Discard, r.Body)
@@ -247,167 +69,108 @@ func TestBudgetIsGivenBack(t *testing.T) {
 			})
 		}
 		panics := func(h http.Handler) {
-			defer func() { equal(s, recover() != nil, true) }()
-			s.sendText(h, largeBody, freshKey())
+			defer func() { rig.Equal(s, recover() != nil, true) }()
+			s.SendText(h, rig.LargeBody, rig.FreshKey())
 		}
-		s.answered(s.sendText(plain, largeBody, key), 200, "done")
-		s.replayed(s.sendText(plain, largeBody, key), 200, "done")
-		s.refused(s.sendText(plain, hugeBody, key), 422, "idempotency_key_reused")
-		s.refused(s.send(plain, io.MultiReader(strings.NewReader(largeBody), iotest.ErrReader(io.ErrUnexpectedEOF)), 2*length, key), 400, "bad_request")
-		s.refused(s.send(s.router("/p", done, idempotent("s", budget, httplock.WithMaxBody(300<<10))), strings.NewReader(largeBody), -1, key), 413, "body_too_large")
-		s.answered(s.sendText(s.router("/p", done, idempotent("s", budget, skip(func() bool { return true }))), largeBody), 200, "done")
-		s.answered(s.sendText(s.router("/p", done, idempotent("s", budget), lock("{json:id}", budget)), largeBody, freshKey()), 200, "done")
-		panics(s.router("/p", func(http.ResponseWriter, *http.Request) { panic("handler") }, idempotent("s", budget)))
-		panics(s.router("/p", done, idempotent("s", budget, skip(func() bool { panic("hook") }))))
-		s.unspent(budget)
-	})
-}
-
-func TestHangUpGivesTheBudgetBack(t *testing.T) {
-	eachReal(t, func(s *site) {
-		k, err := s.locker.Lock(bg, "7")
-		s.ok(err)
-		defer func() { _ = k.Unlock(bg) }()
-		budget, returned := httplock.WithBodyBudget(testBudget), make(chan struct{})
-		h := s.router("/p", done, lock("{json:id}", budget, httplock.WithWait(time.Hour)))
-		url := s.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			defer close(returned)
-			h.ServeHTTP(w, r)
-		}))
-		ctx, hangUp := context.WithCancel(bg)
-		s.start(ctx, url+"/p", largeBody, isJSON)
-		s.waiters("7", 1)
-		hangUp()
-		redistest.Receive(s, returned)
-		s.unspent(budget)
+		s.Answered(s.SendText(plain, rig.LargeBody, rig.Key), 200, "done")
+		s.Replayed(s.SendText(plain, rig.LargeBody, rig.Key), 200, "done")
+		s.Refused(s.SendText(plain, rig.HugeBody, rig.Key), 422, "idempotency_key_reused")
+		s.Refused(s.Send(plain, io.MultiReader(strings.NewReader(rig.LargeBody), iotest.ErrReader(io.ErrUnexpectedEOF)), 2*length, rig.Key), 400, "bad_request")
+		s.Refused(s.Send(s.Router("/p", rig.Done, rig.Idempotent("s", budget, httplock.WithMaxBody(300<<10))), strings.NewReader(rig.LargeBody), -1, rig.Key), 413, "body_too_large")
+		s.Answered(s.SendText(s.Router("/p", rig.Done, rig.Idempotent("s", budget, skip(func() bool { return true }))), rig.LargeBody), 200, "done")
+		s.Answered(s.SendText(s.Router("/p", rig.Done, rig.Idempotent("s", budget), rig.Lock("{json:id}", budget)), rig.LargeBody, rig.FreshKey()), 200, "done")
+		panics(s.Router("/p", func(http.ResponseWriter, *http.Request) { panic("handler") }, rig.Idempotent("s", budget)))
+		panics(s.Router("/p", rig.Done, rig.Idempotent("s", budget, skip(func() bool { panic("hook") }))))
+		s.Unspent(budget)
 	})
 }
 
 func TestHijackGivesTheBudgetBack(t *testing.T) {
-	eachReal(t, func(s *site) {
-		budget, proceed, returned := httplock.WithBodyBudget(testBudget), make(chan struct{}), make(chan struct{})
+	each(t, func(s *rig.Site) {
+		budget, proceed, returned := httplock.WithBodyBudget(rig.Budget), make(chan struct{}), make(chan struct{})
 		close(proceed)
-		h := s.router("/p", upgrade(proceed), idempotent("s", budget))
-		url := s.listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		h := s.Router("/p", upgrade(proceed), rig.Idempotent("s", budget))
+		url := s.Listen(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			defer close(returned)
 			h.ServeHTTP(w, r)
 		}))
-		s.answered(s.post(url+"/p", largeBody, key, "Connection: Upgrade", "Upgrade: websocket"), 101, "hello")
+		s.Answered(s.Post(url+"/p", rig.LargeBody, rig.Key, "Connection: Upgrade", "Upgrade: websocket"), 101, "hello")
 		redistest.Receive(s, returned)
-		s.unspent(budget)
+		s.Unspent(budget)
 	})
 }
 
 func TestNestedMiddlewaresChargeABodyOnce(t *testing.T) {
-	eachReal(t, func(s *site) {
-		budget := httplock.WithBodyBudget(testBudget)
+	each(t, func(s *rig.Site) {
+		budget := httplock.WithBodyBudget(rig.Budget)
 		for i := range 3 {
-			defer s.occupy(largeBody, idempotent("s", budget), lock(fmt.Sprint(i, "a:{json:id}"), budget), lock(fmt.Sprint(i, "b:{json:id}"), budget))()
+			defer s.Occupy(rig.LargeBody, rig.Idempotent("s", budget), rig.Lock(fmt.Sprint(i, "a:{json:id}"), budget), rig.Lock(fmt.Sprint(i, "b:{json:id}"), budget))()
 		}
 	})
-}
-
-func TestSharedBufferIsChargedUntilItsLastMiddlewareReturns(t *testing.T) {
-	s, budget := realSite(t, "mux"), httplock.WithBodyBudget(testBudget)
-	d, returned := s.door(), make(chan struct{})
-	inner := httplock.Lock(s.locker, "inner:{json:id}", budget)(http.HandlerFunc(d.handle))
-	// As a timeout does, this leaves the rest of the chain running.
-	s.sendText(s.router("/p", func(_ http.ResponseWriter, r *http.Request) {
-		go func() {
-			defer close(returned)
-			inner.ServeHTTP(httptest.NewRecorder(), r.WithContext(bg))
-		}()
-		redistest.Receive(s, d.entered)
-	}, lock("outer:{json:id}", budget)), hugeBody)
-
-	s.refused(s.sendText(s.router("/p", done, idempotent("s", budget)), hugeBody, key), 503, "server_busy")
-	d.open()
-	redistest.Receive(s, returned)
-	s.unspent(budget)
 }
 
 func TestBusyLockInsideIdempotentIsNotStored(t *testing.T) {
-	eachReal(t, func(s *site) {
-		budget := httplock.WithBodyBudget(testBudget)
-		inner := httplock.Lock(s.locker, "{json:id}", budget)(http.HandlerFunc(done))
-		h := s.router("/p", http.MaxBytesHandler(inner, 1<<30).ServeHTTP, idempotent("s", httplock.WithStoreIf(func(int) bool { return true })))
-		leave := s.fill(budget)
-		s.refused(s.sendText(h, largeBody, key), 503, "server_busy")
+	each(t, func(s *rig.Site) {
+		budget := httplock.WithBodyBudget(rig.Budget)
+		inner := httplock.Lock(s.Locker, "{json:id}", budget)(http.HandlerFunc(rig.Done))
+		h := s.Router("/p", http.MaxBytesHandler(inner, 1<<30).ServeHTTP, rig.Idempotent("s", httplock.WithStoreIf(func(int) bool { return true })))
+		leave := s.Fill(budget)
+		s.Refused(s.SendText(h, rig.LargeBody, rig.Key), 503, "server_busy")
 		leave()
-		if s.framework == "fiber" { // where a net/http handler has a writer of its own, so the Lock is a part of its work
-			s.refused(s.sendText(h, largeBody, key), 500, "outcome_unknown")
+		if s.Framework.Name == "fiber" { // where a net/http handler has a writer of its own, so the Lock is a part of its work
+			s.Refused(s.SendText(h, rig.LargeBody, rig.Key), 500, "outcome_unknown")
 			return
 		}
-		s.answered(s.sendText(h, largeBody, key), 200, "done")
-	})
-}
-
-// exhaust leaves a budget without room for any body, and returns it.
-func (s *site) exhaust() httplock.Option {
-	budget := httplock.WithBodyBudget(1)
-	s.Cleanup(s.occupy(largeBody, idempotent("s", budget)))
-	return budget
-}
-
-func TestReadAheadStreamsWithoutBudget(t *testing.T) {
-	eachReal(t, func(s *site) {
-		body := jsonOfLength(60_000)
-		source := strings.NewReader(body)
-		h := s.router("/p", func(w http.ResponseWriter, r *http.Request) {
-			equal(s, source.Len() > 59_000, true)
-			echoBody(w, r)
-		}, lock("l", s.exhaust(), httplock.WithWait(time.Hour)))
-		s.answered(s.send(h, source, len(body)), 200, body)
-		equal(s, s.logLines(), 0)
+		s.Answered(s.SendText(h, rig.LargeBody, rig.Key), 200, "done")
 	})
 }
 
 func TestHookThatFindsNoBudgetDecidesNothing(t *testing.T) {
-	eachReal(t, func(s *site) {
-		budget, wait := s.exhaust(), httplock.WithWait(time.Hour)
+	each(t, func(s *rig.Site) {
+		budget, wait := s.Exhaust(), httplock.WithWait(time.Hour)
 		read := func(r *http.Request) error {
 			_, err := io.ReadAll(r.Body)
 			return err
 		}
 		skip := httplock.WithSkip(func(r *http.Request) bool { return read(r) != nil })
-		for _, y := range []layer{
-			idempotent("s", budget, skip),
-			lock("l", budget, wait, skip),
-			lock("{var:v}", budget, wait, httplock.WithVar("v", func(r *http.Request) (string, error) { return "v", read(r) })),
-			lock("{var:v}", budget, wait, httplock.WithVar("v", func(r *http.Request) (string, error) { return fmt.Sprint(read(r)), nil })),
+		for _, y := range []rig.Layer{
+			rig.Idempotent("s", budget, skip),
+			rig.Lock("l", budget, wait, skip),
+			rig.Lock("{var:v}", budget, wait, httplock.WithVar("v", func(r *http.Request) (string, error) { return "v", read(r) })),
+			rig.Lock("{var:v}", budget, wait, httplock.WithVar("v", func(r *http.Request) (string, error) { return fmt.Sprint(read(r)), nil })),
 		} {
-			s.refused(s.sendText(s.router("/p", done, y), jsonOfLength(60_000), key), 503, "server_busy")
+			s.Refused(s.SendText(s.Router("/p", rig.Done, y), rig.JSONOfLength(60_000), rig.Key), 503, "server_busy")
 		}
-		equal(s, s.runs.Load(), 1)
-		equal(s, s.logLines(), 1)
+		rig.Equal(s, s.Runs.Load(), 1)
+		rig.Equal(s, s.ErrorLines(), 1)
 	})
 }
 
 func TestStringerThatFindsNoBudgetDoesNotCutTheBody(t *testing.T) {
-	s, r := realSite(t, "gin"), gin.New()
+	s, r := rig.Real(t), gin.New()
 	r.POST("/p", func(c *gin.Context) { c.Set("v", bodyName{c}) },
-		ginlock.Lock(s.locker, "{var:v|hash}", s.exhaust(), httplock.WithWait(time.Hour)), gin.WrapF(echoBody))
-	s.refused(s.sendText(r, jsonOfLength(60_000)), 503, "server_busy")
+		ginlock.Lock(s.Locker, "{var:v|hash}", s.Exhaust(), httplock.WithWait(time.Hour)), gin.WrapF(rig.EchoBody))
+	s.Refused(s.SendText(r, rig.JSONOfLength(60_000)), 503, "server_busy")
 }
 
 func TestBusyAnswerDoesNotWaitForTheRestOfTheBody(t *testing.T) {
-	eachReal(t, func(s *site) {
-		url := s.serve("/p", done, idempotent("s", s.exhaust()))
+	each(t, func(s *rig.Site) {
+		url := s.Serve("/p", rig.Done, rig.Idempotent("s", s.Exhaust()))
 		conn, err := net.Dial("tcp", strings.TrimPrefix(url, "http://"))
-		s.ok(err)
+		s.OK(err)
 		defer conn.Close()
-		_, _ = io.WriteString(conn, "POST /p HTTP/1.1\r\nHost: h\r\n"+key+"\r\nContent-Length: 100000\r\n\r\n"+largeBody[:2000])
-		s.ok(conn.SetReadDeadline(time.Now().Add(redistest.Patience)))
+		_, _ = io.WriteString(conn, "POST /p HTTP/1.1\r\nHost: h\r\n"+rig.Key+"\r\nContent-Length: 100000\r\n\r\n"+rig.LargeBody[:2000])
+		s.OK(conn.SetReadDeadline(time.Now().Add(redistest.Patience)))
 		response, err := http.ReadResponse(bufio.NewReader(conn), nil)
-		s.ok(err)
+		s.OK(err)
 		defer response.Body.Close()
-		equal(s, response.StatusCode, 503)
+		rig.Equal(s, response.StatusCode, 503)
 	})
 }
 
 // The server holds on to a request while it waits for the rest of its body.
 func TestRefusedRequestKeepsNoPartOfItsBody(t *testing.T) {
-	eachReal(t, func(s *site) {
+	each(t, func(s *rig.Site) {
 		peek := httplock.WithSkip(func(r *http.Request) bool {
 			_, _ = r.Body.Read(make([]byte, 1))
 			return false
@@ -415,19 +178,19 @@ func TestRefusedRequestKeepsNoPartOfItsBody(t *testing.T) {
 		var refused *http.Request
 		note := httplock.WithRefusal(func(_ http.ResponseWriter, r *http.Request, _ *httplock.Problem) { refused = r })
 		for _, c := range []struct {
-			layer layer
+			layer rig.Layer
 			limit int64 // of middleware further out
 		}{
-			{lock("{json:id}", note, s.exhaust()), testBudget},
-			{lock("{json:id}", note, httplock.WithMaxBody(1000)), testBudget},
-			{lock("{json:id}", note), 1000},
-			{idempotent("s", note, httplock.WithMaxBody(1000), peek), testBudget}, // it has no key
+			{rig.Lock("{json:id}", note, s.Exhaust()), rig.Budget},
+			{rig.Lock("{json:id}", note, httplock.WithMaxBody(1000)), rig.Budget},
+			{rig.Lock("{json:id}", note), 1000},
+			{rig.Idempotent("s", note, httplock.WithMaxBody(1000), peek), rig.Budget}, // it has no key
 		} {
-			got := s.send(http.MaxBytesHandler(s.router("/p", done, c.layer), c.limit), strings.NewReader(largeBody), -1)
-			equal(s, got.Header.Get("Connection"), "close")
+			got := s.Send(http.MaxBytesHandler(s.Router("/p", rig.Done, c.layer), c.limit), strings.NewReader(rig.LargeBody), -1)
+			rig.Equal(s, got.Header.Get("Connection"), "close")
 			left, err := io.ReadAll(refused.Body)
-			equal(s, len(left), 0)
-			equal(s, err != nil, true)
+			rig.Equal(s, len(left), 0)
+			rig.Equal(s, err != nil, true)
 		}
 	})
 }

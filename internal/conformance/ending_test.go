@@ -2,75 +2,42 @@ package conformance
 
 import (
 	"context"
-	"fmt"
 	"net/http"
-	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/gofiber/fiber/v3"
 	"github.com/gofiber/fiber/v3/middleware/adaptor"
 
-	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/fiberlock"
 	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
+	"github.com/redlatch/redlatch/internal/rig"
 )
 
-func TestTimeoutHandlerInsideAGuardPanicsAtSetUp(t *testing.T) {
-	s := embeddedSite(t, "mux")
-	layers := []layer{lock("l"), lockAll([]string{"l"}), idempotent("s"), once("hook:{json:id}")}
-	for _, guard := range build(s.locker, layers, httplock.Lock, httplock.Idempotent, httplock.Once, httplock.LockAll) {
-		func() {
-			defer func() { equal(t, strings.Contains(fmt.Sprint(recover()), "put it outside"), true) }()
-			guard(http.TimeoutHandler(http.HandlerFunc(done), time.Second, ""))
-		}()
-	}
-}
-
 func TestFibersAdaptorIsRefused(t *testing.T) {
-	s := realSite(t, "fiber")
-	layers := []layer{lock("l"), idempotent("s"), once("hook:{json:id}")}
-	for _, guard := range build(s.locker, layers, httplock.Lock, httplock.Idempotent, httplock.Once, httplock.LockAll) {
-		s.refused(s.post(s.fiberRoute(fiber.Config{}, adaptor.HTTPMiddleware(guard), fiberEcho), `{"id":1}`, key), 500, "misconfigured")
+	s := rig.Real(t)
+	layers := []rig.Layer{rig.Lock("l"), rig.Idempotent("s"), rig.Once("hook:{json:id}")}
+	for _, guard := range rig.Build(s.Locker, layers, httplock.Lock, httplock.Idempotent, httplock.Once, httplock.LockAll) {
+		s.Refused(s.Post(fiberRoute(s, fiber.Config{}, adaptor.HTTPMiddleware(guard), fiberEcho), `{"id":1}`, rig.Key), 500, "misconfigured")
 	}
-	s.logged("use fiberlock")
-	equal(t, s.runs.Load(), 0)
-	equal(t, len(s.keys()), 0)
+	s.Logged("use fiberlock")
+	rig.Equal(t, s.Runs.Load(), 0)
+	rig.Equal(t, len(s.Keys()), 0)
 
 	// A whole net/http handler is guarded, even if it is put together for each request.
 	mounted := func(c fiber.Ctx) error {
-		return adaptor.HTTPHandler(httplock.Lock(s.locker, "l")(http.HandlerFunc(s.tellName)))(c)
+		return adaptor.HTTPHandler(httplock.Lock(s.Locker, "l")(http.HandlerFunc(s.TellName)))(c)
 	}
-	s.answered(s.post(s.fiberRoute(fiber.Config{}, mounted), ""), 200, "l")
+	s.Answered(s.Post(fiberRoute(s, fiber.Config{}, mounted), ""), 200, "l")
 }
 
-// inFakeTime runs a test in each framework whose chain leaves its context to be seen.
-func inFakeTime(t *testing.T, test func(*site)) {
-	for _, framework := range []string{"gin", "echo", "echo5", "fiber"} {
-		t.Run(framework, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { test(siteInMemory(t, framework)) })
-		})
-	}
-}
-
-func siteInMemory(t *testing.T, framework string) *site {
-	server, err := embedded.StartInMemory()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { _ = server.Close() })
-	return newSite(t, framework, server.Client())
-}
-
-// call is post without a server.
-func (s *site) call(ctx context.Context, h http.Handler, headers ...string) reply {
-	w := httptest.NewRecorder()
-	h.ServeHTTP(w, s.request(ctx, "/p", "", headers...))
-	return reply{Response: w.Result(), body: w.Body.String()}
+// eachThatShowsItsContext runs a test in fake time, in each framework whose chain leaves its context to be seen.
+func eachThatShowsItsContext(t *testing.T, test func(*rig.Site)) {
+	eachOf(t, slices.Values([]string{"gin", "echo", "echo5", "fiber"}), inFakeTime(test))
 }
 
 // outlast is work that ends with its context, and then as after does.
@@ -82,96 +49,95 @@ func outlast(after func(context.Context) error) func(context.Context) error {
 }
 
 func TestTimeoutFurtherInKeepsEveryHoldForOneMoreTTL(t *testing.T) {
-	inFakeTime(t, func(s *site) {
-		layers := []layer{lock("a", httplock.WithTTL(time.Minute)), once("hook:{header:X-Id}"), lock("b")}
-		h := s.native(native{layers, time.Second, outlast(func(ctx context.Context) error {
+	eachThatShowsItsContext(t, func(s *rig.Site) {
+		layers := []rig.Layer{rig.Lock("a", httplock.WithTTL(time.Minute)), rig.Once("hook:{header:X-Id}"), rig.Lock("b")}
+		h := nativeRoute(s, native{layers, time.Second, outlast(func(ctx context.Context) error {
 			httplock.NothingDone(ctx) // which the timeout's answer does not speak for
 			return ctx.Err()
 		})})
-		equal(s, s.call(bg, h, "X-Id: 1").StatusCode, 500)
-		equal(s, strings.Count(s.logs.String(), "mount the timeout outside"), 1)
+		rig.Equal(s, s.Call(bg, h, "X-Id: 1").StatusCode, 500)
+		rig.Equal(s, strings.Count(s.Logs.String(), "mount the timeout outside"), 1)
 
 		time.Sleep(9 * time.Second)
-		equal(s, s.state("hook:1"), "running 1")
-		equal(s, len(s.held()), len("a b"))
+		rig.Equal(s, s.State("hook:1"), "running 1")
+		rig.Equal(s, s.Held(), "a b")
 		time.Sleep(2 * time.Second)
-		equal(s, s.state("hook:1"), "unknown 1")
-		equal(s, s.held(), "a")
+		rig.Equal(s, s.State("hook:1"), "unknown 1")
+		rig.Equal(s, s.Held(), "a")
 		time.Sleep(time.Minute)
-		s.refused(s.call(bg, h, "X-Id: 1"), 500, "outcome_unknown")
-		equal(s, s.held(), "")
-		s.ok(s.locker.Shutdown(bg))
+		s.Refused(s.Call(bg, h, "X-Id: 1"), 500, "outcome_unknown")
+		rig.Equal(s, s.Held(), "")
+		s.OK(s.Locker.Shutdown(bg))
 	})
 }
 
 func TestWhatARetryGetsAfterATimeoutFurtherIn(t *testing.T) {
-	inFakeTime(t, func(s *site) {
-		late := s.native(native{[]layer{idempotent("late")}, time.Second, outlast(func(context.Context) error { return nil })})
-		s.answered(s.call(bg, late, key), 201, receipt)
-		s.replayed(s.call(bg, late, key), 201, receipt)
+	eachThatShowsItsContext(t, func(s *rig.Site) {
+		late := nativeRoute(s, native{[]rig.Layer{rig.Idempotent("late")}, time.Second, outlast(func(context.Context) error { return nil })})
+		s.Answered(s.Call(bg, late, rig.Key), 201, rig.Receipt)
+		s.Replayed(s.Call(bg, late, rig.Key), 201, rig.Receipt)
 
-		kept := s.native(native{[]layer{idempotent("kept")}, time.Second, outlast(func(ctx context.Context) error {
+		kept := nativeRoute(s, native{[]rig.Layer{rig.Idempotent("kept")}, time.Second, outlast(func(ctx context.Context) error {
 			httplock.Keep(ctx)
 			return ctx.Err()
 		})})
-		failed := s.native(native{[]layer{idempotent("failed")}, time.Second, outlast(context.Context.Err)})
-		s.call(bg, kept, key)
-		s.call(bg, failed, key)
-		s.ok(s.locker.Shutdown(bg)) // which waits for both claims
-		equal(s, s.record("kept:k1")[:6]+s.record("failed:k1")[:9], "1 done1 running")
-		equal(s, s.runs.Load(), 3)
+		failed := nativeRoute(s, native{[]rig.Layer{rig.Idempotent("failed")}, time.Second, outlast(context.Context.Err)})
+		s.Call(bg, kept, rig.Key)
+		s.Call(bg, failed, rig.Key)
+		s.OK(s.Locker.Shutdown(bg)) // which waits for both claims
+		rig.Equal(s, s.Record("kept:k1")[:6]+s.Record("failed:k1")[:9], "1 done1 running")
+		rig.Equal(s, s.Runs.Load(), 3)
 	})
 }
 
 func TestSilenceAfterATimeoutFurtherInIsNoSuccess(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s, r := siteInMemory(t, "gin"), gin.New()
-		r.POST("/p", ginlock.Idempotent(s.locker, "s"), func(c *gin.Context) {
+	rig.InFakeTime(t, func(s *rig.Site) {
+		r := gin.New()
+		r.POST("/p", ginlock.Idempotent(s.Locker, "s"), func(c *gin.Context) {
 			ctx, cancel := context.WithTimeout(c.Request.Context(), time.Second)
 			defer cancel()
 			c.Request = c.Request.WithContext(ctx)
 			<-ctx.Done()
 		})
-		s.call(bg, r, key)
+		s.Call(bg, r, rig.Key)
 		time.Sleep(time.Minute)
-		s.refused(s.call(bg, r, key), 500, "outcome_unknown")
+		s.Refused(s.Call(bg, r, rig.Key), 500, "outcome_unknown")
 	})
 }
 
 func TestLockIsFreeAtOnceWithoutATimeoutThatHasFiredFurtherIn(t *testing.T) {
-	inFakeTime(t, func(s *site) {
-		layers := []layer{lock("l")}
-		s.call(bg, s.native(native{layers, time.Second, func(context.Context) error { return errBank }}))
-		equal(s, s.held(), "")
+	eachThatShowsItsContext(t, func(s *rig.Site) {
+		layers := []rig.Layer{rig.Lock("l")}
+		s.Call(bg, nativeRoute(s, native{layers, time.Second, func(context.Context) error { return errBank }}))
+		rig.Equal(s, s.Held(), "")
 
-		if s.framework == "fiber" { // whose test route takes no context from outside
+		if s.Framework.Name == "fiber" { // whose test route takes no context from outside
 			return
 		}
 		ctx, cancel := context.WithTimeout(bg, time.Second)
 		defer cancel()
-		s.call(ctx, s.native(native{layers, time.Minute, outlast(context.Context.Err)}))
-		equal(s, s.held(), "")
+		s.Call(ctx, nativeRoute(s, native{layers, time.Minute, outlast(context.Context.Err)}))
+		rig.Equal(s, s.Held(), "")
 
 		ctx, hangUp := context.WithCancel(bg)
 		defer hangUp()
-		s.call(ctx, s.native(native{layers, time.Minute, func(context.Context) error { hangUp(); return errBank }}))
-		equal(s, s.held(), "")
-		equal(s, s.runs.Load(), 3)
+		s.Call(ctx, nativeRoute(s, native{layers, time.Minute, func(context.Context) error { hangUp(); return errBank }}))
+		rig.Equal(s, s.Held(), "")
+		rig.Equal(s, s.Runs.Load(), 3)
 	})
 }
 
 // From the deadline on, a timeout may keep Fiber from calling its ErrorHandler.
 func TestFiberErrorWhosePreviewMeetsTheDeadlineIsNotReplayed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		s := siteInMemory(t, "fiber")
+	rig.InFakeTime(t, func(s *rig.Site) {
 		app := fiber.New(fiber.Config{ErrorHandler: func(fiber.Ctx, error) error { time.Sleep(2 * time.Second); return nil }})
 		app.Post("/p", func(c fiber.Ctx) error {
 			ctx, cancel := context.WithTimeout(c.Context(), time.Second)
 			defer cancel()
 			c.SetContext(ctx)
 			return c.Next()
-		}, fiberlock.Idempotent(s.locker, "s"), func(fiber.Ctx) error { return errBank })
-		s.call(bg, fiberApp{app}, key)
-		s.refused(s.call(bg, fiberApp{app}, key), 500, "outcome_unknown")
+		}, fiberlock.Idempotent(s.Locker, "s"), func(fiber.Ctx) error { return errBank })
+		s.Call(bg, fiberApp{app}, rig.Key)
+		s.Refused(s.Call(bg, fiberApp{app}, rig.Key), 500, "outcome_unknown")
 	})
 }

@@ -13,12 +13,13 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/fiberlock"
+	"github.com/redlatch/redlatch/internal/rig"
 )
 
 // fiberCannot lists the shared tests that are about what Fiber does not have, by the reason.
 // fiber_test.go has what Fiber does instead.
 var fiberCannot = map[string][]string{
-	"Fiber does not notice a hang-up": {"TestWaiting", "TestWaitingPostThatHangsUpLeaves", "TestReleasedHoweverTheHandlerEndsAndNoSooner"},
+	"Fiber does not notice a hang-up": {"TestWaitingPostThatHangsUpLeaves", "TestReleasedHoweverTheHandlerEndsAndNoSooner"},
 	"Fiber sends nothing while the handler runs": {
 		"TestFlushingAllOfAResponseDeliversIt", "TestEventStreamAndTrailers", "TestHeldThroughAnUpgrade", "TestHijackGivesTheBudgetBack",
 	},
@@ -27,9 +28,9 @@ var fiberCannot = map[string][]string{
 		"TestChunkedBodyOverTheCapIsRefusedBeforeItEnds", "TestBusyAnswerDoesNotWaitForTheRestOfTheBody",
 	},
 	"Fiber has no http.Request to pass a buffer or a form on in": {
-		"TestFormThatWasParsedEarlier", "TestReadAheadStreamsWithoutBudget", "TestNestedMiddlewaresChargeABodyOnce",
+		"TestFormThatWasParsedEarlier", "TestNestedMiddlewaresChargeABodyOnce",
 	},
-	"Fiber's header is no map, and it guesses no Content-Type": {"TestOnlyTheHandlersHeadersAreStored", "TestGoldenRecordsAreStillWritten"},
+	"Fiber's header is no map": {"TestOnlyTheHandlersHeadersAreStored"},
 }
 
 func skipWhatFiberCannot(t *testing.T, framework string) {
@@ -43,7 +44,7 @@ func skipWhatFiberCannot(t *testing.T, framework string) {
 	}
 }
 
-// A fiberApp is served by fasthttp when it is given to listen as it is. Under a test's
+// A fiberApp is served by fasthttp when it is given to Listen as it is. Under a test's
 // net/http middleware it gets the request's context, and the body as a stream, as with
 // StreamRequestBody.
 type fiberApp struct{ *fiber.App }
@@ -79,12 +80,12 @@ func copyHeader(from http.Header, add func(name, value string)) {
 
 type outerRequest struct{}
 
-func fiberRouter(l *core.Locker, route string, h http.Handler, layers ...layer) http.Handler {
+func fiberRouter(l *core.Locker, route string, h http.Handler, layers ...rig.Layer) http.Handler {
 	app := fiber.New(fiber.Config{
 		BodyLimit: 128 << 20, ReadBufferSize: 64 << 10, StrictRouting: true, DisablePreParseMultipartForm: true,
 	})
 	var chain []any
-	for _, guard := range build(l, layers, fiberlock.Lock, fiberlock.Idempotent, fiberlock.Once, fiberlock.LockAll) {
+	for _, guard := range rig.Build(l, layers, fiberlock.Lock, fiberlock.Idempotent, fiberlock.Once, fiberlock.LockAll) {
 		chain = append(chain, guard)
 	}
 	route = strings.NewReplacer("{rest...}", "*", "{", ":", "}", "").Replace(route)
@@ -142,7 +143,8 @@ type fiberWriter struct {
 }
 
 func (w *fiberWriter) Header() http.Header { return w.header }
-func (w *fiberWriter) Flush()              { w.WriteHeader(http.StatusOK) }
+
+func (w *fiberWriter) Flush() { w.WriteHeader(http.StatusOK) }
 
 func (w *fiberWriter) WriteHeader(status int) {
 	if w.begun || status < http.StatusOK {
@@ -161,21 +163,9 @@ type quiet struct{}
 
 func (quiet) Printf(string, ...any) {}
 
-func (s *site) listenFiber(app *fiber.App) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	s.ok(err)
+// ConnServer does without fasthttp's pool of workers, which would outlive a bubble.
+func (app fiberApp) ConnServer() func(net.Conn) error {
 	app.Handler() // builds the routes
-	server, served := app.Server(), make(chan struct{})
-	server.Logger = quiet{}
-	go func() {
-		defer close(served)
-		_ = server.Serve(listener)
-	}()
-	s.Cleanup(func() {
-		s.client.CloseIdleConnections()
-		_ = server.Shutdown() // waits for the handlers
-		_ = listener.Close()  // in case Serve had not begun
-		<-served
-	})
-	return "http://" + listener.Addr().String()
+	app.Server().Logger = quiet{}
+	return app.Server().ServeConn
 }

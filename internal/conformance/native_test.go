@@ -23,12 +23,13 @@ import (
 	"github.com/redlatch/redlatch/fiberlock"
 	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
+	"github.com/redlatch/redlatch/internal/rig"
 )
 
 // A native route serves POST /p in its framework's own way. From the outside in, it has the
 // layers, a recovery, a deadline and the work.
 type native struct {
-	layers   []layer
+	layers   []rig.Layer
 	deadline time.Duration // 0 for none
 
 	// work's error is left to the framework. Without one the answer is a 201 with receipt.
@@ -56,14 +57,14 @@ func recovered(next func() error) (err error) {
 var natives = map[string]func(*core.Locker, native) http.Handler{
 	"mux": func(l *core.Locker, n native) http.Handler {
 		quiet := chimiddleware.RequestLogger(quietLog{})
-		chain := append(build(l, n.layers, httplock.Lock, httplock.Idempotent, httplock.Once, httplock.LockAll), quiet, chimiddleware.Recoverer)
+		chain := append(rig.Build(l, n.layers, httplock.Lock, httplock.Idempotent, httplock.Once, httplock.LockAll), quiet, chimiddleware.Recoverer)
 		return chi.Chain(chain...).HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			ctx, cancel := n.context(r.Context())
 			defer cancel()
 			if n.work(ctx) != nil {
 				w.WriteHeader(500)
 			} else {
-				paid(w, r)
+				rig.Paid(w, r)
 			}
 		})
 	},
@@ -74,14 +75,14 @@ var natives = map[string]func(*core.Locker, native) http.Handler{
 				c.Status(500)
 			}
 		})
-		r.POST("/p", append(build(l, n.layers, ginlock.Lock, ginlock.Idempotent, ginlock.Once, ginlock.LockAll), gin.RecoveryWithWriter(nil), func(c *gin.Context) {
+		r.POST("/p", append(rig.Build(l, n.layers, ginlock.Lock, ginlock.Idempotent, ginlock.Once, ginlock.LockAll), gin.RecoveryWithWriter(nil), func(c *gin.Context) {
 			ctx, cancel := n.context(c.Request.Context())
 			defer cancel()
 			c.Request = c.Request.WithContext(ctx)
 			if err := n.work(ctx); err != nil {
 				_ = c.Error(err)
 			} else {
-				paid(c.Writer, c.Request)
+				rig.Paid(c.Writer, c.Request)
 			}
 		})...)
 		return r
@@ -95,8 +96,8 @@ var natives = map[string]func(*core.Locker, native) http.Handler{
 			if err := recovered(func() error { return n.work(ctx) }); err != nil {
 				return err
 			}
-			return c.JSONBlob(201, []byte(receipt))
-		}, build(l, n.layers, echolock.Lock, echolock.Idempotent, echolock.Once, echolock.LockAll)...)
+			return c.JSONBlob(201, []byte(rig.Receipt))
+		}, rig.Build(l, n.layers, echolock.Lock, echolock.Idempotent, echolock.Once, echolock.LockAll)...)
 		return e
 	},
 	"echo5": func(l *core.Locker, n native) http.Handler {
@@ -109,13 +110,13 @@ var natives = map[string]func(*core.Locker, native) http.Handler{
 			if err := recovered(func() error { return n.work(ctx) }); err != nil {
 				return err
 			}
-			return c.JSONBlob(201, []byte(receipt))
-		}, build(l, n.layers, echolock5.Lock, echolock5.Idempotent, echolock5.Once, echolock5.LockAll)...)
+			return c.JSONBlob(201, []byte(rig.Receipt))
+		}, rig.Build(l, n.layers, echolock5.Lock, echolock5.Idempotent, echolock5.Once, echolock5.LockAll)...)
 		return e
 	},
 	"fiber": func(l *core.Locker, n native) http.Handler {
 		app := fiber.New()
-		for _, guard := range build(l, n.layers, fiberlock.Lock, fiberlock.Idempotent, fiberlock.Once, fiberlock.LockAll) {
+		for _, guard := range rig.Build(l, n.layers, fiberlock.Lock, fiberlock.Idempotent, fiberlock.Once, fiberlock.LockAll) {
 			app.Use(guard)
 		}
 		app.Post("/p", fiberrecover.New(), func(c fiber.Ctx) error {
@@ -125,7 +126,7 @@ var natives = map[string]func(*core.Locker, native) http.Handler{
 			if err := n.work(ctx); err != nil {
 				return err
 			}
-			return c.Status(201).Type("json").SendString(receipt)
+			return c.Status(201).Type("json").SendString(rig.Receipt)
 		})
 		return fiberApp{app}
 	},
@@ -135,26 +136,22 @@ var natives = map[string]func(*core.Locker, native) http.Handler{
 type quietLog struct{}
 
 func (l quietLog) NewLogEntry(*http.Request) chimiddleware.LogEntry { return l }
-func (quietLog) Write(int, int, http.Header, time.Duration, any)    {}
-func (quietLog) Panic(any, []byte)                                  {}
 
-// eachNative runs a test in each of the five frameworks, on a real Redis.
-func eachNative(t *testing.T, test func(*site)) {
-	t.Parallel()
-	for name := range maps.Keys(natives) {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			test(realSite(t, name))
-		})
-	}
+func (quietLog) Write(int, int, http.Header, time.Duration, any) {}
+
+func (quietLog) Panic(any, []byte) {}
+
+// eachNative runs a test in each of the five frameworks, on the real Redis.
+func eachNative(t *testing.T, test func(*rig.Site)) {
+	eachOf(t, maps.Keys(natives), func(t *testing.T, framework string) { test(in(t, framework)) })
 }
 
-// native builds the route, and counts the runs of its work.
-func (s *site) native(n native) http.Handler {
+// nativeRoute builds the route, and counts the runs of its work.
+func nativeRoute(s *rig.Site, n native) http.Handler {
 	work := n.work
 	n.work = func(ctx context.Context) error {
-		s.runs.Add(1)
+		s.Runs.Add(1)
 		return work(ctx)
 	}
-	return natives[s.framework](s.locker, n)
+	return natives[s.Framework.Name](s.Locker, n)
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/redlatch/redlatch/fiberlock"
 	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
+	"github.com/redlatch/redlatch/internal/rig"
 )
 
 func nonEmpty(value string) (string, error) {
@@ -37,20 +38,20 @@ var formVars = map[string]httplock.Option{
 func TestVarFromTheFrameworksContext(t *testing.T) {
 	for framework, fromForm := range formVars {
 		t.Run(framework, func(t *testing.T) {
-			s := realSite(t, framework)
-			s.answered(s.post(s.serve("/p", s.tellName, lock("l:{var:a}", fromForm))+"/p", "a=5", isForm), 200, "l:5")
+			s := in(t, framework)
+			s.Answered(s.Post(s.Serve("/p", s.TellName, rig.Lock("l:{var:a}", fromForm))+"/p", "a=5", rig.IsForm), 200, "l:5")
 
-			url := s.serve("/p", echoBody, idempotent("s:{var:a}", fromForm)) + "/p"
+			url := s.Serve("/p", rig.EchoBody, rig.Idempotent("s:{var:a}", fromForm)) + "/p"
 			for _, body := range []string{"a=5", "a=6"} {
-				s.answered(s.post(url, body, isForm, key), 200, body)
-				s.replayed(s.post(url, body, isForm, key), 200, body)
+				s.Answered(s.Post(url, body, rig.IsForm, rig.Key), 200, body)
+				s.Replayed(s.Post(url, body, rig.IsForm, rig.Key), 200, body)
 			}
-			s.answered(s.post(url, formData("a=7"), isFormData, key), 200, formData("a=7"))
-			equal(t, strings.Contains(s.refused(s.post(url, "b=1", isForm, key), 400, "bad_lock_key").Detail, "secret"), false)
-			s.logged("secret reason")
+			s.Answered(s.Post(url, rig.FormData("a=7"), rig.IsFormData, rig.Key), 200, rig.FormData("a=7"))
+			rig.Equal(t, strings.Contains(s.Refused(s.Post(url, "b=1", rig.IsForm, rig.Key), 400, "bad_lock_key").Detail, "secret"), false)
+			s.Logged("secret reason")
 
-			defer func() { equal(t, strings.Contains(fmt.Sprint(recover()), "another framework"), true) }()
-			frameworks["mux"](s.locker, "/", http.NotFoundHandler(), lock("{var:a}", fromForm))
+			defer func() { rig.Equal(t, strings.Contains(fmt.Sprint(recover()), "another framework"), true) }()
+			frameworks["mux"](s.Locker, "/", http.NotFoundHandler(), rig.Lock("{var:a}", fromForm))
 		})
 	}
 }
