@@ -86,17 +86,18 @@ func TestHandlerWaitsForRedisToKnowThatItBegins(t *testing.T) {
 }
 
 func TestWaiterWhoseClaimIsGoneDoesNotBegin(t *testing.T) {
-	s := rig.Real(t)
-	k := s.Take("l")
-	url := s.Serve("/p", rig.TellAttempt, rig.Idempotent("s", httplock.WithTTL(time.Hour)), rig.Lock("{header:X-Id}", rig.Patient)) + "/p"
-	first := s.Start(bg, url, "", rig.Key, "X-Id: l")
-	s.SaysNotBegun("s:k1")
-	s.OK(s.Redis.Del(bg, s.Claim("s:k1")).Err())
-	s.Answered(s.Post(url, "", rig.Key, "X-Id: free"), 200, "1")
-	s.OK(k.Unlock(bg))
-	s.Refused(redistest.Receive(s, first), 503, "lock_unavailable")
-	s.Replayed(s.Post(url, "", rig.Key), 200, "1")
-	rig.Equal(s, s.Runs.Load(), 1)
+	rig.InFakeTime(t, func(s *rig.Site) {
+		k := s.Take("l")
+		url := s.Serve("/p", rig.TellAttempt, rig.Idempotent("s", httplock.WithTTL(time.Hour)), rig.Lock("{header:X-Id}", rig.Patient)) + "/p"
+		first := s.Start(bg, url, "", rig.Key, "X-Id: l")
+		s.SaysNotBegun("s:k1")
+		s.OK(s.Redis.Del(bg, s.Claim("s:k1")).Err())
+		s.Answered(s.Post(url, "", rig.Key, "X-Id: free"), 200, "1")
+		s.OK(k.Unlock(bg))
+		s.Refused(redistest.Receive(s, first), 503, "lock_unavailable")
+		s.Replayed(s.Post(url, "", rig.Key), 200, "1")
+		rig.Equal(s, s.Runs.Load(), 1)
+	})
 }
 
 func TestResumeWaitsForReplicas(t *testing.T) {

@@ -154,7 +154,7 @@ func TestWaitingPostThatHangsUpLeaves(t *testing.T) {
 
 func TestWaitingPastTheReadTimeoutKeepsTheBody(t *testing.T) {
 	body := strings.Repeat("x", 30_000)
-	each(t, func(s *rig.Site) {
+	eachInFakeTime(t, func(s *rig.Site) {
 		k := s.Take("l")
 		router := s.Router("/p", rig.EchoBody, rig.Lock("l", httplock.WithWait(time.Hour)))
 		// The test ends the time for reading itself, so that it needs no clock.

@@ -60,19 +60,20 @@ func TestFiberHoldsTheLockUntilTheHandlerEndsThoughTheClientHangsUp(t *testing.T
 }
 
 func TestFiberWaitersAreServedInOrder(t *testing.T) {
-	s := rig.Real(t)
-	var order atomic.Int64
-	url := fiberRoute(s, fiber.Config{}, fiberlock.Lock(s.Locker, "l", httplock.WithWait(time.Hour)), func(c fiber.Ctx) error {
-		return c.SendString(fmt.Sprint(string(c.Body()), order.Add(1)))
+	rig.InFakeTime(t, func(s *rig.Site) {
+		var order atomic.Int64
+		url := fiberRoute(s, fiber.Config{}, fiberlock.Lock(s.Locker, "l", httplock.WithWait(time.Hour)), func(c fiber.Ctx) error {
+			return c.SendString(fmt.Sprint(string(c.Body()), order.Add(1)))
+		})
+		k := s.Take("l")
+		first := s.Start(bg, url, "a")
+		s.Waiters("l", 1)
+		second := s.Start(bg, url, "b")
+		s.Waiters("l", 2)
+		s.OK(k.Unlock(bg))
+		s.Answered(<-first, 200, "a1")
+		s.Answered(<-second, 200, "b2")
 	})
-	k := s.Take("l")
-	first := s.Start(bg, url, "a")
-	s.Waiters("l", 1)
-	second := s.Start(bg, url, "b")
-	s.Waiters("l", 2)
-	s.OK(k.Unlock(bg))
-	s.Answered(<-first, 200, "a1")
-	s.Answered(<-second, 200, "b2")
 }
 
 func TestFiberAnswerThatCannotBeSeenIsNeverReplayed(t *testing.T) {

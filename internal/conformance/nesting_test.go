@@ -249,7 +249,7 @@ func TestMiddlewareFurtherOutSeesChisWildcard(t *testing.T) {
 }
 
 func TestEachWaitSuspendsEveryAttempt(t *testing.T) {
-	each(t, func(s *rig.Site) {
+	eachInFakeTime(t, func(s *rig.Site) {
 		a, b, inside := s.Take("a"), s.Take("b"), s.Door()
 		url := s.Serve("/p", inside.Handle, rig.Idempotent("s"), rig.Idempotent("t"), rig.Lock("a", rig.Patient), rig.Lock("b", rig.Patient)) + "/p"
 		first := s.Start(bg, url, "", rig.Key)

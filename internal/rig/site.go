@@ -3,7 +3,8 @@
 //
 // A test runs in one of two ways. With [Real] it has sockets and a redis-server, and may only
 // wait for events. With [InFakeTime] it has neither, and may sleep, let leases and timeouts
-// run out, and break the connections to Redis.
+// run out, and break the connections to Redis. A test in which a waiter is handed a lock needs
+// fake time too, since that first lease is short whatever the TTL.
 package rig
 
 import (
