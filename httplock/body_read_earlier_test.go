@@ -14,39 +14,21 @@ import (
 	"github.com/redlatch/redlatch/internal/rig"
 )
 
-func TestDecompressedBodyMayBeShorterThanDeclared(t *testing.T) {
+func TestDecompressedBodyMayBeShorterThanDeclaredIfTheRequestSaysSo(t *testing.T) {
 	const text = `{"id":7,"amount":5}`
-	var zipped bytes.Buffer
-	z := gzip.NewWriter(&zipped)
-	_, _ = io.WriteString(z, text)
-	_ = z.Close()
 	s := rig.Real(t)
-	for name, wrap := range map[string]func(io.ReadCloser) io.ReadCloser{
-		"streamed": func(body io.ReadCloser) io.ReadCloser { return body },
-		"limited":  func(body io.ReadCloser) io.ReadCloser { return http.MaxBytesReader(nil, body, 100) },
-		"buffered": func(body io.ReadCloser) io.ReadCloser {
-			all, _ := io.ReadAll(body)
-			return io.NopCloser(bytes.NewReader(all))
-		},
-		"logged": func(body io.ReadCloser) io.ReadCloser {
-			all, _ := io.ReadAll(body)
-			return logging{io.NopCloser(bytes.NewReader(all)), new(bytes.Buffer)}
-		},
-		"keepsAnotherToClose": func(body io.ReadCloser) io.ReadCloser {
-			all, _ := io.ReadAll(body)
-			return struct {
-				io.ReadCloser
-				original io.ReadCloser
-			}{io.NopCloser(bytes.NewBuffer(all)), http.NoBody}
-		},
-	} {
+	post := func(amend func(*http.Request)) rig.Reply {
 		url := s.After(func(r *http.Request) {
-			unzipped, _ := gzip.NewReader(r.Body)
-			r.Body = wrap(unzipped)
-			r.Header.Del("Content-Encoding")
-		}, s.Router("/p", rig.EchoBody, rig.Idempotent(name), rig.Lock("l:{json:id}")))
-		s.Answered(s.Post(url+"/p", zipped.String(), rig.Key, "Content-Encoding: gzip", rig.IsJSON), 200, text)
+			r.Body, _ = gzip.NewReader(r.Body)
+			amend(r)
+		}, s.Router("/p", rig.EchoBody, rig.Idempotent("s"), rig.Lock("l:{json:id}")))
+		return s.Post(url+"/p", rig.Gzipped(text), rig.FreshKey(), "Content-Encoding: gzip", rig.IsJSON)
 	}
+	s.Answered(post(func(*http.Request) {}), 200, text)
+	s.Answered(post(func(r *http.Request) { r.Header.Del("Content-Encoding"); r.Header.Del("Content-Length") }), 200, text)
+	s.Answered(post(func(r *http.Request) { r.Header.Del("Content-Encoding"); r.ContentLength = -1 }), 200, text)
+	s.Refused(post(func(r *http.Request) { r.Header.Del("Content-Encoding") }), 500, "misconfigured")
+	s.Logged("correct ContentLength")
 }
 
 func TestBodyThatWasPutBackAndThenPartlyRead(t *testing.T) {
@@ -57,23 +39,6 @@ func TestBodyThatWasPutBackAndThenPartlyRead(t *testing.T) {
 		_, _ = io.CopyN(io.Discard, r.Body, 3)
 	}, s.Router("/p", rig.Done, rig.Idempotent("s")))
 	s.Refused(s.Post(url+"/p", "a=5&b=1", rig.Key), 500, "misconfigured")
-}
-
-// logging keeps a copy of what is read.
-type logging struct {
-	io.ReadCloser
-	seen *bytes.Buffer
-}
-
-func (r logging) Read(p []byte) (int, error) { return io.TeeReader(r.ReadCloser, r.seen).Read(p) }
-
-func TestBodyThatWasPartlyReadThroughALogger(t *testing.T) {
-	s := rig.Real(t)
-	url := s.After(func(r *http.Request) {
-		r.Body = logging{r.Body, new(bytes.Buffer)}
-		_, _ = io.CopyN(io.Discard, r.Body, 3)
-	}, httplock.Idempotent(s.Locker, "s")(http.HandlerFunc(rig.Done)))
-	s.Refused(s.Post(url, "100 EUR", rig.Key), 500, "misconfigured")
 }
 
 func TestHookDoesNotAddToTheHandlersForm(t *testing.T) {

@@ -21,14 +21,15 @@ import (
 	"github.com/redlatch/redlatch/internal/rig"
 )
 
-// goldenFile holds what the first release wrote to Redis for these cases. Each line
-// is a key and its value, both quoted as in Go. It is never made
-// anew from later code: to add a case, run TestGoldenRecordsAreStillWritten with
-// -golden.add in a checkout of the release. That wrote an answer's fields in any
-// order; keep a run that has them sorted.
-const goldenFile = "testdata/records-e031fdb.txt"
+// These files hold what releases have written to Redis. Each line is a key and its value, both
+// quoted as in Go. None is ever made anew from later code.
+const (
+	firstFile     = "testdata/records-e031fdb.txt"
+	unorderedFile = "testdata/unordered-1d7aad2.txt" // with the unordered form of version 1's fingerprint
+	version2File  = "testdata/fingerprints-2.txt"    // the first file's records whose fingerprint has changed
+)
 
-var addGolden = flag.Bool("golden.add", false, "add the records that "+goldenFile+" lacks")
+var addGolden = flag.Bool("golden.add", false, "add the records that differ from the golden ones to "+version2File)
 
 type goldenCase struct {
 	id, query, body, contentType string
@@ -111,11 +112,23 @@ func goldenSite(t *testing.T) *rig.Site {
 	return s
 }
 
-func TestGoldenRecordsAreStillRead(t *testing.T) {
+// goldenSiteWith stores the records of some files, each over those before.
+func goldenSiteWith(t *testing.T, files ...string) *rig.Site {
 	s := goldenSite(t)
-	for name, value := range s.ReadRecords(goldenFile) {
-		s.OK(s.Redis.Set(bg, name, value, time.Hour).Err())
+	for _, file := range files {
+		for name, value := range s.ReadRecords(file) {
+			s.OK(s.Redis.Set(bg, name, value, time.Hour).Err())
+		}
 	}
+	return s
+}
+
+func TestGoldenRecordsAreStillRead(t *testing.T) {
+	readGolden(goldenSiteWith(t, firstFile))
+	readGolden(goldenSiteWith(t, firstFile, version2File))
+}
+
+func readGolden(s *rig.Site) {
 	for _, c := range goldenCases() {
 		s.Refused(c.send(s, rig.TellAttempt, "0"), 422, "idempotency_key_reused")
 		c.retry(s, c.send(s, rig.TellAttempt, ""))
@@ -127,7 +140,26 @@ func TestGoldenRecordsAreStillRead(t *testing.T) {
 	rig.Equal(s, errors.Is(err, core.ErrMismatch), true)
 }
 
+func TestUnorderedRecordsOfVersion1AreStillRead(t *testing.T) {
+	s := goldenSiteWith(t, unorderedFile)
+	url := s.Serve("/p", rig.TellAttempt, rig.Idempotent("unordered")) + "/p?x=2&y=1"
+	own := s.Serve("/p", rig.TellAttempt, rig.Idempotent("unordered", httplock.WithFingerprint(func(*http.Request, []byte) ([]byte, error) { return nil, nil })))
+	for kind, c := range map[string]struct{ header, body string }{
+		"form": {rig.IsForm, "a=5&z=1"}, "parts": {rig.IsFormData, rig.FormData("a=5", "z=1")}, "json": {rig.IsJSON, `{"a": 5.0}`},
+	} {
+		key := "Idempotency-Key: " + kind
+		s.Refused(s.Post(url, strings.Replace(c.body, "5", "6", 1), c.header, key+"-done"), 422, "idempotency_key_reused")
+		s.Refused(s.Post(own+"/p?x=2&y=1", c.body, c.header, key+"-done"), 422, "idempotency_key_reused")
+		s.Replayed(s.Post(url, c.body, c.header, key+"-done"), 201, "done")
+		s.Refused(s.Post(url, c.body, c.header, key+"-unknown"), 500, "outcome_unknown")
+		s.Answered(s.Post(url, c.body, c.header, key+"-failed"), 200, "2")
+		s.Replayed(s.Post(url, c.body, c.header, key+"-failed"), 200, "2")
+	}
+}
+
 var claimID = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
+
+func withoutID(record string) string { return claimID.ReplaceAllString(record, "UUID") }
 
 func TestGoldenRecordsAreStillWritten(t *testing.T) {
 	s := goldenSite(t)
@@ -141,15 +173,17 @@ func TestGoldenRecordsAreStillWritten(t *testing.T) {
 	for _, name := range s.Keys() {
 		got[name] = s.Redis.Get(bg, name).Val()
 	}
-	want := s.ReadRecords(goldenFile)
+	want, version2 := s.ReadRecords(firstFile), s.ReadRecords(version2File)
+	maps.Copy(want, version2)
 	if *addGolden {
-		maps.Copy(got, want)
+		maps.DeleteFunc(got, func(name, value string) bool { return withoutID(value) == withoutID(want[name]) })
+		maps.Copy(got, version2)
 		writeGolden(s, got)
 		return
 	}
 	rig.Equal(s, len(got), len(want))
 	for name, value := range want {
-		rig.Equal(s, name+claimID.ReplaceAllString(got[name], "UUID"), name+claimID.ReplaceAllString(value, "UUID"))
+		rig.Equal(s, name+withoutID(got[name]), name+withoutID(value))
 	}
 }
 
@@ -158,7 +192,7 @@ func writeGolden(s *rig.Site, records map[string]string) {
 	for _, name := range slices.Sorted(maps.Keys(records)) {
 		text = fmt.Appendf(text, "%q %q\n", name, records[name])
 	}
-	s.OK(os.WriteFile(goldenFile, text, 0o644))
+	s.OK(os.WriteFile(version2File, text, 0o644))
 }
 
 // The fingerprint and the path were computed from the description in docs/storage.md.

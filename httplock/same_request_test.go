@@ -3,8 +3,8 @@ package httplock_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/redlatch/redlatch/httplock"
@@ -23,16 +23,20 @@ func TestWhatCountsAsTheSameRequest(t *testing.T) {
 		body, header := multipartBody(boundary, content)
 		return sent{"/a", body, header}
 	}
+	query := func(text string) sent { return sent{"/a?" + text, "{}", rig.IsJSON} }
+	fields := func(body string) sent { return sent{"/a", body, rig.IsForm} }
+	parts := func(fields ...string) sent { return sent{"/a", rig.FormData(fields...), rig.IsFormData} }
 	_, isMultipart := multipartBody("b", "")
 	cases := []struct {
 		first, second sent
 		same          bool
 	}{
 		{json(`{"a":1,"b":[{"c":"é","d":null}]}`), json("{ \"b\" : [{\"d\":null,\"c\":\"\\u00e9\"}],\r\n\"a\":1 }"), true},
-		{json(`{"a":1}`), json(`{"a":1.0}`), false},
+		{json(`{"tax":19.0}`), json(`{"tax":19}`), true},
+		{json(`{"id":9007199254740993}`), json(`{"id":9007199254740992.0}`), false},
 		{json(`[1,2]`), json(`[2,1]`), false},
 		{json(`{"a":1,"A":2}`), json(`{"A":2,"a":1}`), false},
-		{json(`{"a":1,"A":2}`), json(`{"a":1,"A":2}`), true},
+		{json(`{"sku": "a", "SKU": "A"}`), json(`{"sku":"a","SKU":"A"}`), true},
 		{json(`{broken`), json(`{broken`), true},
 		{json(`{broken`), json(`{ broken`), false},
 		{form("one", "x"), form("two", "x"), true},
@@ -40,7 +44,19 @@ func TestWhatCountsAsTheSameRequest(t *testing.T) {
 		{sent{"/a", "junk", isMultipart}, sent{"/a", "other junk", isMultipart}, false},
 		{sent{"/a", "", rig.IsJSON}, sent{"/b", "", rig.IsJSON}, false},
 		{sent{"/a", "", rig.IsJSON}, sent{"/%61", "", rig.IsJSON}, true},
-		{sent{"/a?x=1", "", rig.IsJSON}, sent{"/a?x=2", "", rig.IsJSON}, false},
+		{query("x=1"), query("x=2"), false},
+		{query("a=1&b=x+y"), query("b=x%20y&%61=1"), true},
+		{query("amount=5;x"), query("amount=900;x"), false},
+		{fields("amount=5&note=hi"), fields("note=hi&amount=5"), true},
+		{fields("a=1&b=x+y&a=2"), fields("b=x%20y&a=1&&a=2"), true},
+		{fields("a=1&a=2"), fields("a=2&a=1"), false},
+		{fields("a=1%26b=2"), fields("a=1&b=2"), false},
+		{fields("amount=5;x"), fields("amount=900;x"), false},
+		{fields("amount=5%"), fields("amount=900%"), false},
+		{fields(`{"to":"a+b"}`), fields(`{"to":"a b"}`), false},
+		{parts("a=1", "b=2", "a=3"), parts("b=2", "a=1", "a=3"), true},
+		{parts("a=1", "a=2"), parts("a=2", "a=1"), false},
+		{sent{"/a?a=1", "b=2", rig.IsForm}, sent{"/a?b=2", "a=1", rig.IsForm}, false},
 	}
 	s := rig.Real(t)
 	url := s.Serve("/{id}", rig.EchoBody, rig.Idempotent("s"))
@@ -70,39 +86,27 @@ func TestWhatCountsAsTheSameRequest(t *testing.T) {
 	s.Refused(s.Post(own, "", rig.Key), 400, "bad_request")
 }
 
-func TestUnorderedFields(t *testing.T) {
-	type sent struct{ query, body, header string }
-	query := func(text string) sent { return sent{"?" + text, "{}", rig.IsJSON} }
-	form := func(body string) sent { return sent{"", body, rig.IsForm} }
-	parts := func(fields ...string) sent { return sent{"", rig.FormData(fields...), rig.IsFormData} }
-	cases := []struct {
-		first, second sent
-		same          bool
-	}{
-		{query("a=1&b=x+y"), query("b=x%20y&%61=1"), true},
-		{form("a=1&b=x+y&a=2"), form("b=x%20y&a=1&&a=2"), true},
-		{parts("a=1", "b=2", "a=3"), parts("b=2", "a=1", "a=3"), true},
-		{form("a=1&a=2"), form("a=2&a=1"), false},
-		{parts("a=1", "a=2"), parts("a=2", "a=1"), false},
-		{form("a=1%26b=2"), form("a=1&b=2"), false},
-		{form("amount=5;x"), form("amount=900;x"), false},
-		{query("amount=5;x"), query("amount=900;x"), false},
-		{form("amount=5%"), form("amount=900%"), false},
-		{form(`{"to":"a+b"}`), form(`{"to":"a b"}`), false},
-		{sent{"?a=1", "b=2", rig.IsForm}, sent{"?b=2", "a=1", rig.IsForm}, false},
-	}
+func TestKeyMayHaveParametersAndQueryNeedsNone(t *testing.T) {
 	s := rig.Real(t)
-	strict, loose := s.Serve("/p", rig.Done, rig.Idempotent("strict"))+"/p", s.Serve("/p", rig.Done, rig.Idempotent("loose", httplock.WithUnorderedFields()))+"/p"
-	for i, c := range cases {
-		twice := func(url string) rig.Reply {
-			s.Answered(s.Post(url+c.first.query, c.first.body, c.first.header, fmt.Sprint(rig.Key, i)), 200, "done")
-			return s.Post(url+c.second.query, c.second.body, c.second.header, fmt.Sprint(rig.Key, i))
-		}
-		rig.Equal(s, strings.Contains(s.Refused(twice(strict), 422, "idempotency_key_reused").Detail, "order of query and form fields"), true)
-		if got := twice(loose); c.same {
-			s.Replayed(got, 200, "done")
-		} else {
-			rig.Equal(s, strings.Contains(s.Refused(got, 422, "idempotency_key_reused").Detail, "order"), false)
-		}
+	url := s.Serve("/p", rig.TellAttempt, rig.Idempotent("s")) + "/p"
+	s.Answered(s.Post(url, "", `Idempotency-Key: "abc";v=1`), 200, "1")
+	s.Replayed(s.Post(url, "", "Idempotency-Key: abc"), 200, "1")
+
+	for _, url := range []string{url, s.Serve("/p", rig.TellAttempt, rig.Once("hook:{json:id}")) + "/p"} {
+		query := s.Request(bg, url, "{}", rig.IsJSON)
+		query.Method = "QUERY"
+		s.Answered(s.Do(query), 200, "0")
 	}
+}
+
+func TestNumberNamesALockByItsValueAndAKeyAsWritten(t *testing.T) {
+	s := rig.Real(t)
+	s.Take("o:1042")
+	url := s.Serve("/p", rig.Done, rig.Lock("o:{json:id}")) + "/p"
+	s.Refused(s.Post(url, `{"id":1042.0}`, rig.IsJSON), 409, "lock_held")
+	s.Refused(s.Post(url, `{"id":1e40}`, rig.IsJSON), 400, "bad_lock_key")
+
+	tellKey := func(w http.ResponseWriter, r *http.Request) { _, _ = io.WriteString(w, httplock.Key(r.Context())) }
+	s.Answered(s.Post(s.Serve("/p", tellKey, rig.Once("e:{json:id}"))+"/p", `{"id":1042.0}`, rig.IsJSON), 200, "e:1042.0")
+	s.Answered(s.Post(s.Serve("/p", tellKey, rig.Idempotent("u:{json:id}"))+"/p", `{"id":1042.0}`, rig.IsJSON, "Idempotency-Key: k"), 200, "u:1042.0:k")
 }

@@ -23,7 +23,6 @@ func TestMisusePanicsAtSetUp(t *testing.T) {
 		"WithRerun does not apply":     rig.Lock("a", httplock.WithRerun()),
 		"WithKeyHeader does not apply": rig.Once("a", httplock.WithKeyHeader("X")),
 		"WithShared does not apply":    rig.Once("a", httplock.WithShared()),
-		"with WithFingerprint":         rig.Idempotent("a", httplock.WithUnorderedFields(), httplock.WithFingerprint(func(*http.Request, []byte) ([]byte, error) { return nil, nil })),
 		"WithMaxHold does not apply":   rig.Idempotent("a", httplock.WithMaxHold(time.Second)),
 		"WithRetention is under 1 ms":  rig.Idempotent("a", httplock.WithRetention(0)),
 	}

@@ -67,11 +67,12 @@ func TestEcho5HooksRunOnceAndOnlyThoseFurtherInAreStored(t *testing.T) {
 	e.POST("/answer", func(c *echo.Context) error { return c.JSON(402, "no") }, guards...)
 	e.POST("/error", func(*echo.Context) error { return echo.NewHTTPError(402, "no") }, guards...)
 	url := s.Listen(e)
-	for _, path := range []string{"/answer", "/error"} {
+	for path, stored := range map[string]string{"/answer": "[1]", "/error": "[]"} { // an error's hooks run after it is stored
 		hooks.Store(0)
-		for _, trace := range []string{"1", "2"} {
+		for i, inner := range []string{"[1]", stored} {
+			trace := fmt.Sprint(i + 1)
 			got := s.Post(url+path, "", rig.Key+path, "X-Trace: "+trace)
-			rig.Equal(t, fmt.Sprint(got.StatusCode, got.Header["X-Outer"], got.Header["X-Inner"]), "402 ["+trace+"] [1]")
+			rig.Equal(t, fmt.Sprint(got.StatusCode, got.Header["X-Outer"], got.Header["X-Inner"]), "402 ["+trace+"] "+inner)
 		}
 		rig.Equal(t, hooks.Load(), 3)
 	}

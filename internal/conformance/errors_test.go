@@ -163,7 +163,7 @@ func TestEchoErrorIsRecordedAsIfTheClientHadStayed(t *testing.T) {
 	}
 }
 
-func TestEchoHookFurtherInRunsOnceForAnErrorAndItsReplay(t *testing.T) {
+func TestEchoHookFurtherInRunsOnceForAnError(t *testing.T) {
 	s := rig.Real(t)
 	hook := func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
@@ -180,10 +180,10 @@ func TestEchoHookFurtherInRunsOnceForAnErrorAndItsReplay(t *testing.T) {
 		e.Use(echolock.Idempotent(s.Locker, scope), echolock.Lock(s.Locker, "l"))
 		e.POST("/p", decline, further...)
 		url := s.Listen(e) + "/p"
-		for range 2 {
+		for _, want := range []string{"[1:402]", "[]"} {
 			got := s.Post(url, "", rig.Key)
 			s.Answered(got, 402, declined)
-			rig.Equal(t, fmt.Sprint(scope, got.Header["X-Charge"]), scope+"[1:402]")
+			rig.Equal(t, fmt.Sprint(scope, got.Header["X-Charge"]), scope+want)
 		}
 	}
 }

@@ -40,3 +40,11 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 		}
 	}
 }
+
+func TestFlowImportsNoTransport(t *testing.T) {
+	t.Parallel()
+	imports, err := exec.Command("go", "list", "-f", "{{.Imports}}", "../flow").CombinedOutput()
+	if err != nil || !strings.Contains(string(imports), "redlatch/core") || strings.Contains(string(imports), "http") {
+		t.Errorf("flow imports %s: %v", imports, err)
+	}
+}

@@ -63,6 +63,7 @@ func TestRouterThatIsMountedByHandIsNoShim(t *testing.T) {
 	s.Replayed(s.Post(url, "", rig.Key), 200, "done")
 }
 
+// Nothing tells it from a shim that was built at set-up.
 func TestSilentNetHTTPHandlerMountedByHand(t *testing.T) {
 	s := rig.Real(t)
 	h := httplock.Idempotent(s.Locker, "s")(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}))
@@ -71,8 +72,9 @@ func TestSilentNetHTTPHandlerMountedByHand(t *testing.T) {
 	e.POST("/p", func(c echo.Context) error { h.ServeHTTP(c.Response(), c.Request()); return nil })
 	for i, url := range []string{s.Listen(r), s.Listen(e)} {
 		s.Answered(s.Post(url+"/p", "", fmt.Sprint(rig.Key, i)), 200, "")
-		s.Replayed(s.Post(url+"/p", "", fmt.Sprint(rig.Key, i)), 200, "")
+		s.Refused(s.Post(url+"/p", "", fmt.Sprint(rig.Key, i)), 500, "outcome_unknown")
 	}
+	s.Logged("mount a net/http handler with WrapH")
 }
 
 func TestShimBehindAWriterWithoutUnwrap(t *testing.T) {

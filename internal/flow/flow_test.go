@@ -104,6 +104,9 @@ var table = []row{
 	{name: "a lock further in is lost", first: unknown, retry: unknown, route: func(w *world) handler {
 		return chain(w.loses("l"), w.once(), w.lock("l"))
 	}},
+	{name: "not applied after that", first: "429", retry: unknown, route: func(w *world) handler {
+		return chain(does(w.loses("l"), answers(429)), w.once(), w.lock("l"))
+	}},
 	{name: "a lock further out is lost", first: "402", retry: unknown, route: func(w *world) handler {
 		return chain(does(w.loses("l"), isStopped, answers(402)), w.lock("l"), w.once())
 	}},
@@ -196,9 +199,11 @@ var table = []row{
 	{name: "a key and a lock of one name", first: "200", retry: "replay of 200", route: func(w *world) handler { return chain(ok, w.once(), w.lock("k")) }},
 	{name: "shared in shared", first: "200", route: func(w *world) handler { return chain(ok, w.lock("l", shared), w.lock("l", shared)) }},
 	{name: "exclusive in shared", first: conflict, route: func(w *world) handler { return chain(ok, w.lock("l", shared), w.lock("l")) }},
-	{name: "up to a limit", first: "200", route: func(w *world) handler { return chain(ok, w.lock("l", twoAtATime), w.lock("l", twoAtATime)) }},
+	{name: "shared in exclusive", first: conflict, route: func(w *world) handler { return chain(ok, w.lock("l"), w.lock("l", shared)) }},
+	{name: "another limit", first: conflict, route: func(w *world) handler { return chain(ok, w.lock("l", limit(2)), w.lock("l", limit(3))) }},
+	{name: "up to a limit", first: "200", route: func(w *world) handler { return chain(ok, w.lock("l", limit(2)), w.lock("l", limit(2))) }},
 	{name: "past a limit", first: conflict, route: func(w *world) handler {
-		return chain(ok, w.lock("l", twoAtATime), w.lock("l", twoAtATime), w.lock("l", twoAtATime))
+		return chain(ok, w.lock("l", limit(2)), w.lock("l", limit(2)), w.lock("l", limit(2)))
 	}},
 	{name: "an in-process call competes", first: held, route: func(w *world) handler {
 		return chain(inProcess(chain(ok, w.lock("l")), true), w.lock("l"))
@@ -277,6 +282,11 @@ var table = []row{
 		name: "no handler once the claim is gone", first: unavailable, retry: untouched,
 		route:     func(w *world) handler { return chain(ok, w.once(), w.busy(waiting)) },
 		meanwhile: func(w *world) { w.ok(w.rdb.Del(bg, "lock:"+claim).Err()); w.release() },
+	},
+	{
+		name: "the claim is lost in a wait that is in vain", first: held, retry: untouched,
+		route:     func(w *world) handler { return chain(ok, w.once(), w.busy(longWait)) },
+		meanwhile: func(w *world) { w.loses(claim)(bg, nil) },
 	},
 	{name: "a fallback after a wait is marked", first: "202", retry: "replay of 202", route: func(w *world) handler {
 		return chain(ok, w.once(), then(w.recordIs("running"), answers(202)), w.busy(waiting, rendersLater(409)))

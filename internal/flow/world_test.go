@@ -112,8 +112,9 @@ func failOpen(g *guard) { g.FailOpen = true }
 func skipped(g *guard)  { g.skip = func() bool { return true } }
 func rerun(g *guard)    { g.OnceOptions = append(g.OnceOptions, core.WithRerun()) }
 func shared(g *guard)   { g.Mode.Shared, g.LockOptions = true, append(g.LockOptions, core.WithShared()) }
-func twoAtATime(g *guard) {
-	g.Mode.Limit, g.LockOptions = 2, append(g.LockOptions, core.WithLimit(2))
+
+func limit(n int) option {
+	return func(g *guard) { g.Mode.Limit, g.LockOptions = n, append(g.LockOptions, core.WithLimit(n)) }
 }
 
 // rendersLater has a refusal say that it has a code, and leaves writing it to others.

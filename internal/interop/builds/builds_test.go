@@ -61,7 +61,6 @@ doubt "" 0 replayed:false unknown:true
 resolved "by hand" 7 replayed:true unknown:false
 answer 201 "attempt 1" map[Idempotent-Replayed:[true] Location:[/orders/1]]
 decline 402 "attempt 1" map[Idempotent-Replayed:[true] Location:[/orders/1]]
-unordered 201 "attempt 1" map[Idempotent-Replayed:[true] Location:[/orders/1]]
 gone 410 "response_gone" map[Location:[/orders/1]]
 not-applied 200 "attempt 2" map[]
 not-begun 200 "attempt 1" map[]
@@ -80,10 +79,13 @@ func TestRecordsPassBetweenThisCodeAndTheRelease(t *testing.T) {
 		"upgrade": {released, current, `
 error "attempt 2" 9 replayed:false unknown:false
 failure 200 "attempt 2" map[]
+form 201 "attempt 1" map[Idempotent-Replayed:[true] Location:[/orders/1]]
 gone-event 200 "" map[Idempotent-Replayed:[true]]`},
+		// The release does not know the fingerprint of a form, and refuses its retry.
 		"rollback": {current, released, `
 error "" 0 replayed:false unknown:true
 failure 500 "outcome_unknown" map[]
+form 422 "idempotency_key_reused" map[]
 gone-event 410 "response_gone" map[Location:[/orders/1]]`},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -83,17 +83,17 @@ func requests() {
 	short, busy := httplock.WithMaxResponse(1), httplock.Lock(locker, "exclusive", httplock.WithSkip(func(*http.Request) bool { return !writing }))
 	send("answer", 201, httplock.Idempotent(locker, "answer"))
 	send("decline", 402, httplock.Idempotent(locker, "decline"))
-	send("unordered", 201, httplock.Idempotent(locker, "unordered", httplock.WithUnorderedFields()))
+	send("form", 201, httplock.Idempotent(locker, "form"))
 	send("gone", 201, httplock.Idempotent(locker, "gone", short))
 	send("not-applied", 429, httplock.Idempotent(locker, "not-applied"))
 	send("not-begun", 201, func(h http.Handler) http.Handler { return httplock.Idempotent(locker, "not-begun")(busy(h)) })
 	send("failure", 500, httplock.Idempotent(locker, "failure"))
 	send("panic", 0, httplock.Idempotent(locker, "panic"))
 	send("resolved-answer", 0, httplock.Idempotent(locker, "resolved-answer"))
-	send("event", 202, httplock.Once(locker, "event:{form:id}"))
-	send("gone-event", 202, httplock.Once(locker, "gone-event:{form:id}", short))
-	send("failed-event", 500, httplock.Once(locker, "failed-event:{form:id}"))
-	send("resolved-event", 0, httplock.Once(locker, "resolved-event:{form:id}"))
+	send("event", 202, httplock.Once(locker, "event:{json:id}"))
+	send("gone-event", 202, httplock.Once(locker, "gone-event:{json:id}", short))
+	send("failed-event", 500, httplock.Once(locker, "failed-event:{json:id}"))
+	send("resolved-event", 0, httplock.Once(locker, "resolved-event:{json:id}"))
 }
 
 // send has the handler answer with status, or panic for 0, if it is writing.
@@ -110,9 +110,13 @@ func send(name string, status int, guard func(http.Handler) http.Handler) {
 		fmt.Fprint(w, "attempt ", httplock.Attempt(r.Context()))
 	})))
 	defer server.Close()
-	r, err := http.NewRequest(http.MethodPost, server.URL+"/p", strings.NewReader("id=7&cents=5"))
+	sent, contentType := `{"id":7,"cents":5}`, "application/json"
+	if name == "form" {
+		sent, contentType = "id=7&cents=5", "application/x-www-form-urlencoded"
+	}
+	r, err := http.NewRequest(http.MethodPost, server.URL+"/p", strings.NewReader(sent))
 	must(err)
-	r.Header = http.Header{"Idempotency-Key": {"k"}, "Content-Type": {"application/x-www-form-urlencoded"}}
+	r.Header = http.Header{"Idempotency-Key": {"k"}, "Content-Type": {contentType}}
 	response, err := server.Client().Do(r)
 	if err != nil {
 		return // after the panic
