@@ -89,7 +89,7 @@ func (b *body) open() (io.Reader, error) {
 		return http.NoBody, nil
 	case err != nil:
 		b.request.SetBodyStream(failing{err}, b.request.Header.ContentLength())
-		return failing{err}, nil
+		return failing{err}, nil //nolint:nilerr // every read is to give it
 	}
 	b.stream = stream
 	if b.taken != nil {

@@ -78,7 +78,7 @@ func (h troubled) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Proc
 	return func(ctx context.Context, cmds []redis.Cmder) error {
 		for _, cmd := range cmds {
 			if fails := h.w.trouble.Load(); fails != nil && (*fails)(cmd.String()) {
-				return errors.New("Redis is away") //nolint:staticcheck // a name
+				return errors.New("Redis is away")
 			}
 		}
 		return next(ctx, cmds)

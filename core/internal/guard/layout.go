@@ -111,19 +111,23 @@ func (g *Guard) askForLayout(ctx context.Context) error {
 		return nil
 	}
 	ranges, err := g.config.Slots(ctx)
-	switch {
-	case err != nil && first:
+	if err == nil {
+		g.lastLayout.Store(layoutOf(ranges))
+	} else if first {
 		return err
-	case err != nil:
-	case len(ranges) == 0:
-		g.lastLayout.Store(undivided(time.Now()))
-	default:
-		slices.SortFunc(ranges, func(a, b redis.ClusterSlot) int { return a.End - b.End })
-		next := &layout{at: time.Now()}
-		for _, r := range ranges {
-			next.add(r.End, owner{addr: r.Nodes[0].Addr})
-		}
-		g.lastLayout.Store(next)
 	}
 	return nil
+}
+
+// layoutOf takes what Config.Slots has given.
+func layoutOf(ranges []redis.ClusterSlot) *layout {
+	if len(ranges) == 0 {
+		return undivided(time.Now())
+	}
+	slices.SortFunc(ranges, func(a, b redis.ClusterSlot) int { return a.End - b.End })
+	l := &layout{at: time.Now()}
+	for _, r := range ranges {
+		l.add(r.End, owner{addr: r.Nodes[0].Addr})
+	}
+	return l
 }
