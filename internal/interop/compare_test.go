@@ -3,19 +3,24 @@ package interop
 import (
 	"bytes"
 	"compress/gzip"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"log"
 	"log/slog"
+	"net"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
@@ -87,9 +92,24 @@ func (l *syncLog) require(t *testing.T, text string) {
 	}
 }
 
-func newLocker(t *testing.T, opts ...core.Option) (*core.Locker, *syncLog) {
+func newLocker(t *testing.T) (*core.Locker, *syncLog) { return lockerOn(t, redistest.Start(t).Admin) }
+
+// inFakeTime runs a test in a bubble, where no limit is up until every goroutine waits.
+func inFakeTime(t *testing.T, test func(*testing.T, *core.Locker, *syncLog)) {
+	synctest.Test(t, func(t *testing.T) {
+		server, err := embedded.StartInMemory()
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = server.Close() })
+		locker, logs := lockerOn(t, server.Client())
+		test(t, locker, logs)
+	})
+}
+
+func lockerOn(t *testing.T, rdb redis.UniversalClient) (*core.Locker, *syncLog) {
 	logs := &syncLog{}
-	locker, err := core.New(redistest.Start(t).Admin, append(opts, core.WithTimeout(redistest.Patience), core.WithLogger(slog.New(slog.NewTextHandler(logs, nil))))...)
+	locker, err := core.New(rdb, core.WithTimeout(redistest.Patience), core.WithLogger(slog.New(slog.NewTextHandler(logs, nil))))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -99,26 +119,43 @@ func newLocker(t *testing.T, opts ...core.Option) (*core.Locker, *syncLog) {
 
 // server answers one request at a time, and tells when the chain has returned.
 type server struct {
-	URL      string
 	client   *http.Client
 	returned chan struct{}
 }
 
+// pipes is a listener without a socket, so that a server can run in a bubble.
+type pipes chan net.Conn
+
+func (p pipes) dial(context.Context, string, string) (net.Conn, error) {
+	client, server := net.Pipe()
+	p <- server
+	return client, nil
+}
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, open := <-p; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (p pipes) Close() error { close(p); return nil }
+func (pipes) Addr() net.Addr { return new(net.TCPAddr) }
+
 func listen(t *testing.T, h http.Handler) *server {
-	s := &server{client: &http.Client{Transport: &http.Transport{}}, returned: make(chan struct{}, 1)}
+	listener := make(pipes)
+	s := &server{client: &http.Client{Transport: &http.Transport{DialContext: listener.dial}}, returned: make(chan struct{}, 1)}
 	s.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	if app, ok := h.(fiberApp); ok {
-		s.URL = app.listen(t, s.returned)
+		app.serve(t, listener, s.returned)
 		return s
 	}
-	plain := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	plain := &http.Server{ErrorLog: log.New(io.Discard, "", 0), Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		defer func() { s.returned <- struct{}{} }()
 		h.ServeHTTP(w, r)
-	}))
-	plain.Config.ErrorLog = log.New(io.Discard, "", 0)
-	plain.Start()
-	t.Cleanup(plain.Close)
-	s.URL = plain.URL
+	})}
+	go func() { _ = plain.Serve(listener) }()
+	t.Cleanup(func() { _ = plain.Close() })
 	return s
 }
 
@@ -160,7 +197,7 @@ func newRequest(t *testing.T, url string, body io.Reader) *http.Request {
 func (s *server) post(t *testing.T, body io.Reader) answer {
 	defer s.client.CloseIdleConnections()
 	defer func() { redistest.Receive(t, s.returned) }()
-	response, err := s.client.Do(newRequest(t, s.URL, body))
+	response, err := s.client.Do(newRequest(t, "http://shop.example", body))
 	if err != nil {
 		return answer{}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/labstack/echo/v4"
 	"github.com/labstack/echo/v4/middleware"
 
+	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/echolock"
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 var echoHandlers = []handler[echo.HandlerFunc]{
@@ -114,24 +114,17 @@ func TestEchoBodyLimitOnAChunkedBody(t *testing.T) {
 }
 
 func TestEchoContextTimeoutTranslatesTheError(t *testing.T) {
-	locker, _ := newLocker(t)
-	stops := func(c echo.Context) error {
-		<-c.Request().Context().Done()
-		return c.Request().Context().Err()
-	}
-	// On a busy machine the time can be up before the handler has begun.
-	for limit := 100 * time.Millisecond; limit < redistest.Patience; limit *= 2 {
-		tr := &trial{locker: locker, guards: guards{"Idempotent", "Lock"}, name: limit.String()}
-		first := listen(t, echoRouter(tr, middleware.ContextTimeout(limit), stops)).post(t, strings.NewReader(form))
-		if tr.runs.Load() == 0 {
-			continue
+	inFakeTime(t, func(t *testing.T, locker *core.Locker, _ *syncLog) {
+		stops := func(c echo.Context) error {
+			<-c.Request().Context().Done()
+			return c.Request().Context().Err()
 		}
+		tr := &trial{locker: locker, guards: guards{"Idempotent", "Lock"}, name: "n"}
+		first := listen(t, echoRouter(tr, middleware.ContextTimeout(time.Second), stops)).post(t, strings.NewReader(form))
 		if first.status != 503 || first.code() != "" {
 			t.Errorf("got %v, want Echo's 503", first)
 		}
 		patient := echoRouter(tr, middleware.Recover(), func(echo.Context) error { return nil })
 		checkRetry(t, tr, unknown, first, listen(t, patient).post(t, strings.NewReader(form)))
-		return
-	}
-	t.Fatal("the handler never began")
+	})
 }

@@ -6,11 +6,13 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/gofiber/fiber/v3"
 	"github.com/gofiber/fiber/v3/middleware/sse"
 
+	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/fiberlock"
 	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -28,12 +30,10 @@ func fiberDeadline(limit time.Duration) fiber.Handler {
 
 // Fiber's timeout answers 503 and leaves the handler running. A retry must not run beside it.
 func TestFiberTimeoutAroundTheGuards(t *testing.T) {
-	locker, logs := newLocker(t)
-	// On a busy machine the time can be up before the handler has begun.
-	for limit := 200 * time.Millisecond; limit < redistest.Patience; limit *= 2 {
-		tr, finish := &trial{locker: locker, guards: guards{"Idempotent", "Lock"}, name: limit.String()}, make(chan struct{})
+	inFakeTime(t, func(t *testing.T, locker *core.Locker, logs *syncLog) {
+		tr, finish := &trial{locker: locker, guards: guards{"Idempotent", "Lock"}, name: "n"}, make(chan struct{})
 		app := fiber.New()
-		app.Post("/orders/:id", fiberTimeout(fiberlock.Idempotent(locker, tr.name), limit), fiberlock.Lock(locker, tr.name), func(c fiber.Ctx) error {
+		app.Post("/orders/:id", fiberTimeout(fiberlock.Idempotent(locker, tr.name), time.Second), fiberlock.Lock(locker, tr.name), func(c fiber.Ctx) error {
 			tr.runs.Add(1)
 			<-finish
 			return c.Status(201).JSON("paid")
@@ -41,91 +41,78 @@ func TestFiberTimeoutAroundTheGuards(t *testing.T) {
 		first := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form))
 		held, _ := locker.Inspect(t.Context(), tr.name)
 		close(finish)
-		if tr.runs.Load() == 0 {
-			continue
-		}
 		if first.status != 503 || len(held.Holders) != 1 {
 			t.Errorf("got %v, with the lock %+v", first, held)
 		}
-		patient, second := listen(t, fiberRouter(tr, fiber.Ctx.Next, fiberHandlers[0].serve)), answer{}
-		redistest.Await(t, "the first request ends", func() bool {
-			second = patient.post(t, strings.NewReader(form))
-			return second.status != 409
-		})
-		checkRetry(t, tr, unknown, first, second)
+		synctest.Wait() // until the first request has ended
+		patient := listen(t, fiberRouter(tr, fiber.Ctx.Next, fiberHandlers[0].serve))
+		checkRetry(t, tr, unknown, first, patient.post(t, strings.NewReader(form)))
 		if strings.Contains(logs.String(), "mount the timeout outside") {
 			t.Errorf("it is outside, and the log says:\n%s", logs)
 		}
-		return
-	}
-	t.Fatal("the handler never began")
+	})
 }
 
 // The Lock is left to refuse on the timeout's goroutine while Idempotent concludes. Under -race
 // this fails if they share anything then.
 func TestFiberTimeoutBetweenTheGuards(t *testing.T) {
-	locker, _ := newLocker(t)
-	if _, err := locker.Lock(t.Context(), "held"); err != nil {
-		t.Fatal(err)
-	}
-	refused, lock := make(chan struct{}, 1), fiberlock.Lock(locker, "held", httplock.WithWait(time.Hour))
-	for i := range 20 {
-		app := fiber.New()
-		app.Post("/orders/:id", fiberlock.Idempotent(locker, fmt.Sprint(i)), fiberTimeout(func(c fiber.Ctx) error {
-			defer func() { refused <- struct{}{} }()
-			return lock(c)
-		}, 20*time.Millisecond), func(fiber.Ctx) error { t.Error("the handler ran"); return nil })
-		if got := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form)); got.status != 503 && got.status != 409 {
-			t.Errorf("got %v", got)
+	inFakeTime(t, func(t *testing.T, locker *core.Locker, _ *syncLog) {
+		if _, err := locker.Lock(t.Context(), "held"); err != nil {
+			t.Fatal(err)
 		}
-		redistest.Receive(t, refused)
-	}
+		refused, lock := make(chan struct{}, 1), fiberlock.Lock(locker, "held", httplock.WithWait(time.Hour))
+		for i := range 20 {
+			app := fiber.New()
+			app.Post("/orders/:id", fiberlock.Idempotent(locker, fmt.Sprint(i)), fiberTimeout(func(c fiber.Ctx) error {
+				defer func() { refused <- struct{}{} }()
+				return lock(c)
+			}, time.Second), func(fiber.Ctx) error { t.Error("the handler ran"); return nil })
+			if got := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form)); got.status != 503 && got.status != 409 {
+				t.Errorf("got %v", got)
+			}
+			redistest.Receive(t, refused)
+		}
+	})
 }
 
 // Under -race this fails if the guard's look for a timeout's answer is not ordered before that.
 func TestFiberTimeoutAfterTheHandlerHasReturned(t *testing.T) {
-	locker, _ := newLocker(t)
-	var deadline <-chan struct{}
-	concluded := make(chan struct{})
-	idempotent := fiberlock.Idempotent(locker, "s", httplock.WithStoreIf(func(int) bool {
-		<-deadline
-		return true
-	}))
-	app := fiber.New()
-	app.Post("/orders/:id", fiberTimeout(func(c fiber.Ctx) error {
-		defer close(concluded)
-		deadline = c.Context().Done()
-		return idempotent(c)
-	}, 200*time.Millisecond), fiberHandlers[0].serve)
-	if got := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form)); got.status == 0 {
-		t.Errorf("got %v", got)
-	}
-	redistest.Receive(t, concluded)
+	inFakeTime(t, func(t *testing.T, locker *core.Locker, _ *syncLog) {
+		var deadline <-chan struct{}
+		concluded := make(chan struct{})
+		idempotent := fiberlock.Idempotent(locker, "s", httplock.WithStoreIf(func(int) bool {
+			<-deadline
+			return true
+		}))
+		app := fiber.New()
+		app.Post("/orders/:id", fiberTimeout(func(c fiber.Ctx) error {
+			defer close(concluded)
+			deadline = c.Context().Done()
+			return idempotent(c)
+		}, time.Second), fiberHandlers[0].serve)
+		if got := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form)); got.status == 0 {
+			t.Errorf("got %v", got)
+		}
+		redistest.Receive(t, concluded)
+	})
 }
 
 // Once a timeout has its answer ready, Fiber's ErrorHandler writes nothing.
 func TestFiberErrorAtTheDeadlineIsNotReplayedAsASuccess(t *testing.T) {
-	locker, _ := newLocker(t)
-	for limit := 200 * time.Millisecond; limit < redistest.Patience; limit *= 2 {
-		tr, guard, app, patient := &trial{}, fiberlock.Idempotent(locker, limit.String()), fiber.New(), fiber.New()
-		app.Post("/orders/:id", fiberDeadline(limit), guard, func(c fiber.Ctx) error {
-			tr.runs.Add(1)
+	inFakeTime(t, func(t *testing.T, locker *core.Locker, _ *syncLog) {
+		guard, app, patient := fiberlock.Idempotent(locker, "n"), fiber.New(), fiber.New()
+		app.Post("/orders/:id", fiberDeadline(time.Second), guard, func(c fiber.Ctx) error {
 			httplock.Keep(c)
 			<-c.Context().Done()
 			c.RequestCtx().TimeoutError("late") // as the timeout does just before it abandons c
 			return c.Context().Err()
 		})
 		first := listen(t, fiberApp{app: app}).post(t, strings.NewReader(form))
-		if tr.runs.Load() == 0 {
-			continue
-		}
 		patient.Post("/orders/:id", guard)
 		if second := listen(t, fiberApp{app: patient}).post(t, strings.NewReader(form)); second.code() != "response_gone" {
 			t.Errorf("got %v, then %v", first, second)
 		}
-		return
-	}
-	t.Fatal("the handler never began")
+	})
 }
 
 // Fiber's SSE middleware abandons c, as its timeout does.

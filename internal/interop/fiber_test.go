@@ -3,7 +3,6 @@ package interop
 import (
 	"bufio"
 	"io"
-	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -28,19 +27,22 @@ type fiberApp struct {
 	app *fiber.App
 }
 
-func (f fiberApp) listen(t *testing.T, returned chan<- struct{}) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
+// The first response that fasthttp writes starts a clock for good, which must not be in a bubble.
+func init() { new(fasthttp.ResponseHeader).Header() }
+
+// serve does without Serve, whose workers would sleep on after the test.
+func (f fiberApp) serve(t *testing.T, listener pipes, returned chan<- struct{}) {
 	serve, server := f.app.Handler(), f.app.Server()
 	server.Handler = func(c *fasthttp.RequestCtx) {
 		serve(c)
 		returned <- struct{}{}
 	}
-	go func() { _ = server.Serve(listener) }()
+	go func() {
+		for conn := range listener {
+			go func() { _ = server.ServeConn(conn) }()
+		}
+	}()
 	t.Cleanup(func() { _ = listener.Close() })
-	return "http://" + listener.Addr().String()
 }
 
 var fiberHandlers = []handler[fiber.Handler]{

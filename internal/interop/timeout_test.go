@@ -25,23 +25,21 @@ import (
 	"github.com/redlatch/redlatch/fiberlock"
 	"github.com/redlatch/redlatch/ginlock"
 	"github.com/redlatch/redlatch/httplock"
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 // A timedRoute has a Lock or a Once, then its framework's timeout, then the work.
 type timedRoute struct {
 	locker *core.Locker
 	once   bool
-	name   string
 	limit  time.Duration
-	work   func(context.Context)
+	work   func()
 }
 
 func guardOf[M any](r timedRoute, lock, once constructor[M]) M {
 	if r.once {
 		lock = once
 	}
-	return lock(r.locker, r.name, httplock.WithTTL(time.Hour))
+	return lock(r.locker, "l", httplock.WithTTL(time.Hour))
 }
 
 var timeoutsInside = map[string]func(timedRoute) http.Handler{
@@ -49,7 +47,7 @@ var timeoutsInside = map[string]func(timedRoute) http.Handler{
 		e := gin.New()
 		e.POST("/orders/:id", guardOf(r, ginlock.Lock, ginlock.Once), timeout.New(timeout.WithTimeout(r.limit)), func(c *gin.Context) {
 			ctx, done := c.Request.Context(), make(chan struct{})
-			go func() { defer close(done); r.work(ctx) }() // this timeout waits for the handler
+			go func() { defer close(done); r.work() }() // this timeout waits for the handler
 			select {
 			case <-done:
 			case <-ctx.Done():
@@ -60,19 +58,19 @@ var timeoutsInside = map[string]func(timedRoute) http.Handler{
 	},
 	"echo": func(r timedRoute) http.Handler {
 		e := echo.New()
-		e.POST("/orders/:id", func(c echo.Context) error { r.work(c.Request().Context()); return nil }, guardOf(r, echolock.Lock, echolock.Once),
+		e.POST("/orders/:id", func(echo.Context) error { r.work(); return nil }, guardOf(r, echolock.Lock, echolock.Once),
 			middleware.TimeoutWithConfig(middleware.TimeoutConfig{Timeout: r.limit})) //nolint:staticcheck // people still use it
 		return e
 	},
 	"fiber": func(r timedRoute) http.Handler {
 		app := fiber.New()
-		app.Post("/orders/:id", guardOf(r, fiberlock.Lock, fiberlock.Once), fiberTimeout(func(c fiber.Ctx) error { r.work(c.Context()); return nil }, r.limit))
+		app.Post("/orders/:id", guardOf(r, fiberlock.Lock, fiberlock.Once), fiberTimeout(func(fiber.Ctx) error { r.work(); return nil }, r.limit))
 		return fiberApp{app: app}
 	},
 	"fiber, with a deadline outside that comes first": func(r timedRoute) http.Handler {
 		app := fiber.New()
 		app.Post("/orders/:id", fiberDeadline(r.limit), guardOf(r, fiberlock.Lock, fiberlock.Once),
-			fiberTimeout(func(c fiber.Ctx) error { r.work(c.Context()); return nil }, time.Hour))
+			fiberTimeout(func(fiber.Ctx) error { r.work(); return nil }, time.Hour))
 		return fiberApp{app: app}
 	},
 }
@@ -81,25 +79,14 @@ func TestTimeoutInsideAGuardLetsNoSecondHandlerIn(t *testing.T) {
 	for framework, route := range timeoutsInside {
 		for once, busy := range map[bool]retry{false: "lock_held", true: "request_in_progress"} {
 			t.Run(fmt.Sprint(framework, " ", busy), func(t *testing.T) {
-				locker, logs := newLocker(t)
-				// On a busy machine the time can be up before the handler has begun.
-				for limit := 200 * time.Millisecond; limit < redistest.Patience; limit *= 2 {
-					inTime := make(chan bool, 2)
-					s := listen(t, route(timedRoute{locker, once, limit.String(), limit, func(ctx context.Context) {
-						inTime <- ctx.Err() == nil
-						<-t.Context().Done()
-					}}))
+				inFakeTime(t, func(t *testing.T, locker *core.Locker, logs *syncLog) {
+					s := listen(t, route(timedRoute{locker, once, time.Second, func() { <-t.Context().Done() }}))
 					first := s.post(t, strings.NewReader(form))
-					if !redistest.Receive(t, inTime) {
-						continue
-					}
 					if second := s.post(t, strings.NewReader(form)); first.status < 400 || second.code() != busy {
 						t.Errorf("got %v, then %v", first, second)
 					}
 					logs.require(t, "mount the timeout outside")
-					return
-				}
-				t.Fatal("the handler never began")
+				})
 			})
 		}
 	}
@@ -109,7 +96,7 @@ func TestEchoTimeoutThatGivesUpAtAHangUpLetsNoSecondHandlerIn(t *testing.T) {
 	locker, _ := newLocker(t)
 	ctx, hangUp := context.WithCancel(t.Context())
 	defer hangUp()
-	h := timeoutsInside["echo"](timedRoute{locker, false, "l", time.Hour, func(context.Context) {
+	h := timeoutsInside["echo"](timedRoute{locker, false, time.Hour, func() {
 		hangUp()
 		<-t.Context().Done()
 	}})
@@ -135,31 +122,24 @@ func TestEchoMiddlewareThatLeavesItsWriterIsNoTimeout(t *testing.T) {
 }
 
 func TestGinHandlerThatOutlastsATimeoutFurtherOutHasItsAnswerReplayed(t *testing.T) {
-	locker, _ := newLocker(t)
-	for limit := 200 * time.Millisecond; limit < redistest.Patience; limit *= 2 {
-		tr, timedOut, r := &trial{}, make(chan struct{}), gin.New()
-		expire := timeout.New(timeout.WithTimeout(limit), timeout.WithResponse(func(c *gin.Context) {
+	inFakeTime(t, func(t *testing.T, locker *core.Locker, _ *syncLog) {
+		timedOut, r := make(chan struct{}), gin.New()
+		expire := timeout.New(timeout.WithTimeout(time.Second), timeout.WithResponse(func(c *gin.Context) {
 			c.String(408, "too late")
 			close(timedOut)
 		}))
-		guard := ginlock.Idempotent(locker, limit.String())
+		guard := ginlock.Idempotent(locker, "n")
 		r.POST("/orders/:id", expire, guard, ginlock.Lock(locker, "l"), func(c *gin.Context) {
-			tr.runs.Add(1)
 			<-timedOut
 			c.JSON(201, gin.H{"paid": true})
 		})
 		first := listen(t, r).post(t, strings.NewReader(form))
-		if tr.runs.Load() == 0 {
-			continue
-		}
 		patient := gin.New()
 		patient.POST("/orders/:id", guard, ginlock.Lock(locker, "l"))
 		if second := listen(t, patient).post(t, strings.NewReader(form)); first.status != 408 || !second.replayed || second.body != `{"paid":true}` {
 			t.Errorf("got %v, then %v", first, second)
 		}
-		return
-	}
-	t.Fatal("the handler never began")
+	})
 }
 
 // The timeout gives the Lock a header map of its own.
