@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -68,7 +67,7 @@ func sparesTheApplication(t *testing.T, server *redistest.Server, call func(*cor
 							err = shared.Incr(bg, disguise).Err()
 						}
 						return err
-					})
+					}, anHour)
 				})
 			}
 			if ran, _ := server.Admin.Get(bg, disguise).Int64(); ran != sent.Load() {
@@ -87,7 +86,7 @@ func TestListOutlastsABusyApplicationAndALostReply(t *testing.T) {
 			tr := newTrialBeside(t, redis.NewClient(&redis.Options{Addr: link.Addr}), disguise)
 			tr.takeAll(tr.truth)
 			rdb := redis.NewClient(&redis.Options{Addr: link.Addr, PoolSize: 1})
-			l, only := tr.locker(rdb, core.WithTimeout(10*time.Second)), rdb.Conn()
+			l, only := tr.locker(rdb, patient), rdb.Conn()
 			defer func() { _ = only.Close() }()
 			tr.ok(only.Ping(bg).Err())
 
@@ -96,7 +95,7 @@ func TestListOutlastsABusyApplicationAndALostReply(t *testing.T) {
 				tr.ok(err)
 				listed++
 			}
-			<-lost
+			redistest.Receive(t, lost)
 			if listed != callers {
 				t.Errorf("listed %d of %d", listed, callers)
 			}

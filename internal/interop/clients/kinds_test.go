@@ -36,7 +36,7 @@ func (tr *trial) servesWaiters(l *core.Locker, perName int) {
 				err = errors.New("another holds the lock")
 			}
 			return err
-		})
+		}, anHour)
 	})
 }
 
@@ -90,9 +90,8 @@ func (tr *trial) waitsForReplicasOrSaysWhyNot() {
 // Sentinel with routing options gives a ClusterClient, on servers that are no Cluster.
 func TestFailoverClusterClient(t *testing.T) {
 	t.Parallel()
-	d := redistest.Deploy(t, redistest.Sentinel)
-	tr := newTrial(t, d.Target, "bare")
-	rdb := redis.NewFailoverClusterClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: d.Addrs, RouteRandomly: true})
+	tr := newTrial(t, sharedTarget(t, redistest.Sentinel), "bare")
+	rdb := redis.NewFailoverClusterClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: tr.target.Addrs, RouteRandomly: true})
 	tr.isExact(tr.locker(rdb, patient, core.WithReplicas(1)))
 }
 
@@ -118,12 +117,16 @@ func TestClientsThatMoveKeysAreRefused(t *testing.T) {
 func TestRecordsComeBackThroughEveryClient(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{redistest.Standalone, redistest.Sentinel, redistest.Cluster, redistest.OneAddress} {
-		d := redistest.Deploy(t, kind)
-		for disguise := range disguises {
-			t.Run(kind+"/"+disguise, func(t *testing.T) {
-				newTrial(t, d.Target, disguise).outlivesAFlush(d.Client(), d.Masters()...)
-			})
-		}
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			d := redistest.Deploy(t, kind)
+			if err := steady(d); err != nil {
+				t.Fatal(err)
+			}
+			for disguise := range disguises {
+				t.Run(disguise, func(t *testing.T) { newTrial(t, d.Target, disguise).outlivesAFlush(d.Client(), d.Masters()...) })
+			}
+		})
 	}
 }
 
@@ -132,7 +135,7 @@ func (tr *trial) outlivesAFlush(rdb redis.UniversalClient, masters ...*redistest
 	l := tr.locker(rdb, patient)
 	var runs atomic.Int64
 	pay := func(_ int, key string) error {
-		_, _, err := l.Once(bg, key, nil, func(context.Context) ([]byte, error) { runs.Add(1); return nil, nil })
+		_, _, err := l.Once(bg, key, nil, func(context.Context) ([]byte, error) { runs.Add(1); return nil, nil }, anHour)
 		return err
 	}
 	tr.atOnce("a payment", nil, pay)

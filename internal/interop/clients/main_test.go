@@ -25,7 +25,58 @@ var (
 	patient  = core.WithTimeout(time.Minute)
 )
 
-func TestMain(m *testing.M) { redistest.Main(m, nil, nil) }
+func TestMain(m *testing.M) {
+	redistest.Main(m, nil, func() {
+		for range len(launched) {
+			(<-launched).Close()
+		}
+	})
+}
+
+var (
+	// deployments are for the tests that touch nothing outside their prefix.
+	deployments = map[string]func() (*redistest.Deployment, error){
+		redistest.Standalone: onDemand(redistest.Standalone),
+		redistest.Sentinel:   onDemand(redistest.Sentinel),
+		redistest.Cluster:    onDemand(redistest.Cluster),
+	}
+	launched = make(chan *redistest.Deployment, 3)
+)
+
+func onDemand(kind string) func() (*redistest.Deployment, error) {
+	return sync.OnceValues(func() (*redistest.Deployment, error) {
+		d, err := redistest.LaunchDeployment(kind)
+		if err != nil {
+			return nil, err
+		}
+		launched <- d
+		return d, steady(d)
+	})
+}
+
+// steady keeps a deployment from taking a stall for the failure of a master.
+func steady(d *redistest.Deployment) (err error) {
+	const never = "3600000"
+	for _, node := range d.Nodes {
+		err = errors.Join(err, node.Admin.ConfigSet(bg, "cluster-node-timeout", never).Err())
+	}
+	if d.Kind == redistest.Sentinel {
+		for _, addr := range d.Addrs {
+			sentinel := redis.NewSentinelClient(&redis.Options{Addr: addr})
+			err = errors.Join(err, sentinel.Set(bg, "main", "down-after-milliseconds", never).Err(), sentinel.Close())
+		}
+	}
+	return err
+}
+
+func sharedTarget(t *testing.T, kind string) redistest.Target {
+	redistest.Require(t)
+	d, err := deployments[kind]()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return d.Target
+}
 
 // disguises are the ways in which an application hands over its client.
 var disguises = map[string]func(redis.UniversalClient) (redis.UniversalClient, error){
@@ -51,12 +102,13 @@ type trial struct {
 
 // eachClient runs a test for each topology and disguise.
 func eachClient(t *testing.T, test func(*trial)) {
-	for _, kind := range []string{redistest.Standalone, redistest.Sentinel, redistest.Cluster} {
+	t.Parallel()
+	for kind := range deployments {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
-			d := redistest.Deploy(t, kind)
+			target := sharedTarget(t, kind)
 			for disguise := range disguises {
-				t.Run(disguise, func(t *testing.T) { test(newTrial(t, d.Target, disguise)) })
+				t.Run(disguise, func(t *testing.T) { test(newTrial(t, target, disguise)) })
 			}
 		})
 	}

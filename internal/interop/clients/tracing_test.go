@@ -13,13 +13,16 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/extra/redisotel/v9"
+	"github.com/redis/go-redis/v9"
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
@@ -39,8 +42,8 @@ type traced struct {
 	spans *tracetest.SpanRecorder
 }
 
-func (tr *trial) traced() traced {
-	spans, rdb := tracetest.NewSpanRecorder(), tr.target.Client()
+func (tr *trial) traced(rdb redis.UniversalClient) traced {
+	spans := tracetest.NewSpanRecorder()
 	provider := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
 	tr.ok(redisotel.InstrumentTracing(rdb, redisotel.WithTracerProvider(provider)))
 	return traced{tr, tr.locker(rdb, patient), spans}
@@ -87,18 +90,36 @@ func TestSpansOfAnyClientHaveNoSecret(t *testing.T) {
 		if plain.disguise == "full duplex" {
 			plain.Skip("redisotel reads a command's error while go-redis writes it, which the race detector reports")
 		}
-		tr := plain.traced()
+		tr := plain.traced(plain.target.Client())
 		tr.isExact(tr.l)
-		tr.ok(tr.once(bg, "key", func() error { return nil }))
+		tr.ok(tr.once(bg, "key", func() error { return nil }, anHour))
 		tr.awaitSpan("store")
 		tr.hasNoSecret()
 	})
 }
 
-func TestSpansNameEachOperationAndHaveNoSecret(t *testing.T) {
+func TestSpansOfARestoreHaveNoSecret(t *testing.T) {
 	t.Parallel()
 	server := redistest.Start(t)
-	tr := newTrial(t, redistest.Target{Addrs: []string{server.Addr}}, "bare").traced()
+	target := redistest.Target{Addrs: []string{server.Addr}}
+	tr := newTrial(t, target, "bare").traced(target.Client())
+	tr.ok(tr.once(bg, "wiped", func() error { return server.Admin.FlushAll(bg).Err() }, anHour))
+	tr.awaitSpan("restore")
+	tr.hasNoSecret()
+}
+
+func TestSpansNameEachOperationAndHaveNoSecret(t *testing.T) {
+	synctest.Test(t, spansNameEachOperation)
+}
+
+func spansNameEachOperation(t *testing.T) {
+	server, err := embedded.StartInMemory()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = server.Close() })
+	options := server.Client().(*redis.Client).Options()
+	tr := newTrialBeside(t, server.Client(), "bare").traced(redis.NewClient(&redis.Options{Addr: options.Addr, Dialer: options.Dialer}))
 	l := tr.l
 
 	k, err := l.TryLock(bg, "exclusive", anHour)
@@ -111,13 +132,12 @@ func TestSpansNameEachOperationAndHaveNoSecret(t *testing.T) {
 	tr.awaitSpan("set", "fence", "renew", "extend", "release", "acquire", "renewShared", "leave", tr.prefix+"exclusive")
 
 	tr.ok(tr.once(bg, "slow", func() error { tr.awaitSpan("keep"); return nil }, core.WithTTL(3*time.Second)))
-	tr.ok(tr.once(bg, "wiped", func() error { return server.Admin.FlushAll(bg).Err() }, anHour))
 	_ = tr.once(bg, "failed", func() error {
 		_ = tr.once(bg, "failed", func() error { return nil }, core.WithWait(100*time.Millisecond))
 		return io.EOF
 	}, anHour)
 	tr.ok(errors.Join(l.Resolve(bg, "failed", 1, []byte(card)), l.Forget(bg, "failed")))
-	tr.awaitSpan("claim", "store", "restore", "unclaim", "resolve", "forget")
+	tr.awaitSpan("claim", "store", "unclaim", "resolve", "forget")
 
 	k, err = tr.truth.TryLock(bg, "busy", anHour)
 	tr.ok(err)

@@ -43,7 +43,7 @@ func startTwemproxy(t *testing.T, servers ...string) (connect func() redis.Unive
 		return err == nil && conn.Close() == nil
 	})
 	return func() redis.UniversalClient {
-		rdb := redis.NewClient(&redis.Options{Addr: addr, Protocol: 2, DisableIdentity: true})
+		rdb := redis.NewClient(&redis.Options{Addr: addr, Protocol: 2, DisableIdentity: true, ReadTimeout: redistest.Patience})
 		rdb.AddHook(noHello{})
 		return rdb
 	}
