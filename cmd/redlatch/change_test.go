@@ -63,8 +63,8 @@ func TestFreeEndsEveryKindOfHold(t *testing.T) {
 func TestFreeHandsTheLockToAWaiterAndLeavesItThere(t *testing.T) {
 	s := newSite(t)
 	s.hold("job", core.WithMinHold(time.Hour))
-	waiter := s.start("run", "-wait", "1m", "job", "--", "sh", "-c", "echo granted; read x")
-	redistest.Await(t, "it waits", func() bool { return s.inspect("job").Waiters == 1 })
+	waiter := s.start("run", "-wait", "1h", "job", "--", "sh", "-c", "echo granted; read x")
+	waiter.until("it waits", func() bool { return s.inspect("job").Waiters == 1 })
 	s.run(0, "free", "-yes", "job")
 	waiter.await("granted").send("\n").wantExit(0)
 }
@@ -109,7 +109,7 @@ func TestRunningKeyIsLeftAlone(t *testing.T) {
 		s.run(exitHeld, "forget", "-yes", "k").wantError("a request has the key")
 		s.run(exitHeld, "resolve", "-yes", "-raw", "-body", os.DevNull, "k").wantError("a request has the key")
 		return []byte("its own"), nil
-	})
+	}, anHour)
 	must(t, err)
 	s.run(exitFailed, "resolve", "-yes", "-raw", "-body", os.DevNull, "k").wantError("not unknown, but done")
 	if got, err := s.once("k", "again"); got != "its own" {

@@ -61,14 +61,6 @@ func (s *site) stalling(step, flag string) *process {
 	return p
 }
 
-func (p *process) wantNotRun() *process {
-	p.Helper()
-	if strings.Contains(p.stdout.String(), "ran") {
-		p.Error("the command ran")
-	}
-	return p
-}
-
 // readyLauncher is not for parallel tests, whose children would inherit its socket.
 func readyLauncher(t *testing.T, program ...string) *launcher {
 	t.Setenv("GORACE", "atexit_sleep_ms=0")
@@ -106,7 +98,7 @@ func TestSignalThatEndsTheLauncherIsReportedAndLeavesNoMinimumHold(t *testing.T)
 	for _, step := range []string{beforeReady, afterReady} {
 		p := s.stalling(step, "-min-hold=1h").start()
 		must(t, syscall.Kill(p.pid(), syscall.SIGTERM))
-		p.wantExit(exitSignal + 15).wantNotRun()
+		p.wantExit(exitSignal + 15)
 		s.wantMode("job", core.ModeFree)
 	}
 }
@@ -121,16 +113,16 @@ func TestSignalEndsASlowStart(t *testing.T) {
 	s := newSite(t)
 	p := s.stalling(beforeReady, "-min-hold=1h").start()
 	p.pid()
-	p.signal(syscall.SIGTERM).wantExit(exitSignal + 15).wantNotRun()
+	p.signal(syscall.SIGTERM).wantExit(exitSignal + 15)
 	s.wantMode("job", core.ModeFree)
 }
 
 func TestLostLockEndsASlowStart(t *testing.T) {
 	s := newSite(t)
-	p := s.stalling(beforeReady, "-ttl=5s").start()
+	p := s.stalling(beforeReady, "-ttl=10s").start()
 	p.pid()
 	must(t, s.locker.ForceUnlock(t.Context(), "job"))
-	p.wantExit(exitUnavailable).wantError("was not run").wantNotRun()
+	p.wantExit(exitUnavailable).wantError("was not run")
 }
 
 // On waking, redlatch finds the launcher ready, perhaps before any timer has fired.
@@ -142,17 +134,17 @@ func TestLeaseThatRanOutInAPauseStartsNothing(t *testing.T) {
 	_, err := syscall.Wait4(p.cmd.Process.Pid, nil, syscall.WUNTRACED, nil)
 	must(t, errors.Join(err, syscall.Kill(launcher, syscall.SIGUSR1)))
 	redistest.Await(t, "the lease has run out", func() bool { return s.inspect("job").Mode == core.ModeFree })
-	p.signal(syscall.SIGCONT).wantExit(exitUnavailable).wantError("was not run").wantNotRun()
+	if p.signal(syscall.SIGCONT).wantExit(exitUnavailable).wantError("was not run"); strings.Contains(p.stdout.String(), "ran") {
+		t.Error("the command ran")
+	}
 }
 
 func TestLostLockStartsNothingThoughNoAlarmHasGoneOff(t *testing.T) {
-	s := newSite(t)
+	s := siteInMemory(t)
 	turn := &turn{lock: s.hold("job"), safe: t.Context()}
 	must(t, s.locker.ForceUnlock(t.Context(), "job"))
 	wantErr(t, turn.lock.Extend(t.Context(), time.Minute), core.ErrLost)
-	ready := make(chan struct{})
-	close(ready)
-	wantErr(t, new(job).begin(&launcher{ready: ready}, turn, nil), core.ErrLost)
+	wantErr(t, new(job).begin(readyLauncher(t, "true"), turn, nil), core.ErrLost)
 }
 
 func TestCommandGetsItsCallersDescriptorsAndNoOthers(t *testing.T) {

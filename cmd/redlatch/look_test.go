@@ -28,7 +28,7 @@ func (p *process) wantJSON(lines ...string) {
 
 func TestListAndShow(t *testing.T) {
 	s := newSite(t)
-	lock := s.hold("order:42", core.WithOwner("web-1"), core.WithTTL(time.Hour))
+	lock := s.hold("order:42", core.WithOwner("web-1"))
 	s.hold("doc:1", core.WithShared(), core.WithOwner("a"))
 	s.hold("doc:1", core.WithShared(), core.WithOwner("b"))
 	s.hold("reports", core.WithLimit(3), core.WithOwner("c"))
@@ -115,7 +115,9 @@ func TestScanThatBreaksOffSaysSo(t *testing.T) {
 		}
 		return redistest.Pass
 	})
-	if found := len(s.run(exitUnavailable, "list").wantError("incomplete").column()); found == 0 || found >= 3000 {
+	p := s.run(exitUnavailable, "list").wantError("incomplete")
+	if found := len(p.column()); found == 0 || found >= 3000 {
+		p.allowForAStall()
 		t.Errorf("it lists %d", found)
 	}
 }

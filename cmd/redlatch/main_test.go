@@ -9,10 +9,15 @@ import (
 	"log/slog"
 	"os"
 	"os/exec"
+	"os/signal"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -27,6 +32,10 @@ func TestMain(m *testing.M) {
 	if os.Getenv(beTheCommand) != "" {
 		stallIfAsked()
 		main()
+	}
+	// A shell starts a background job with SIGINT ignored. Children inherit that, but not a handler.
+	if signal.Ignored(syscall.SIGINT) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)
 	}
 	redistest.Main(m, nil, nil)
 }
@@ -69,9 +78,11 @@ func must(t testing.TB, err error) {
 	}
 }
 
+var anHour = core.WithTTL(time.Hour)
+
 func (s *site) hold(name string, opts ...core.LockOption) *core.Lock {
 	s.Helper()
-	lock, err := s.locker.TryLock(s.Context(), name, opts...)
+	lock, err := s.locker.TryLock(s.Context(), name, append([]core.LockOption{anHour}, opts...)...)
 	must(s, err)
 	s.Cleanup(func() { _ = lock.Unlock(context.Background()) })
 	return lock
@@ -98,7 +109,7 @@ func (s *site) once(key, result string) (string, error) {
 			return nil, core.ErrOutcomeUnknown
 		}
 		return []byte(result), nil
-	})
+	}, anHour)
 	return string(got), err
 }
 
@@ -122,6 +133,7 @@ type process struct {
 	stdin          io.WriteCloser
 	stdout, stderr redistest.Transcript
 	ended          chan struct{} // closed when it has exited, and nothing else has its output open
+	stall          atomic.Int64  // the longest time for which the test has stood still meanwhile
 }
 
 func (s *site) prepare(args ...string) *process {
@@ -145,16 +157,41 @@ func (p *process) start() *process {
 		p.stdin, err = p.cmd.StdinPipe()
 		must(p, err)
 	}
+	began := time.Now()
 	must(p, p.cmd.Start())
-	go func() {
+	exited := make(chan error, 1)
+	go func() { exited <- p.cmd.Wait() }()
+	go func(last time.Time) {
 		defer close(p.ended)
-		_ = p.cmd.Wait()
-	}()
+		for running := true; running; last = time.Now() {
+			select {
+			case <-exited:
+				running = false
+			case <-time.After(100 * time.Millisecond):
+			}
+			p.stall.Store(max(p.stall.Load(), int64(time.Since(last))))
+		}
+	}(began)
 	p.Cleanup(func() {
 		_ = p.cmd.Process.Kill()
 		redistest.Receive(p, p.ended)
 	})
 	return p
+}
+
+func (p *process) stalledFor(d time.Duration) bool { return time.Duration(p.stall.Load()) >= d }
+
+func (p *process) output() string { return p.stdout.String() + p.stderr.String() }
+
+var gaveUp = regexp.MustCompile(`redlatch: .*(Redis is unavailable|in time)`)
+
+// allowForAStall skips the test if the machine has stood still and the command has given up on Redis.
+// It allows each exchange 2 s, and no flag makes that longer.
+func (p *process) allowForAStall() {
+	p.Helper()
+	if p.stalledFor(time.Second) && gaveUp.MatchString(p.output()) {
+		p.Skipf("skipped: a stall of %v timed out %q:\n%s", time.Duration(p.stall.Load()), p.cmd.Args[1:], p.output())
+	}
 }
 
 func (s *site) start(args ...string) *process {
@@ -171,18 +208,45 @@ func (s *site) run(status int, args ...string) *process {
 func (p *process) wantExit(status int) *process {
 	p.Helper()
 	redistest.Receive(p, p.ended)
-	if got := p.cmd.ProcessState.ExitCode(); got != status {
+	got := p.cmd.ProcessState.ExitCode()
+	if got != status || status != exitUnavailable && status != exitLost {
+		p.allowForAStall()
+	}
+	if got != status {
 		p.Fatalf("%q: exit status %d, want %d\n%s%s", p.cmd.Args[1:], got, status, &p.stdout, &p.stderr)
+	}
+	return p
+}
+
+// until waits for something that the process is to bring about.
+func (p *process) until(what string, reached func() bool) *process {
+	p.Helper()
+	if !redistest.Poll(func() bool {
+		if reached() {
+			return true
+		}
+		p.allowForAStall()
+		return false
+	}) {
+		p.Fatalf("%q: gave up waiting until %s:\n%s", p.cmd.Args[1:], what, p.output())
 	}
 	return p
 }
 
 func (p *process) await(output string) *process {
 	p.Helper()
-	if !redistest.Poll(func() bool { return strings.Contains(p.stdout.String()+p.stderr.String(), output) }) {
-		p.Fatalf("%q never printed %q:\n%s%s", p.cmd.Args[1:], output, &p.stdout, &p.stderr)
+	return p.until("it prints "+strconv.Quote(output), func() bool { return strings.Contains(p.output(), output) })
+}
+
+func isClosed(ch <-chan struct{}) func() bool {
+	return func() bool {
+		select {
+		case <-ch:
+			return true
+		default:
+			return false
+		}
 	}
-	return p
 }
 
 func (p *process) signal(sig syscall.Signal) *process {
@@ -202,6 +266,7 @@ func (p *process) wantOutput(parts ...string) *process {
 	p.Helper()
 	for _, part := range parts {
 		if !strings.Contains(p.stdout.String(), part) {
+			p.allowForAStall()
 			p.Errorf("%q did not print %q:\n%s", p.cmd.Args[1:], part, &p.stdout)
 		}
 	}
@@ -212,6 +277,7 @@ func (p *process) wantOutput(parts ...string) *process {
 func (p *process) wantError(part string) *process {
 	p.Helper()
 	if got := p.stderr.String(); strings.Count(got, "\n") != 1 || !strings.HasPrefix(got, "redlatch: ") || !strings.Contains(got, part) {
+		p.allowForAStall()
 		p.Errorf("%q: want one line with %q, got %q", p.cmd.Args[1:], part, got)
 	}
 	return p

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 // underTimeout is a script whose work is in another process group, which timeout(1) makes.
@@ -30,8 +29,14 @@ func TestOtherGroupsOfTheCommandGetSignalsAndKeepTheLock(t *testing.T) {
 // Each round is a race between timeout(1), which leaves the group, and the survey after the script's end.
 func TestProcessThatChangesItsGroupAsTheCommandEndsKeepsTheLock(t *testing.T) {
 	s := newSite(t)
-	for range 25 {
-		s.script(`timeout 600 sh -c "sleep 0.1; kill -0 $PPID && echo held" &`).wantExit(0).wantOutput("held")
+	rounds := make([]*process, 25)
+	for i := range rounds {
+		rounds[i] = s.start("run", "-ttl", "1h", strconv.Itoa(i), "--", "sh", "-c", `exec 3<&0; timeout 600 sh -c "echo ready; read x <&3" &`).await("ready")
+	}
+	for i, p := range rounds {
+		p.await("left running")
+		s.wantMode(strconv.Itoa(i), core.ModeExclusive)
+		p.send("\n").wantExit(0)
 	}
 }
 
@@ -53,6 +58,8 @@ func TestSignalReachesAGroupWhoseMembersKeepChanging(t *testing.T) {
 	}
 }
 
+// Nothing shows when the survey after a signal is over, so the clean-up sleeps through it. A stall can
+// hide a fault in one round, but cannot fail it.
 func TestSignalSparesTheCleanUpThatItStarts(t *testing.T) {
 	s := newSite(t)
 	for range 15 {
@@ -84,7 +91,7 @@ const ignoresTerm = `trap "" TERM; echo pid $$; exec sleep 600`
 
 func TestOtherGroupsOfTheCommandAreStoppedOnALoss(t *testing.T) {
 	s := newSite(t)
-	p := s.script(underTimeout(ignoresTerm), "-ttl", "5s")
+	p := s.script(underTimeout(ignoresTerm), "-ttl", "10s")
 	p.pid()
 	must(t, s.locker.ForceUnlock(t.Context(), "job"))
 	p.wantExit(exitLost)
@@ -122,7 +129,7 @@ func TestInheritedChildIsNoPartOfTheCommand(t *testing.T) {
 		p := s.prepare("run", "job", "--", "true").calledBy(wrapper + ` sh -c 'echo pid $$; exec sleep 600 >&- 2>&-' & read x; exec "$@"`)
 		pid := p.start().pid()
 		p.send("\n")
-		redistest.Await(t, "it has ended", func() bool { return isGone(p.cmd.Process.Pid) })
+		p.until("it has ended", func() bool { return isGone(p.cmd.Process.Pid) })
 		must(t, syscall.Kill(pid, syscall.SIGKILL)) // so it was alive
 		p.wantExit(0)
 	}
@@ -133,7 +140,7 @@ func TestZombieOfADaemonKeepsNoLock(t *testing.T) {
 	s := newSite(t)
 	p := s.script(`exec 3<&0; (read x <&3 & exec setsid sh -c 'echo pid $$; exec sleep 600 >&- 2>&-') & exit 0`)
 	daemon := p.pid()
-	redistest.Await(t, "it sleeps", func() bool {
+	p.until("it sleeps", func() bool {
 		name, _ := os.ReadFile("/proc/" + strconv.Itoa(daemon) + "/comm")
 		return string(name) == "sleep\n"
 	})

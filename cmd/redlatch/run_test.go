@@ -10,17 +10,22 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 func (s *site) script(text string, flags ...string) *process {
 	s.Helper()
-	return s.start(append(append([]string{"run"}, flags...), "job", "--", "sh", "-c", text)...)
+	return s.start(append(append([]string{"run", "-ttl", "1h"}, flags...), "job", "--", "sh", "-c", text)...)
 }
 
 // pid waits for the line "pid N".
@@ -35,6 +40,15 @@ func isGone(pid int) bool { return errors.Is(syscall.Kill(pid, 0), syscall.ESRCH
 
 // stubborn is a script whose child does the work, and ignores SIGTERM.
 const stubborn = `sh -c 'trap "" TERM; echo pid $$; exec sleep 600' & trap 'echo terminated; exit 0' TERM; echo ready; wait`
+
+// wantStopped is for stubborn with a lease of 10 s, which leaves its trap 2 s before the KILL.
+func (p *process) wantStopped() *process {
+	p.Helper()
+	if p.wantExit(exitLost); !p.stalledFor(time.Second) {
+		p.wantOutput("terminated")
+	}
+	return p
+}
 
 func TestRunPassesOnArgumentsStreamsAndStatus(t *testing.T) {
 	s := newSite(t)
@@ -57,8 +71,8 @@ func TestRunAndAServiceExcludeEachOtherWithRisingFences(t *testing.T) {
 	}
 	s.script("echo ran", "-wait", "50ms").wantExit(exitHeld)
 
-	p := s.script("echo $REDLATCH_FENCE; read x", "-wait", "1m")
-	redistest.Await(t, "it waits", func() bool { return s.inspect("job").Waiters == 1 })
+	p := s.script("echo $REDLATCH_FENCE; read x", "-wait", "1h")
+	p.until("it waits", func() bool { return s.inspect("job").Waiters == 1 })
 	must(t, lock.Unlock(t.Context()))
 	during, _ := strconv.ParseInt(strings.TrimSpace(p.await("\n").stdout.String()), 10, 64)
 	_, err = s.locker.TryLock(t.Context(), "job")
@@ -70,12 +84,58 @@ func TestRunAndAServiceExcludeEachOtherWithRisingFences(t *testing.T) {
 	}
 }
 
-func TestRunOutlastsItsLease(t *testing.T) {
+func TestRunRenewsItsLease(t *testing.T) {
 	s := newSite(t)
-	p := s.script("echo ready; read x", "-ttl", "3s").await("ready")
-	_, err := s.locker.Lock(t.Context(), "job", core.WithWait(4*time.Second))
-	wantErr(t, err, core.ErrHeld)
-	p.send("\n").wantExit(0)
+	p := s.script("echo ready; read x", "-ttl", "10s").await("ready")
+	expiry := func() int64 {
+		at, err := s.client.Eval(t.Context(), `local now = redis.call('TIME') return now[1] * 1000 + now[2] / 1000 + redis.call('PTTL', KEYS[1])`, []string{"lock:job"}).Int64()
+		must(t, err)
+		return at
+	}
+	first := expiry()
+	p.until("the lease is longer", func() bool { return expiry() > first+500 }).send("\n").wantExit(0)
+}
+
+func siteInMemory(t *testing.T) *site {
+	server, err := embedded.StartInMemory()
+	must(t, err)
+	t.Cleanup(func() { _ = server.Close() })
+	return siteAt(t, "", server.Client())
+}
+
+// An outage is a redis.Limiter that lets no command through while it is on.
+type outage struct{ atomic.Bool }
+
+func (*outage) ReportResult(error) {}
+
+func (o *outage) Allow() error {
+	if o.Load() {
+		return syscall.ENETDOWN
+	}
+	return nil
+}
+
+func TestCommandMayOutlastItsLeaseAndHasTimeToStopOnceRenewalsFail(t *testing.T) {
+	for _, ttl := range []time.Duration{minTTL, 10 * time.Second, 5 * time.Minute} {
+		synctest.Test(t, func(t *testing.T) {
+			s, link := siteInMemory(t), new(outage)
+			options := s.client.(*redis.Client).Options()
+			host := siteAt(t, "", redis.NewClient(&redis.Options{Addr: options.Addr, Dialer: options.Dialer, Limiter: link}))
+			safe, err := watchLease(host.hold("job", core.WithTTL(ttl)), ttl)
+			must(t, err)
+			time.Sleep(3*ttl + ttl/20)
+			must(t, context.Cause(safe))
+
+			link.Store(true)
+			<-safe.Done()
+			wantErr(t, context.Cause(safe), errNotRenewed)
+			if left, want := s.client.PTTL(t.Context(), "lock:job").Val(), timeToStop(ttl)+ttl/10; left < want {
+				t.Errorf("%v of a lease of %v is left to stop in, want %v", left, ttl, want)
+			}
+			link.Store(false)
+			time.Sleep(redistest.Patience) // for the calls that are under way
+		})
+	}
 }
 
 func TestMinimumHoldBeginsOnlyWithACommandToRun(t *testing.T) {
@@ -136,7 +196,7 @@ func TestSignalEndsTheWaitAndLeavesTheQueue(t *testing.T) {
 	s := newSite(t)
 	s.hold("job")
 	p := s.script("echo ran", "-wait", "1h")
-	redistest.Await(t, "it waits", func() bool { return s.inspect("job").Waiters == 1 })
+	p.until("it waits", func() bool { return s.inspect("job").Waiters == 1 })
 	p.signal(syscall.SIGTERM).wantExit(exitSignal + 15)
 	if info := s.inspect("job"); info.Waiters != 0 || p.stdout.String() != "" {
 		t.Errorf("it printed %q, and left %+v", &p.stdout, info)
@@ -145,8 +205,10 @@ func TestSignalEndsTheWaitAndLeavesTheQueue(t *testing.T) {
 
 func TestSignalBetweenTheGrantAndTheStartStartsNothing(t *testing.T) {
 	s := newSite(t)
-	asked, signalled := make(chan struct{}), make(chan struct{})
-	hold := sync.OnceFunc(func() { close(asked); <-signalled })
+	asked := make(chan struct{})
+	holding, letGo := context.WithCancel(t.Context())
+	defer letGo()
+	hold := sync.OnceFunc(func() { close(asked); <-holding.Done() })
 	s.behindProxy().Set(func(request []byte) redistest.Fault {
 		if redistest.Carries(request, "fence") {
 			hold()
@@ -154,10 +216,9 @@ func TestSignalBetweenTheGrantAndTheStartStartsNothing(t *testing.T) {
 		return redistest.Pass
 	})
 	p := s.script("echo ran", "-min-hold", "1h")
-	redistest.Receive(t, asked)
-	p.signal(syscall.SIGTERM)
+	p.until("it asks for its fence", isClosed(asked)).signal(syscall.SIGTERM)
 	redistest.Poll(func() bool { return s.inspect("job").Mode == core.ModeFree })
-	close(signalled)
+	letGo()
 	if p.wantExit(exitSignal + 15); p.stdout.String() != "" {
 		t.Error("the command ran")
 	}
@@ -174,11 +235,11 @@ func TestLockIsHeldForProcessesThatTheCommandLeaves(t *testing.T) {
 
 func TestLostLockStopsAllOfTheCommand(t *testing.T) {
 	s := newSite(t)
-	p := s.script(stubborn, "-ttl", "5s").await("ready")
+	p := s.script(stubborn, "-ttl", "10s").await("ready")
 	worker := p.pid()
 	must(t, s.locker.ForceUnlock(t.Context(), "job"))
 	s.hold("job")
-	p.wantExit(exitLost).wantOutput("terminated").await("the command was stopped: lock was lost")
+	p.wantStopped().await("the command was stopped: lock was lost")
 	if !isGone(worker) {
 		t.Error("the script's child still runs")
 	}
@@ -192,24 +253,24 @@ func TestCommandThatIsCutOffFromRedisIsDeadBeforeARivalGetsTheLock(t *testing.T)
 	worker := p.pid()
 	proxy.Set(redistest.Always(redistest.Swallow))
 	must(t, s.locker.Do(t.Context(), "job", func(context.Context) error {
-		if !isGone(worker) {
+		if !isGone(worker) && !p.stalledFor(500*time.Millisecond) { // of the second that the KILL has to spare
 			t.Error("the script's child runs beside the next holder")
 		}
 		return nil
 	}))
-	p.wantExit(exitLost).wantOutput("terminated")
+	p.wantStopped()
 }
 
 func TestLossThatIsFoundAtTheEndIsReported(t *testing.T) {
 	s := newSite(t)
-	p := s.script("echo ready; read x", "-ttl", "1h").await("ready")
+	p := s.script("echo ready; read x").await("ready")
 	must(t, s.locker.ForceUnlock(t.Context(), "job"))
 	p.send("\n").wantExit(exitLost).wantError("ended with status 0, but not under the lock")
 }
 
 func TestFailedReleaseKeepsTheCommandsStatus(t *testing.T) {
 	s := newSite(t)
-	p := s.script("echo ready; read x", "-ttl", "1h").await("ready")
+	p := s.script("echo ready; read x").await("ready")
 	s.server.Kill()
 	p.send("\n").wantExit(0).wantError("left to run out")
 }

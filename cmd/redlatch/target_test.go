@@ -43,9 +43,23 @@ func (s *site) useEverything(urls ...string) {
 	}
 }
 
+// deploy starts a deployment that does not take a stall for the failure of a master.
+func deploy(t *testing.T, kind string, config ...string) *redistest.Deployment {
+	const never = "3600000"
+	d := redistest.Deploy(t, kind, config...)
+	for _, addr := range d.Addrs {
+		client, set := redis.NewClient(&redis.Options{Addr: addr}), []any{"config", "set", "cluster-node-timeout", never}
+		if kind == redistest.Sentinel {
+			set = []any{"sentinel", "set", "main", "down-after-milliseconds", never}
+		}
+		must(t, errors.Join(client.Do(t.Context(), set...).Err(), client.Close()))
+	}
+	return d
+}
+
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	d := redistest.Deploy(t, redistest.ClusterMasters)
+	d := deploy(t, redistest.ClusterMasters)
 	first := "redis://" + d.Addrs[0]
 	s := siteAt(t, first, d.Client())
 	s.run(exitUsage, "-url", first+"/3?addr="+d.Addrs[1], "list").wantError("only database 0")
@@ -54,14 +68,14 @@ func TestCluster(t *testing.T) {
 
 func TestClusterThatRefusesHello(t *testing.T) {
 	t.Parallel()
-	d := redistest.Deploy(t, redistest.ClusterMasters, `rename-command HELLO ""`)
+	d := deploy(t, redistest.ClusterMasters, `rename-command HELLO ""`)
 	s := siteAt(t, "redis://"+d.Addrs[0], d.Client())
 	s.useEverything(s.url)
 }
 
 func TestSentinel(t *testing.T) {
 	t.Parallel()
-	d := redistest.Deploy(t, redistest.Sentinel)
+	d := deploy(t, redistest.Sentinel)
 	s := siteAt(t, "redis://"+d.Addrs[0], d.Client())
 	s.run(exitUsage, "list").wantError("master_name")
 	s.useEverything(s.url+"?master_name=main", s.url+"?master_name=main&route_randomly=true&replica_only=true&max_retries=-5")
@@ -139,7 +153,7 @@ func TestPasswordIsNeverPrinted(t *testing.T) {
 		s.run(exitUsage, "-grace", "redis://"+s.server.Addr+"?master_name=m&password=hunter2", "list"),
 		s.run(exitUsage, "list", "order:", "-url", s.url),
 	} {
-		if output := p.stdout.String() + p.stderr.String(); strings.Contains(output, "hunter2") {
+		if output := p.output(); strings.Contains(output, "hunter2") {
 			t.Errorf("%q: %s", p.cmd.Args[1:], output)
 		}
 	}
@@ -182,7 +196,7 @@ func TestRunWaitsOutAPause(t *testing.T) {
 
 	asked := s.behindProxy().Next("acquire", redistest.Pass, redistest.Pass, redistest.Pass)
 	p := s.start("run", "job", "--", "echo", "ran")
-	redistest.Receive(t, asked)
+	p.until("it has asked three times", isClosed(asked))
 	s.server.AgeMarkers(t, "lock:", time.Minute)
 	p.wantExit(0).wantOutput("ran")
 }

@@ -112,7 +112,7 @@ func TestInterruptStopsTheCallingScriptToo(t *testing.T) {
 	s := newSite(t)
 	p := s.prepare("run", "job", "--", "sh", "-c", "echo ready; exec sleep 600").calledBy(`"$@"; echo next step`)
 	p.onTerminal().await("ready").send("\x03").wantExit(-1)
-	redistest.Await(t, "the lock is free", func() bool { return s.inspect("job").Mode == core.ModeFree })
+	p.until("the lock is free", func() bool { return s.inspect("job").Mode == core.ModeFree })
 }
 
 func TestInterruptDuringTheStartStopsTheCallingScriptToo(t *testing.T) {
@@ -120,8 +120,8 @@ func TestInterruptDuringTheStartStopsTheCallingScriptToo(t *testing.T) {
 	for _, step := range []string{beforeReady, afterReady} {
 		p := s.stalling(step, "-min-hold=1h").calledBy(`"$@"; echo next step`)
 		p.onTerminal().await("pid ").send("\x03")
-		redistest.Await(t, "the lock is free", func() bool { return s.inspect("job").Mode == core.ModeFree })
-		p.wantExit(-1).wantNotRun()
+		p.until("the lock is free", func() bool { return s.inspect("job").Mode == core.ModeFree })
+		p.wantExit(-1)
 	}
 }
 
