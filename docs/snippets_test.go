@@ -113,7 +113,7 @@ func compile(t *testing.T, source string) {
 	if err := os.WriteFile(file, []byte(source), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	if out, err := exec.Command("go", "build", "-o", os.DevNull, file).CombinedOutput(); err != nil {
+	if out, err := exec.Command("go", "build", "-gcflags=-N -l", "-ldflags=-s", "-o", os.DevNull, file).CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s", err, out)
 	}
 }
