@@ -209,6 +209,9 @@ func (p *process) wantExit(status int) *process {
 	p.Helper()
 	redistest.Receive(p, p.ended)
 	got := p.cmd.ProcessState.ExitCode()
+	if got != status && got == exitUnavailable && p.stalledFor(time.Second) {
+		redistest.Poll(func() bool { return strings.Contains(p.output(), "redlatch: ") }) // a terminal's screen can lag
+	}
 	if got != status || status != exitUnavailable && status != exitLost {
 		p.allowForAStall()
 	}

@@ -3,6 +3,7 @@ package clients
 import (
 	"context"
 	"errors"
+	"net"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -25,7 +26,9 @@ func (h *breakerHook) reset() {
 		Timeout: time.Hour,
 		IsSuccessful: func(err error) bool {
 			_, answered := errors.AsType[redis.Error](err)
-			return err == nil || answered
+			// A stall times out the hasty Locker's commands, and would open the breaker for good.
+			slow, ok := errors.AsType[net.Error](err)
+			return err == nil || answered || ok && slow.Timeout() || errors.Is(err, context.Canceled)
 		},
 	}))
 }
@@ -62,10 +65,12 @@ func (tr *trial) isShutOut(rdb redis.UniversalClient, cause error, shut, open fu
 	tr.Cleanup(open) // so that its clean-ups can finish
 	held := tr.takeAll(tr.truth)
 	var own *core.Lock
-	redistest.Await(tr, "the client works", func() bool {
-		own, _ = hasty.TryLock(bg, "own", anHour)
-		return own != nil
+	var err error
+	redistest.Poll(func() bool {
+		own, err = hasty.TryLock(bg, "own", anHour)
+		return err == nil
 	})
+	tr.ok(err)
 
 	shut()
 	tr.tryAll(hasty, core.ErrUnavailable)

@@ -95,12 +95,22 @@ func TestFailoverClusterClient(t *testing.T) {
 	tr.isExact(tr.locker(rdb, patient, core.WithReplicas(1)))
 }
 
+// alwaysHealthy spares a MultiDBClient its probes, which take a second and which a stall can fail.
+type alwaysHealthy struct{ redis.MultiDBHealthCheckPolicy }
+
+func (alwaysHealthy) Execute(context.Context, []redis.MultiDBHealthCheck, *redis.Client) bool {
+	return true
+}
+
 func TestClientsThatMoveKeysAreRefused(t *testing.T) {
 	t.Parallel()
 	addr := redistest.Start(t).Addr
 	for disguise := range disguises {
 		tr := newTrial(t, redistest.Target{Addrs: []string{addr}}, disguise)
-		multi, err := redis.NewMultiDBClient(bg, &redis.MultiDBOptions{Clients: []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: addr}}}})
+		multi, err := redis.NewMultiDBClient(bg, &redis.MultiDBOptions{
+			Clients:             []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: addr}}},
+			HealthCheckInterval: time.Hour, HealthCheckTimeout: redistest.Patience, HealthCheckPolicy: alwaysHealthy{},
+		})
 		tr.ok(err)
 		clients := []redis.UniversalClient{multi}
 		if disguise == "bare" || disguise == "wrapped" { // a Ring has no AutoPipeline
