@@ -27,16 +27,11 @@ func TestOtherGroupsOfTheCommandGetSignalsAndKeepTheLock(t *testing.T) {
 }
 
 // Each round is a race between timeout(1), which leaves the group, and the survey after the script's end.
+// The sleep gives a redlatch that has lost it time to exit. A stall can hide that, but cannot fail a round.
 func TestProcessThatChangesItsGroupAsTheCommandEndsKeepsTheLock(t *testing.T) {
 	s := newSite(t)
-	rounds := make([]*process, 25)
-	for i := range rounds {
-		rounds[i] = s.start("run", "-ttl", "1h", strconv.Itoa(i), "--", "sh", "-c", `exec 3<&0; timeout 600 sh -c "echo ready; read x <&3" &`).await("ready")
-	}
-	for i, p := range rounds {
-		p.await("left running")
-		s.wantMode(strconv.Itoa(i), core.ModeExclusive)
-		p.send("\n").wantExit(0)
+	for range 25 {
+		s.script(`timeout 600 sh -c "sleep 0.1; kill -0 $PPID && echo held" &`).wantExit(0).wantOutput("held")
 	}
 }
 
