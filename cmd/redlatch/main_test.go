@@ -159,8 +159,8 @@ func (p *process) start() *process {
 	}
 	began := time.Now()
 	must(p, p.cmd.Start())
-	exited := make(chan error, 1)
-	go func() { exited <- p.cmd.Wait() }()
+	exited := make(chan struct{})
+	go func() { _ = p.cmd.Wait(); close(exited) }()
 	go func(last time.Time) {
 		defer close(p.ended)
 		for running := true; running; last = time.Now() {
