@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -183,7 +182,7 @@ func (p *process) stalledFor(d time.Duration) bool { return time.Duration(p.stal
 
 func (p *process) output() string { return p.stdout.String() + p.stderr.String() }
 
-var gaveUp = regexp.MustCompile(`redlatch: .*(Redis is unavailable|in time)`)
+var gaveUp = regexp.MustCompile(`redlatch: .*(Redis is unavailable|in time|the lease ran out)`)
 
 // allowForAStall skips the test if the machine has stood still and the command has given up on Redis.
 // It allows each exchange 2 s, and no flag makes that longer.
@@ -288,7 +287,8 @@ func (p *process) wantError(part string) *process {
 
 // column returns a table's first cells, without the heading.
 func (p *process) column() (cells []string) {
-	for _, line := range slices.Collect(strings.Lines(p.stdout.String()))[1:] {
+	_, rows, _ := strings.Cut(p.stdout.String(), "\n")
+	for line := range strings.Lines(rows) {
 		cells = append(cells, strings.Fields(line)[0])
 	}
 	return cells

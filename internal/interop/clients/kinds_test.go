@@ -28,15 +28,20 @@ func TestEveryClient(t *testing.T) {
 // servesWaiters has the callers contend, so many for each name.
 func (tr *trial) servesWaiters(l *core.Locker, perName int) {
 	tr.atOnce("contending", nil, func(i int, _ string) error {
-		name := fmt.Sprint("hot", i/perName)
-		return l.Do(bg, name, func(ctx context.Context) error {
+		name, asked := fmt.Sprint("hot", i/perName), time.Now()
+		holdsAlone := func(ctx context.Context) error {
 			k, _ := core.FromContext(ctx)
 			info, err := tr.truth.Inspect(ctx, name)
 			if err == nil && (len(info.Holders) != 1 || info.Holders[0].Token != k.Token()) {
 				err = errors.New("another holds the lock")
 			}
 			return err
-		}, anHour)
+		}
+		// A lease from the queue starts at 2.5 s whatever the TTL, so a stall can end it.
+		if err := l.Do(bg, name, holdsAlone, anHour); !errors.Is(err, core.ErrLost) || time.Since(asked) < 2*time.Second {
+			return err
+		}
+		return l.Do(bg, name, holdsAlone, anHour)
 	})
 }
 
