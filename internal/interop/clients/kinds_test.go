@@ -28,15 +28,20 @@ func TestEveryClient(t *testing.T) {
 // servesWaiters has the callers contend, so many for each name.
 func (tr *trial) servesWaiters(l *core.Locker, perName int) {
 	tr.atOnce("contending", nil, func(i int, _ string) error {
-		name := fmt.Sprint("hot", i/perName)
-		return l.Do(bg, name, func(ctx context.Context) error {
+		name, asked := fmt.Sprint("hot", i/perName), time.Now()
+		holdsAlone := func(ctx context.Context) error {
 			k, _ := core.FromContext(ctx)
 			info, err := tr.truth.Inspect(ctx, name)
 			if err == nil && (len(info.Holders) != 1 || info.Holders[0].Token != k.Token()) {
 				err = errors.New("another holds the lock")
 			}
 			return err
-		})
+		}
+		// A lease from the queue starts at 2.5 s whatever the TTL, so a stall can end it.
+		if err := l.Do(bg, name, holdsAlone, anHour); !errors.Is(err, core.ErrLost) || time.Since(asked) < 2*time.Second {
+			return err
+		}
+		return l.Do(bg, name, holdsAlone, anHour)
 	})
 }
 
@@ -90,10 +95,16 @@ func (tr *trial) waitsForReplicasOrSaysWhyNot() {
 // Sentinel with routing options gives a ClusterClient, on servers that are no Cluster.
 func TestFailoverClusterClient(t *testing.T) {
 	t.Parallel()
-	d := redistest.Deploy(t, redistest.Sentinel)
-	tr := newTrial(t, d.Target, "bare")
-	rdb := redis.NewFailoverClusterClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: d.Addrs, RouteRandomly: true})
+	tr := newTrial(t, sharedTarget(t, redistest.Sentinel), "bare")
+	rdb := redis.NewFailoverClusterClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: tr.target.Addrs, RouteRandomly: true})
 	tr.isExact(tr.locker(rdb, patient, core.WithReplicas(1)))
+}
+
+// alwaysHealthy spares a MultiDBClient its probes, which take a second and which a stall can fail.
+type alwaysHealthy struct{ redis.MultiDBHealthCheckPolicy }
+
+func (alwaysHealthy) Execute(context.Context, []redis.MultiDBHealthCheck, *redis.Client) bool {
+	return true
 }
 
 func TestClientsThatMoveKeysAreRefused(t *testing.T) {
@@ -101,7 +112,10 @@ func TestClientsThatMoveKeysAreRefused(t *testing.T) {
 	addr := redistest.Start(t).Addr
 	for disguise := range disguises {
 		tr := newTrial(t, redistest.Target{Addrs: []string{addr}}, disguise)
-		multi, err := redis.NewMultiDBClient(bg, &redis.MultiDBOptions{Clients: []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: addr}}}})
+		multi, err := redis.NewMultiDBClient(bg, &redis.MultiDBOptions{
+			Clients:             []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: addr}}},
+			HealthCheckInterval: time.Hour, HealthCheckTimeout: redistest.Patience, HealthCheckPolicy: alwaysHealthy{},
+		})
 		tr.ok(err)
 		clients := []redis.UniversalClient{multi}
 		if disguise == "bare" || disguise == "wrapped" { // a Ring has no AutoPipeline
@@ -118,12 +132,16 @@ func TestClientsThatMoveKeysAreRefused(t *testing.T) {
 func TestRecordsComeBackThroughEveryClient(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{redistest.Standalone, redistest.Sentinel, redistest.Cluster, redistest.OneAddress} {
-		d := redistest.Deploy(t, kind)
-		for disguise := range disguises {
-			t.Run(kind+"/"+disguise, func(t *testing.T) {
-				newTrial(t, d.Target, disguise).outlivesAFlush(d.Client(), d.Masters()...)
-			})
-		}
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			d := redistest.Deploy(t, kind)
+			if err := steady(d); err != nil {
+				t.Fatal(err)
+			}
+			for disguise := range disguises {
+				t.Run(disguise, func(t *testing.T) { newTrial(t, d.Target, disguise).outlivesAFlush(d.Client(), d.Masters()...) })
+			}
+		})
 	}
 }
 
@@ -132,7 +150,7 @@ func (tr *trial) outlivesAFlush(rdb redis.UniversalClient, masters ...*redistest
 	l := tr.locker(rdb, patient)
 	var runs atomic.Int64
 	pay := func(_ int, key string) error {
-		_, _, err := l.Once(bg, key, nil, func(context.Context) ([]byte, error) { runs.Add(1); return nil, nil })
+		_, _, err := l.Once(bg, key, nil, func(context.Context) ([]byte, error) { runs.Add(1); return nil, nil }, anHour)
 		return err
 	}
 	tr.atOnce("a payment", nil, pay)
