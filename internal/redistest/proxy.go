@@ -2,6 +2,7 @@ package redistest
 
 import (
 	"bytes"
+	"context"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -24,17 +25,17 @@ const (
 // block, to delay the chunk.
 type Rule func(request []byte) Fault
 
-// Proxy is a TCP proxy on loopback.
+// Proxy is a TCP proxy on loopback, or one in memory.
 type Proxy struct {
-	Addr string
+	Addr string // empty in memory
 
-	listener net.Listener
-	target   string
-	rule     atomic.Pointer[Rule]
-	replies  atomic.Pointer[func([]byte)]
-	running  sync.WaitGroup
-	mu       sync.Mutex
-	conns    map[net.Conn]*atomic.Bool // whether it is swallowing
+	target  func() (net.Conn, error)
+	closed  bool // guarded by mu
+	rule    atomic.Pointer[Rule]
+	replies atomic.Pointer[func([]byte)]
+	running sync.WaitGroup
+	mu      sync.Mutex
+	conns   map[net.Conn]*atomic.Bool // whether it is swallowing
 }
 
 // NewProxy starts a Proxy to target that ends with the test.
@@ -44,29 +45,55 @@ func NewProxy(tb testing.TB, target string) *Proxy {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	p := &Proxy{Addr: listener.Addr().String(), listener: listener, target: target, conns: map[net.Conn]*atomic.Bool{}}
-	accepting := make(chan struct{})
-	go func() {
-		defer close(accepting)
+	p := NewProxyInMemory(tb, func() (net.Conn, error) { return net.Dial("tcp", target) })
+	p.Addr = listener.Addr().String()
+	p.running.Go(func() {
 		for {
 			client, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			swallowing := new(atomic.Bool)
-			p.mu.Lock()
-			p.conns[client] = swallowing
-			p.mu.Unlock()
-			p.running.Go(func() { p.serve(client, swallowing) })
+			p.admit(client)
 		}
-	}()
+	})
+	tb.Cleanup(func() { _ = listener.Close() })
+	return p
+}
+
+// NewProxyInMemory starts a Proxy that has no port, and is reached by Dial. If target opens no
+// socket either, it works in a synctest bubble.
+func NewProxyInMemory(tb testing.TB, target func() (net.Conn, error)) *Proxy {
+	p := &Proxy{target: target, conns: map[net.Conn]*atomic.Bool{}}
 	tb.Cleanup(func() {
-		_ = listener.Close()
-		<-accepting
+		p.mu.Lock()
+		p.closed = true
+		p.mu.Unlock()
 		p.ResetAll()
 		p.running.Wait()
 	})
 	return p
+}
+
+// Dial connects to the Proxy, whatever the address. It fits go-redis's Dialer.
+func (p *Proxy) Dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	if p.Addr != "" {
+		return new(net.Dialer).DialContext(ctx, "tcp", p.Addr)
+	}
+	theirs, ours := net.Pipe()
+	p.admit(ours)
+	return theirs, nil
+}
+
+func (p *Proxy) admit(client net.Conn) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed {
+		_ = client.Close()
+		return
+	}
+	swallowing := new(atomic.Bool)
+	p.conns[client] = swallowing
+	p.running.Go(func() { p.serve(client, swallowing) })
 }
 
 // Set replaces the rule. With nil everything passes.
@@ -132,7 +159,7 @@ func (p *Proxy) serve(client net.Conn, swallowing *atomic.Bool) {
 		defer p.mu.Unlock()
 		delete(p.conns, client)
 	}()
-	server, err := net.Dial("tcp", p.target)
+	server, err := p.target()
 	if err != nil {
 		return
 	}
