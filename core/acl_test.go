@@ -24,9 +24,7 @@ func (w *world) addUser(server *redistest.Server, rules string) {
 
 func (w *world) logIn(options redis.UniversalOptions) redis.UniversalClient {
 	options.Username, options.Password = "app", "secret"
-	rdb := redis.NewUniversalClient(&options)
-	w.Cleanup(func() { _ = rdb.Close() })
-	return rdb
+	return w.connect(options)
 }
 
 // restricted returns a client that has the manual's rights, changed by these rules.

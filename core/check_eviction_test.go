@@ -105,7 +105,7 @@ func TestUnansweredLookAtEvictionIsRepeatedRarely(t *testing.T) {
 	for name, h := range silencing {
 		t.Run(name, func(t *testing.T) {
 			var asked atomic.Int64
-			hookedInFakeTime(t, func(<-chan struct{}) hook { return countingInfo(&asked, h) }, func(w *world, l *core.Locker) {
+			hookedInFakeTime(t, countingInfo(&asked, h), func(w *world, l *core.Locker) {
 				for _, step := range []struct {
 					idle  time.Duration
 					looks int64
@@ -129,7 +129,7 @@ func TestLostPlainInfoLeavesTheLookAtEvictionOpen(t *testing.T) {
 		cmds[0].(*redis.Cmd).SetVal(int64(0))
 		return nil
 	})
-	hookedInFakeTime(t, func(<-chan struct{}) hook { return onlyPlain }, func(w *world, l *core.Locker) {
+	hookedInFakeTime(t, onlyPlain, func(w *world, l *core.Locker) {
 		w.cycle(l)
 		synctest.Wait()
 		equal(w, asked.Load(), 2)
@@ -140,10 +140,8 @@ func TestLostPlainInfoLeavesTheLookAtEvictionOpen(t *testing.T) {
 func TestUnansweredCallStartsNoLookAtEviction(t *testing.T) {
 	var asked atomic.Int64
 	down := countingInfo(&asked, nil)
-	hookedInFakeTime(t, func(<-chan struct{}) hook {
-		return func(cmds []redis.Cmder, _ func([]redis.Cmder) error) error {
-			return down(cmds, func([]redis.Cmder) error { return errOpen })
-		}
+	hookedInFakeTime(t, func(cmds []redis.Cmder, _ func([]redis.Cmder) error) error {
+		return down(cmds, func([]redis.Cmder) error { return errOpen })
 	}, func(w *world, l *core.Locker) {
 		w.is(errOf(l.TryLock(bg, "n")), core.ErrUnavailable)
 		time.Sleep(time.Hour) // for the clean-up to give up
@@ -152,7 +150,8 @@ func TestUnansweredCallStartsNoLookAtEviction(t *testing.T) {
 }
 
 func TestLookAtEvictionThatHangsHoldsUpNoLock(t *testing.T) {
-	hookedInFakeTime(t, hangingOn(readsInfo), func(w *world, l *core.Locker) {
+	inFakeTime(t, func(w *world) {
+		l := w.hangingOn(readsInfo)
 		start := time.Now()
 		for range 3 {
 			w.cycle(l)
@@ -172,7 +171,7 @@ func TestCloseWaitsForTheLookAtEviction(t *testing.T) {
 		time.Sleep(100 * time.Millisecond)
 		return send(cmds)
 	})
-	hookedInFakeTime(t, func(<-chan struct{}) hook { return slow }, func(w *world, l *core.Locker) {
+	hookedInFakeTime(t, slow, func(w *world, l *core.Locker) {
 		w.cycle(l)
 		synctest.Wait()
 		w.ok(l.Close())

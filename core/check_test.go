@@ -7,22 +7,15 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-var (
-	// unhurried keeps a busy machine from making Check skip a warning.
-	unhurried = core.WithTimeout(time.Minute)
-
-	evicting = []string{"maxmemory 100mb", "maxmemory-policy volatile-lru"}
-)
+var evicting = []string{"maxmemory 100mb", "maxmemory-policy volatile-lru"}
 
 func codes(warnings []core.Warning) string {
 	var all []core.WarningCode
@@ -163,29 +156,37 @@ func TestCheckReadsInfoThatScriptsMayNot(t *testing.T) {
 }
 
 func TestCheckFailsWhereNothingCanBeWritten(t *testing.T) {
-	w, server := private(t)
-	l := w.locker()
+	t.Parallel()
+	d := redistest.Deploy(t, redistest.Standalone)
+	clocked(t, d.Target, func(w *world) {
+		l, server := w.locker(), w.server(d.Addrs[0])
 
-	w.ok(server.Admin.ConfigSet(bg, "maxmemory", "1").Err())
-	w.unready(l, "OOM")
-	w.ok(server.Admin.ConfigSet(bg, "maxmemory", "0").Err())
+		w.ok(server.Admin.ConfigSet(bg, "maxmemory", "1").Err())
+		w.unready(l, "OOM")
+		w.ok(server.Admin.ConfigSet(bg, "maxmemory", "0").Err())
 
-	w.ok(server.Admin.Do(bg, "replicaof", "127.0.0.1", redistest.Start(t).Port()).Err())
-	w.unready(l, "READONLY")
-	w.ok(server.Admin.Do(bg, "replicaof", "no", "one").Err())
-	w.ready(w.locker(unhurried))
+		w.demote(server)
+		w.unready(l, "READONLY")
+		w.ok(server.Admin.Do(bg, "replicaof", "no", "one").Err())
+		w.ready(w.locker())
 
-	server.Kill()
-	equal(w, codes(w.unready(l, "")), "[]")
+		d.Nodes[0].Kill()
+		equal(w, codes(w.unready(l, "")), "[]")
+	})
 }
 
 func TestCheckWaitsForReplicas(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t, deployment(t, redistest.Sentinel).Target)
+	d := deployment(t, redistest.Sentinel)
+	w := newWorld(t, d.Target)
 	equal(w, w.ready(w.locker(core.WithReplicas(1), unhurried)), "[no_persistence]")
-	warnings := w.unready(w.locker(core.WithReplicas(2), core.WithTimeout(4*time.Second)), "1 of 2 replicas")
-	equal(w, codes(warnings), "[no_persistence too_few_replicas]")
-	w.mentions(warnings[1].Message, "WithReplicas(2)")
+	clocked(t, redistest.Target{Addrs: []string{d.Masters()[0].Addr}}, func(w *world) {
+		warnings := w.unready(w.locker(core.WithReplicas(2), core.WithTimeout(100*time.Millisecond)), " of 2 replicas")
+		equal(w, codes(warnings), "[no_persistence too_few_replicas]")
+		w.mentions(warnings[1].Message, "WithReplicas(2)")
+	})
+	l := w.locker(core.WithReplicas(2), hurried)
+	w.timesOut("1 of 2 replicas", func() error { return errOf(l.Check(bg)) })
 }
 
 func TestCheckReachesEveryMaster(t *testing.T) {
@@ -225,65 +226,58 @@ func TestCheckReachesEveryMaster(t *testing.T) {
 	tagged, masters := w.locker(core.WithPrefix("{app}"), core.WithTimeout(8*time.Second)), d.Masters()
 	dead := masters[(slices.Index(masters, d.MasterOf("{app}"))+1)%len(masters)]
 	dead.Kill()
-	w.unready(w.locker(), dead.Addr)
-	w.unready(w.lockerOn(wrapped{w.rdb}), "")
+	bare := w.locker(hurried)
+	w.timesOut(dead.Addr, func() error { return errOf(bare.Check(bg)) })
+	w.unready(w.lockerOn(wrapped{w.rdb}, hurried), "")
 	w.ready(tagged)
 }
 
 func TestCheckFindsADeadShardBehindOneAddress(t *testing.T) {
-	w := standalone(t)
-	ring := w.ring()
-	l := w.lockerOn(w.sharding(ring), core.WithTimeout(5*time.Second)) // each check waits an eighth of it for pub/sub
-	w.ready(l)
-	w.ok(ring.GetShardClients()[0].ConfigSet(bg, "maxmemory", "1").Err())
-	for range 8 {
-		w.unready(l, "OOM")
-	}
+	t.Parallel()
+	shards := startShards(t)
+	clocked(t, deployment(t, redistest.Standalone).Target, func(w *world) {
+		ring := w.ring(shards)
+		l := w.lockerOn(w.sharding(ring), core.WithTimeout(200*time.Millisecond)) // each check waits an eighth of it for pub/sub
+		w.ready(l)
+		w.ok(ring.GetShardClients()[0].ConfigSet(bg, "maxmemory", "1").Err())
+		for range 8 {
+			w.unready(l, "OOM")
+		}
+	})
 }
 
 func TestCheckPassesForNoHookThatLetsNoReplyThrough(t *testing.T) {
 	t.Parallel()
 	for name, h := range silencing {
 		t.Run(name, func(t *testing.T) {
-			w := standalone(t)
-			equal(w, codes(w.unready(w.hooked(h, core.WithTimeout(200*time.Millisecond)), "")), "[]")
+			onFakeClock(t, func(w *world) {
+				equal(w, codes(w.unready(w.hooked(h), "")), "[]")
 
-			l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-				if readsInfo(cmds[0]) || scriptCalls(cmds[0], "PUBLISH") {
-					return h(cmds, send)
-				}
-				return send(cmds)
-			}, unhurried)
-			equal(w, w.ready(l), "[]")
+				l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+					if readsInfo(cmds[0]) || scriptCalls(cmds[0], "PUBLISH") {
+						return h(cmds, send)
+					}
+					return send(cmds)
+				}, unhurried)
+				equal(w, w.ready(l), "[]")
+			})
 		})
 	}
 }
 
-// hookedInFakeTime gives a test a Locker on the embedded Redis, behind a hook. A hook that
-// waits for hung waits until the test ends.
-func hookedInFakeTime(t *testing.T, h func(hung <-chan struct{}) hook, test func(*world, *core.Locker)) {
-	synctest.Test(t, func(t *testing.T) {
-		server := must(embedded.StartInMemory())(t)
-		t.Cleanup(func() { _ = server.Close() })
-		server.Client().AddHook(h(t.Context().Done()))
-		w := &world{T: t, rdb: server.Client(), prefix: "lock:"}
-		test(w, w.locker())
+// hangingOn returns a Locker whose commands of some kind wait until the test ends.
+func (w *world) hangingOn(hangs func(redis.Cmder) bool) *core.Locker {
+	return w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if hangs(cmds[0]) {
+			<-w.Context().Done()
+		}
+		return send(cmds)
 	})
 }
 
-func hangingOn(hangs func(redis.Cmder) bool) func(<-chan struct{}) hook {
-	return func(hung <-chan struct{}) hook {
-		return func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-			if hangs(cmds[0]) {
-				<-hung
-			}
-			return send(cmds)
-		}
-	}
-}
-
 func TestCheckEndsOnTime(t *testing.T) {
-	hookedInFakeTime(t, hangingOn(func(redis.Cmder) bool { return true }), func(w *world, l *core.Locker) {
+	inFakeTime(t, func(w *world) {
+		l := w.hangingOn(func(redis.Cmder) bool { return true })
 		takes := func(ctx context.Context, want time.Duration, errs ...error) {
 			w.Helper()
 			start := time.Now()
@@ -308,7 +302,8 @@ func TestCheckEndsOnTime(t *testing.T) {
 }
 
 func TestCheckSkipsInfoThatHangs(t *testing.T) {
-	hookedInFakeTime(t, hangingOn(readsInfo), func(w *world, l *core.Locker) {
+	inFakeTime(t, func(w *world) {
+		l := w.hangingOn(readsInfo)
 		start := time.Now()
 		equal(w, w.ready(l), "[]")
 		equal(w, time.Since(start), 500*time.Millisecond)
@@ -341,15 +336,17 @@ func TestCancelledCheckTakesItsLocksBack(t *testing.T) {
 func TestCheckFailsWhileSomeSlotHasNoMaster(t *testing.T) {
 	t.Parallel()
 	d := redistest.Deploy(t, redistest.ClusterMasters, "cluster-require-full-coverage no")
-	w, gone := newWorld(t, d.Target), must(d.Nodes[0].Admin.ClusterMyID(bg).Result())(t)
+	gone := must(d.Nodes[0].Admin.ClusterMyID(bg).Result())(t)
 	d.Nodes[0].Kill()
 	for _, node := range d.Nodes[1:] {
-		w.ok(node.Admin.ClusterForget(bg, gone).Err())
+		must(node.Admin.ClusterForget(bg, gone).Result())(t)
 	}
-	w.unready(w.lockerOn(wrapped{w.rdb}), "have no master")
-	for range 4 { // a bare client sends such a slot to any node, so its lock may be what fails
-		w.is(errOf(w.locker(core.WithTimeout(lease)).Check(bg)), core.ErrUnavailable)
-	}
+	clocked(t, redistest.Target{Addrs: d.Addrs[1:]}, func(w *world) {
+		w.unready(w.lockerOn(wrapped{w.rdb}), "have no master")
+		for range 4 { // a bare client sends such a slot to any node, so its lock may be what fails
+			w.is(errOf(w.locker().Check(bg)), core.ErrUnavailable)
+		}
+	})
 }
 
 // As where a script's PUBLISH stays on its own shard.
@@ -360,7 +357,7 @@ func TestCheckWarnsOfMessagesThatNeverCome(t *testing.T) {
 		}
 		return send(cmds)
 	})
-	hookedInFakeTime(t, func(<-chan struct{}) hook { return astray }, func(w *world, l *core.Locker) {
+	hookedInFakeTime(t, astray, func(w *world, l *core.Locker) {
 		equal(w, w.ready(l), "[no_pubsub]")
 	})
 }

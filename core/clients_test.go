@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -57,9 +58,14 @@ func (s sealed) Process(ctx context.Context, cmd redis.Cmder) error {
 	return s.inner().Process(ctx, cmd)
 }
 
-func (w *world) ring() *redis.Ring {
+func startShards(t *testing.T) map[string]string {
+	return map[string]string{"a": redistest.Start(t).Addr, "b": redistest.Start(t).Addr}
+}
+
+func (w *world) ring(shards map[string]string) *redis.Ring {
 	ring := redis.NewRing(&redis.RingOptions{
-		Addrs:              map[string]string{"a": redistest.Start(w).Addr, "b": redistest.Start(w).Addr},
+		Addrs: shards, Dialer: w.dial,
+		PoolSize: 1 << 10, PipelinePoolSize: 1 << 10, // see connect
 		HeartbeatFrequency: time.Hour, // so that a busy machine moves no key
 	})
 	w.Cleanup(func() { _ = ring.Close() })
@@ -154,25 +160,30 @@ func (w *world) sharding(ring *redis.Ring) redis.UniversalClient {
 func TestShardsThatCannotBeSeenAreExact(t *testing.T) {
 	t.Run("behind one address", func(t *testing.T) {
 		w := standalone(t)
-		w.staysExact(w.sharding(w.ring()))
+		w.staysExact(w.sharding(w.ring(startShards(t))))
 	})
 	t.Run("in a client of unknown kind", func(t *testing.T) {
 		w := standalone(t)
-		w.staysExact(seal(w.ring()))
+		w.staysExact(seal(w.ring(startShards(t))))
 	})
 }
 
 func TestRunningAttemptKeepsItsMarkAmongShards(t *testing.T) {
-	w := standalone(t)
-	l := w.lockerOn(w.sharding(w.ring()))
-	atOnce(16, func(i int) {
-		key := fmt.Sprint(i)
-		_, _, _ = l.Once(bg, key, nil, func(context.Context) ([]byte, error) {
-			<-time.After(2*keptLease + lease)
-			return nil, core.ErrOutcomeUnknown
-		}, core.WithTTL(keptLease), core.WithRetention(keptLease/35))
-		if err := refused(w, l, key, ""); !errors.Is(err, core.ErrOutcomeUnknown) {
-			w.Errorf("got %v", err)
+	t.Parallel()
+	shards := startShards(t)
+	clocked(t, deployment(t, redistest.Standalone).Target, func(w *world) {
+		ring := w.ring(shards)
+		l := w.lockerOn(w.sharding(ring))
+		for _, key := range numbered(16) {
+			w.is(onceErr(l.Once(bg, key, nil, func(context.Context) ([]byte, error) {
+				// The record is where its claim is, which is not where its own name leads.
+				shard := must(ring.GetShardClientForKey(w.prefix + keys.Claim(key)))(w)
+				equal(w, shard.PExpire(bg, w.recordKey(key), time.Minute).Val(), true)
+				pass(5 * time.Second)
+				equal(w, shard.PTTL(bg, w.recordKey(key)).Val() > time.Hour, true)
+				return nil, core.ErrOutcomeUnknown
+			})), core.ErrOutcomeUnknown)
+			w.is(refused(w, l, key, "", core.WithWait(0)), core.ErrOutcomeUnknown)
 		}
 	})
 }
@@ -180,7 +191,7 @@ func TestRunningAttemptKeepsItsMarkAmongShards(t *testing.T) {
 // A slot's keys move a few at a time, so a claim and its record can be apart.
 func TestRunningAttemptKeepsItsMarkWhileItsSlotIsSplit(t *testing.T) {
 	t.Parallel()
-	d := redistest.Deploy(t, redistest.Cluster)
+	d := redistest.Deploy(t, redistest.ClusterMasters)
 	w := newWorld(t, d.Target)
 	for key, rdb := range map[string]redis.UniversalClient{"bare": w.rdb, "wrapped": wrapped{w.rdb}} {
 		record := w.recordKey(key)
@@ -197,7 +208,7 @@ func TestRunningAttemptKeepsItsMarkWhileItsSlotIsSplit(t *testing.T) {
 				w.ok(from.Admin.Migrate(bg, "127.0.0.1", to.Port(), record, 0, time.Minute).Err())
 				await(w, "the mark is prolonged", func() bool { return w.rdb.PTTL(bg, record).Val() > time.Hour })
 			})
-		}, core.WithTTL(3*lease))
+		})
 		w.ok(err)
 	}
 }
@@ -234,7 +245,8 @@ func TestDisguisedSingleClientCanDoEverything(t *testing.T) {
 		k := w.take(l, "n")
 		equal(w, fmt.Sprint(must(listed(l))(w)), "[n]")
 		w.ok(k.Unlock(bg))
-		w.is(errOf(w.lockerOn(rdb, core.WithReplicas(2), core.WithTimeout(lease)).TryLock(bg, "other")), core.ErrUnavailable)
+		short := w.lockerOn(rdb, core.WithReplicas(2), hurried)
+		w.timesOut("1 of 2 replicas", func() error { return errOf(short.TryLock(bg, "other", shared)) })
 	}
 }
 

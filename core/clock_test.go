@@ -11,28 +11,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/core/embedded"
 )
 
 // These tests are about margins of milliseconds, so they run in fake time.
-
-// inFakeTime gives the test a world on an in-memory Redis, and a Locker whose
-// client, of its own, has the hook.
-func inFakeTime(t *testing.T, h hook, test func(*world, *core.Locker)) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		server := must(embedded.StartInMemory())(t)
-		options := server.Client().(*redis.Client).Options()
-		rdb := redis.NewClient(&redis.Options{Addr: options.Addr, Dialer: options.Dialer, Password: options.Password})
-		rdb.AddHook(h)
-		t.Cleanup(func() {
-			_, _ = rdb.Close(), server.Close()
-			time.Sleep(time.Minute) // for the clean-ups to fail
-		})
-		w := &world{T: t, rdb: server.Client(), prefix: "lock:"}
-		test(w, w.lockerOn(rdb))
-	})
-}
 
 // hearsFirst waits for k to be lost, and checks that Redis still has it then.
 func (w *world) hearsFirst(k *core.Lock, name string) {
@@ -42,7 +23,7 @@ func (w *world) hearsFirst(k *core.Lock, name string) {
 }
 
 func TestTimerTellsTheHolderWhileRedisStillHasTheName(t *testing.T) {
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		if carries(cmds, "renew") {
 			<-time.After(time.Minute)
 		}
@@ -55,7 +36,8 @@ func TestTimerTellsTheHolderWhileRedisStillHasTheName(t *testing.T) {
 }
 
 func TestTimerRenewsEveryNameOfALargeLock(t *testing.T) {
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error { return send(cmds) }, func(w *world, l *core.Locker) {
+	inFakeTime(t, func(w *world) {
+		l := w.locker()
 		names := numbered(200)
 		k := must(l.LockAll(bg, names, core.WithTTL(lease)))(w)
 		time.Sleep(2 * lease)
@@ -68,7 +50,7 @@ func TestTimerRenewsEveryNameOfALargeLock(t *testing.T) {
 
 func TestRenewalIsCountedFromBeforeItsRequest(t *testing.T) {
 	var renewals atomic.Int64
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		if !carries(cmds, "renew") {
 			return send(cmds)
 		}
@@ -90,7 +72,7 @@ func TestRenewalIsCountedFromBeforeItsRequest(t *testing.T) {
 func TestHandOffIsCountedFromBeforeTheWait(t *testing.T) {
 	var handOff atomic.Pointer[func()]
 	var asked atomic.Int64
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		if carries(cmds, "renew") {
 			return errOpen
 		}
@@ -114,7 +96,8 @@ func TestHandOffIsCountedFromBeforeTheWait(t *testing.T) {
 // A hand-off is leased for far less than this TTL, so it needs renewing long before
 // the first name does.
 func TestLockAllKeepsAHandedNameAliveWhileItWaits(t *testing.T) {
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error { return send(cmds) }, func(w *world, l *core.Locker) {
+	inFakeTime(t, func(w *world) {
+		l := w.locker()
 		other := w.locker()
 		b, c := w.take(other, "b"), w.take(other, "c")
 		done := make(chan outcome, 1)
@@ -136,7 +119,7 @@ func TestLockAllKeepsAHandedNameAliveWhileItWaits(t *testing.T) {
 
 func TestFailedReleaseIsRetriedForAsLongAsTheLeaseWasExtended(t *testing.T) {
 	var down atomic.Bool
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		if down.Load() {
 			return errOpen
 		}
@@ -154,7 +137,7 @@ func TestFailedReleaseIsRetriedForAsLongAsTheLeaseWasExtended(t *testing.T) {
 }
 
 func TestCallThatEndsInErrHeldHasLeftTheQueue(t *testing.T) {
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		if carries(cmds, "leave") {
 			time.Sleep(100 * time.Millisecond)
 		}
@@ -201,7 +184,7 @@ func (c *lateClaim) runFirst(w *world, err error) {
 
 func TestLateClaimDoesNotFreeAClaimWhoseResultIsOnItsWay(t *testing.T) {
 	var late lateClaim
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		if carries(cmds, "renew") {
 			return errOpen
 		}
@@ -220,7 +203,7 @@ func TestLateClaimDoesNotFreeAClaimWhoseResultIsOnItsWay(t *testing.T) {
 
 func TestLateClaimAfterAnUnknownOutcomeIsGivenBackAndKeepsTheMark(t *testing.T) {
 	var late lateClaim
-	inFakeTime(t, late.pass, func(w *world, l *core.Locker) {
+	hookedInFakeTime(t, late.pass, func(w *world, l *core.Locker) {
 		late.runFirst(w, errOpen)
 		w.is(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { return nil, core.ErrOutcomeUnknown })), core.ErrOutcomeUnknown)
 		close(late.land)
@@ -232,7 +215,7 @@ func TestLateClaimAfterAnUnknownOutcomeIsGivenBackAndKeepsTheMark(t *testing.T) 
 func TestWaiterThatGetsARecordWithdrawsItsUnansweredClaim(t *testing.T) {
 	var late lateClaim
 	var withdrawn atomic.Bool
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		withdrawn.CompareAndSwap(false, carries(cmds, "unclaim"))
 		return late.pass(cmds, send)
 	}, func(w *world, l *core.Locker) {
@@ -245,7 +228,7 @@ func TestWaiterThatGetsARecordWithdrawsItsUnansweredClaim(t *testing.T) {
 }
 
 func TestConcurrentUnlocksAndClosesWaitForEachOther(t *testing.T) {
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		time.Sleep(100 * time.Millisecond)
 		return send(cmds)
 	}, func(w *world, l *core.Locker) {
@@ -266,7 +249,8 @@ func TestConcurrentUnlocksAndClosesWaitForEachOther(t *testing.T) {
 
 // A timer that is due at this very instant may not have run yet, as after a pause.
 func TestErrReadsTheClockOfEveryEnclosingLock(t *testing.T) {
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error { return send(cmds) }, func(w *world, l *core.Locker) {
+	inFakeTime(t, func(w *world) {
+		l := w.locker()
 		for range 50 { // the order of two timers is random
 			w.is(l.Do(bg, "outer", func(ctx context.Context) error {
 				return l.Do(ctx, "inner", func(ctx context.Context) error {

@@ -43,16 +43,27 @@ func (w *world) unfinishing() *core.Locker {
 
 func TestReleaseServesPartOfALongQueueAndLetsNobodyIn(t *testing.T) {
 	w := standalone(t)
-	l := w.unfinishing()
+	var reserved *redis.StringCmd
+	var taken *redis.BoolCmd
+	var left *redis.IntCmd
+	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		switch {
+		case carries(cmds, "serve"):
+			return errOpen
+		case !carries(cmds, "release"):
+			return send(cmds)
+		}
+		// One transaction with the release, since the name is reserved for only a second.
+		tx := w.rdb.TxPipeline()
+		_ = tx.BatchProcess(bg, cmds...) // only queues them
+		reserved, taken = tx.Get(bg, w.prefix+"n"), tx.SetNX(bg, w.prefix+"n", "another library's", time.Minute)
+		left = tx.ZCard(bg, keys.Of(w.prefix, "n").Queue)
+		return errOf(tx.Exec(bg))
+	})
 	k := w.take(l, "n")
 	w.buryUnder("n")
 	w.ok(k.Unlock(bg))
 
-	// One transaction, since the name is reserved for only a second.
-	tx := w.rdb.TxPipeline()
-	reserved, taken := tx.Get(bg, w.prefix+"n"), tx.SetNX(bg, w.prefix+"n", "another library's", time.Minute)
-	left := tx.ZCard(bg, keys.Of(w.prefix, "n").Queue)
-	must(tx.Exec(bg))(w)
 	equal(w, reserved.Val(), "redlatch hand-off") // a stored format
 	equal(w, taken.Val(), false)
 	if served := deadCrowd - left.Val(); served == 0 || served > 1000 {

@@ -53,12 +53,13 @@ func TestLongestLeaseDoesNotOverflow(t *testing.T) {
 
 // Whoever has the token may go on holding the lock, so only Unlock may end it.
 func TestLateCopyLeavesAnExtendedLockAlone(t *testing.T) {
-	w := standalone(t)
-	l, land := w.lateCopy("acquire")
-	direct, k := w.locker(), w.take(l, "n", shared, core.WithTTL(2*lease), core.WithoutRenewal())
-	w.ok(direct.Extend(bg, "n", k.Token(), time.Hour))
-	w.lost(k)
-	land()
-	w.shutsDown(l)
-	w.held(direct, "n")
+	onFakeClock(t, func(w *world) {
+		l, land := w.lateCopy("acquire")
+		direct, k := w.locker(), w.take(l, "n", shared, core.WithoutRenewal())
+		w.ok(direct.Extend(bg, "n", k.Token(), time.Hour))
+		w.lost(k)
+		land()
+		w.shutsDown(l)
+		w.held(direct, "n")
+	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/script"
 	"github.com/redlatch/redlatch/internal/bridge"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
@@ -41,10 +42,17 @@ func (w *world) promote(server *redistest.Server, lost ...string) {
 	}))(w)
 }
 
+// demote makes a server a replica, of itself, so that it keeps its data.
+func (w *world) demote(server *redistest.Server) {
+	w.Helper()
+	w.ok(server.Admin.Do(bg, "replicaof", "127.0.0.1", server.Port()).Err())
+}
+
 func TestGraceWithholdsEveryKindOfGrant(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []string{redistest.Standalone, redistest.Sentinel, redistest.Cluster, redistest.OneAddress} {
 		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
 			d := deployment(t, kind)
 			w := newWorld(t, d.Target)
 			for _, rdb := range []redis.UniversalClient{w.rdb, wrapped{w.rdb}} {
@@ -107,10 +115,12 @@ func TestInAGraceHoldersGoOnAndNothingIsHandedOff(t *testing.T) {
 	cancel()
 	w.is(redistest.Receive(w, waiter).err, context.Canceled)
 
-	brief, cancel := context.WithTimeout(bg, lease)
-	defer cancel()
-	err := errOf(l.Lock(brief, "n"))
-	w.is(err, core.ErrUnavailable, context.DeadlineExceeded)
+	w.waiters(l, "n", 0)
+	patience, runOut := context.WithCancel(bg)
+	waiter = w.queue(timedOut{patience}, l, "n")
+	await(w, "it has its ticket", func() bool { return l.Seated() == 1 })
+	runOut()
+	w.is(redistest.Receive(w, waiter).err, core.ErrUnavailable, context.DeadlineExceeded)
 }
 
 // The old master may have let that grant lapse, and given the name to another.
@@ -139,24 +149,43 @@ func TestGraceConfirmsNoGrantThatTheNewMasterHas(t *testing.T) {
 	w.is(redistest.Receive(w, waiter).err, context.Canceled)
 }
 
-func TestHolderHearsBeforeAnEmptyMasterGrants(t *testing.T) {
-	const grace = 2 * time.Second
-	w, server := private(t)
-	w.longInUse(server)
-	l, rival := w.locker(core.WithFailoverGrace(grace)), w.locker(core.WithFailoverGrace(grace))
-	k := w.take(l, "n", core.WithTTL(grace), core.WithoutRenewal())
-	w.ok(server.Restart())
-
-	first := w.queue(bg, rival, "n", core.WithTTL(grace))
-	second := w.queue(bg, w.locker(core.WithFailoverGrace(grace)), "n", core.WithTTL(grace))
-	next := w.granted(first)
-	w.is(k.Context().Err(), context.Canceled)
-	w.ok(next.Unlock(bg))
-	w.ok(w.granted(second).Unlock(bg))
-	for range 3 {
-		w.ok(w.take(rival, "n", core.WithTTL(grace)).Unlock(bg))
-		w.ok(w.take(l, "n", core.WithTTL(grace)).Unlock(bg))
+// answeringInfo has the loss guard's script find an INFO in the embedded Redis, which turns
+// the guard on. The server's ids are those of its process.
+func answeringInfo(process *atomic.Int64) hook {
+	return func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		info := fmt.Sprintf(`'\r\nrole:master\r\nrun_id:%[1]d\r\nmaster_replid:%[1]d\r\n'`, process.Load())
+		for _, cmd := range cmds {
+			if args := cmd.Args(); cmd.Name() == "eval" && args[1] == script.Look {
+				args[1] = strings.Replace(script.Look, "redis.pcall('INFO', ARGV[i])", info, 1)
+			}
+		}
+		return send(cmds)
 	}
+}
+
+func TestHolderHearsBeforeAnEmptyMasterGrants(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		const grace = 2 * time.Second
+		var process atomic.Int64
+		strict := func() *core.Locker { return w.hooked(answeringInfo(&process), core.WithFailoverGrace(grace)) }
+		l, rival := strict(), strict()
+		k := must(l.Lock(bg, "n", core.WithTTL(grace), core.WithoutRenewal()))(w)
+		process.Add(1)
+		w.ok(w.rdb.FlushAll(bg).Err())
+		restarted := time.Now()
+
+		first := w.queue(bg, rival, "n", core.WithTTL(grace))
+		second := w.queue(bg, strict(), "n", core.WithTTL(grace))
+		next := w.granted(first)
+		equal(w, time.Since(restarted) >= grace, true)
+		w.is(k.Context().Err(), context.Canceled)
+		w.ok(next.Unlock(bg))
+		w.ok(w.granted(second).Unlock(bg))
+		for range 3 {
+			w.ok(w.take(rival, "n", core.WithTTL(grace)).Unlock(bg))
+			w.ok(w.take(l, "n", core.WithTTL(grace)).Unlock(bg))
+		}
+	})
 }
 
 func TestOldSnapshotAndSecondFailoverBeginAWholeGrace(t *testing.T) {
@@ -250,22 +279,29 @@ func TestLockAllThatOutwaitsAGraceSaysThatItWaits(t *testing.T) {
 // It asks once more for all its names, to start their minimum holds together.
 func TestLockAllMeetsAGraceOnANameThatItHas(t *testing.T) {
 	t.Parallel()
-	const grace = 3 * time.Second
-	d := redistest.Deploy(t, redistest.ClusterMasters)
-	w := newWorld(t, d.Target)
-	w.longInUse(d.Nodes...)
-	master := d.Nodes[0]
-	a, b := w.nameOn(d, master, true, "a"), w.nameOn(d, master, false, "b")
-	l, holder := w.locker(core.WithFailoverGrace(grace)), w.take(w.locker(), b, core.WithTTL(time.Hour))
-	done := make(chan error, 1)
-	go func() { done <- errOf(l.LockAll(bg, []string{a, b}, core.WithTTL(grace), core.WithMinHold(grace))) }()
-	w.waiters(l, b, 1)
+	const grace = time.Minute
+	d := deployment(t, redistest.Cluster)
+	outside, master := newWorld(t, d.Target), d.Masters()[0]
+	outside.longInUse(d.Masters()...)
+	a, b := outside.nameOn(d, master, true, "a"), outside.nameOn(d, master, false, "b")
+	marker := master.Markers(t, outside.prefix)[0]
+	clocked(t, d.Target, func(w *world) {
+		w.prefix = outside.prefix
+		var changed atomic.Bool
+		l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+			if carries(cmds, w.prefix+b) && !changed.Swap(true) {
+				w.rdb.Del(bg, marker)
+			}
+			return send(cmds)
+		}, core.WithFailoverGrace(grace))
+		done := make(chan error, 1)
+		go func() { done <- errOf(l.LockAll(bg, []string{a, b}, core.WithTTL(grace), core.WithMinHold(grace))) }()
+		pass(grace - time.Second)
+		equal(w, len(done), 0)
 
-	changed := time.Now()
-	w.ok(master.Admin.Del(bg, master.Markers(w, w.prefix)...).Err())
-	w.ok(holder.Unlock(bg))
-	w.ok(redistest.Receive(w, done))
-	equal(w, time.Since(changed) >= grace, true)
+		w.server(master.Addr).AgeMarkers(w, w.prefix, grace)
+		w.ok(redistest.Receive(w, done))
+	})
 }
 
 func TestOnlyTheNewMasterOfAClusterHasAGrace(t *testing.T) {
@@ -301,13 +337,14 @@ func TestGraceNeedsInfo(t *testing.T) {
 }
 
 func TestDemotedMasterCannotSpeakOfAGrace(t *testing.T) {
-	w, old := private(t)
-	w.take(w.locker(), "n", core.WithTTL(time.Hour))
-	w.ok(old.Admin.Do(bg, "replicaof", "127.0.0.1", old.Port()).Err())
-	err := errOf(w.locker(hourOfGrace, core.WithTimeout(lease)).TryLock(bg, "n"))
-	w.is(err, core.ErrUnavailable)
-	_, inGrace := bridge.PauseLeft(err)
-	equal(w, inGrace, false)
+	privateOnFakeClock(t, func(w *world, old *redistest.Server) {
+		w.take(w.locker(), "n", forAnHour)
+		w.demote(old)
+		err := errOf(w.locker(hourOfGrace).TryLock(bg, "n"))
+		w.is(err, core.ErrUnavailable)
+		_, inGrace := bridge.PauseLeft(err)
+		equal(w, inGrace, false)
+	})
 }
 
 func TestLeaseOverTheGraceIsInvalid(t *testing.T) {

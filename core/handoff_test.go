@@ -3,10 +3,8 @@ package core_test
 import (
 	"bytes"
 	"context"
-	"errors"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -121,87 +119,84 @@ func TestLateMessageForACancelledWaiterCostsNoMinimumHold(t *testing.T) {
 	w.emptied()
 }
 
-// Served one for each re-check, the readers would outlast the test's patience.
+// Served one for each re-check, the readers would take many seconds.
 func TestReadersWhoseConfirmationFailedAreServedTogether(t *testing.T) {
-	const readers = 1000
-	w := standalone(t)
-	var stalled atomic.Bool
-	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-		if stalled.Load() {
-			return errOpen
+	const readers = 50
+	var redisIs outage
+	hookedInFakeTime(t, redisIs.pass, func(w *world, l *core.Locker) {
+		k := w.take(w.locker(), "n")
+		served := w.readersWait(l, readers)
+		w.subscribed(l)
+		pass(time.Second) // so that they do not trust a message
+
+		redisIs.on.Store(true)
+		w.ok(k.Unlock(bg))
+		pass(2300 * time.Millisecond) // over one timeout, and under two
+		equal(w, len(served), 0)
+		redisIs.on.Store(false)
+		pass(time.Second)
+		equal(w, len(served), readers)
+		for range readers {
+			w.ok(<-served)
 		}
-		return send(cmds)
 	})
-	k := w.take(w.locker(), "n")
+}
+
+// readersWait queues so many readers for "n", and returns where their errors go.
+func (w *world) readersWait(l *core.Locker, readers int) chan error {
 	served := make(chan error, readers)
 	for range readers {
 		go func() { served <- errOf(l.Lock(bg, "n", shared, core.WithoutRenewal())) }()
 	}
 	await(w, "all wait", func() bool { return l.Seated() == readers })
-	w.subscribed(l)
+	return served
+}
 
-	stalled.Store(true)
-	w.ok(k.Unlock(bg))
-	<-time.After(2300 * time.Millisecond) // over one timeout, and under two
-	stalled.Store(false)
-	await(w, "all are served", func() bool { return len(served) == readers })
-	for range readers {
-		w.ok(<-served)
-	}
+// deaf returns a Locker that cannot subscribe.
+func (w *world) deaf() (*core.Locker, *redistest.Proxy) {
+	l, proxy := w.proxied()
+	proxy.Set(resetting("subscribe"))
+	return l, proxy
 }
 
 func TestShortLeasesWithoutMessagesAreServedInOrder(t *testing.T) {
-	w, server := private(t)
-	holder, lockers := w.locker(), []*core.Locker{w.lockerAs(server, "resetchannels"), w.lockerAs(server, "resetchannels")}
-	// A machine that stalls for a lease loses a grant, so it gets more tries. A
-	// re-check that is slower than the lease does not keep the order ten times running.
-	inOrder := 0
-	await(w, "ten rounds in a row are served in order", func() bool {
-		k := w.take(holder, "n")
-		served := make(chan int, 2)
-		var waiters sync.WaitGroup
-		for i := range 2 {
-			l := lockers[i*inOrder%2]
-			waiters.Go(func() {
-				err := l.Do(bg, "n", func(context.Context) error { served <- i; return nil }, core.WithTTL(100*time.Millisecond))
-				if err != nil && !errors.Is(err, core.ErrLost) {
-					w.Error(err)
-				}
-			})
-			w.waiters(holder, "n", i+1)
+	inFakeTime(t, func(w *world) {
+		holder, short := w.locker(), core.WithTTL(100*time.Millisecond)
+		one, _ := w.deaf()
+		other, _ := w.deaf()
+		for _, next := range []*core.Locker{one, other} {
+			k := w.take(holder, "n")
+			first, second := w.queue(bg, one, "n", short), w.queue(bg, next, "n", short)
+			w.ok(k.Unlock(bg))
+			k = w.granted(first)
+			equal(w, len(second), 0)
+			w.ok(k.Unlock(bg))
+			w.ok(w.granted(second).Unlock(bg))
 		}
-		w.ok(k.Unlock(bg))
-		waiters.Wait()
-		if inOrder++; <-served != 0 {
-			inOrder = 0
-		}
-		return inOrder == 10
 	})
 }
 
 // Their leases begin together, so readers who ask one after another run out of time.
 func TestReadersWithoutMessagesConfirmTogether(t *testing.T) {
-	const readers = 200
-	w, server := private(t)
-	w.ok(server.Admin.ACLSetUser(bg, "default", "resetchannels").Err())
-	var trips atomic.Int64
-	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-		trips.Add(1)
-		<-time.After(5 * time.Millisecond) // the network
-		return send(cmds)
+	const readers = 100
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.deaf()
+		k := w.take(w.locker(), "n")
+		served := w.readersWait(l, readers)
+		var trips atomic.Int64
+		proxy.Set(func(request []byte) redistest.Fault {
+			if redistest.Carries(request, "acquire") {
+				trips.Add(1)
+				time.Sleep(5 * time.Millisecond) // the network
+			}
+			return resetting("subscribe")(request)
+		})
+		w.ok(k.Unlock(bg))
+		for range readers {
+			w.ok(redistest.Receive(w, served))
+		}
+		if n := trips.Load(); n > readers/2 {
+			w.Errorf("%d readers took %d round trips", readers, n)
+		}
 	})
-	k := w.take(w.locker(), "n")
-	served := make(chan error, readers)
-	for range readers {
-		go func() { served <- errOf(l.Lock(bg, "n", shared, core.WithoutRenewal())) }()
-	}
-	await(w, "all wait", func() bool { return l.Seated() == readers })
-	trips.Store(0)
-	w.ok(k.Unlock(bg))
-	for range readers {
-		w.ok(redistest.Receive(w, served))
-	}
-	if n := trips.Load(); n > readers/2 {
-		w.Errorf("%d readers took %d round trips", readers, n)
-	}
 }

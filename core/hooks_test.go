@@ -95,21 +95,22 @@ func TestHookThatLetsNoReplyThroughMeansUnavailable(t *testing.T) {
 	t.Parallel()
 	for name, h := range silencing {
 		t.Run(name, func(t *testing.T) {
-			w := standalone(t)
-			holder, l, names := w.locker(), w.hooked(h, core.WithTimeout(200*time.Millisecond)), numbered(64)
-			all := must(holder.LockAll(bg, names))(w)
-			atOnce(len(names), func(i int) {
-				if _, err := l.TryLock(bg, names[i]); !errors.Is(err, core.ErrUnavailable) {
-					w.Errorf("a name that is held elsewhere gave %v", err)
-				}
+			onFakeClock(t, func(w *world) {
+				holder, l, names := w.locker(), w.hooked(h, core.WithTimeout(200*time.Millisecond)), numbered(64)
+				all := must(holder.LockAll(bg, names))(w)
+				atOnce(len(names), func(i int) {
+					if _, err := l.TryLock(bg, names[i]); !errors.Is(err, core.ErrUnavailable) {
+						w.Errorf("a name that is held elsewhere gave %v", err)
+					}
+				})
+				w.is(refused(w, l, "k", ""), core.ErrUnavailable)
+				w.is(errOf(l.Inspect(bg, names[0])), core.ErrUnavailable)
+				w.is(l.Unlock(bg, names[0], "wrong"), core.ErrUnavailable)
+				w.is(l.ForceUnlock(bg, names[0]), core.ErrUnavailable)
+				w.is(l.Forget(bg, "k"), core.ErrUnavailable)
+				w.is(errOf(listed(l)), core.ErrUnavailable)
+				w.ok(all.Unlock(bg))
 			})
-			w.is(refused(w, l, "k", ""), core.ErrUnavailable)
-			w.is(errOf(l.Inspect(bg, names[0])), core.ErrUnavailable)
-			w.is(l.Unlock(bg, names[0], "wrong"), core.ErrUnavailable)
-			w.is(l.ForceUnlock(bg, names[0]), core.ErrUnavailable)
-			w.is(l.Forget(bg, "k"), core.ErrUnavailable)
-			w.is(errOf(listed(l)), core.ErrUnavailable)
-			w.ok(all.Unlock(bg))
 		})
 	}
 }
@@ -182,25 +183,27 @@ func meddling(seed uint64, percent int) hook {
 // Each success is checked against Redis itself, through a client without hooks.
 func TestNoHookMakesUpASuccess(t *testing.T) {
 	redistest.Seed(t)
-	w := standalone(t)
-	var grants, renewals, records, rounds atomic.Int64
+	t.Parallel()
+	target := deployment(t, redistest.Standalone).Target
+	var grants, renewals, records atomic.Int64
 	rapid.Check(t, func(rt *rapid.T) {
-		rdb := w.target.Client()
-		defer func() { _ = rdb.Close() }()
-		rdb.AddHook(meddling(rapid.Uint64().Draw(rt, "seed"), rapid.IntRange(10, 90).Draw(rt, "percent")))
-		round := &world{T: t, rdb: w.rdb, prefix: fmt.Sprintf("%s%d:", w.prefix, rounds.Add(1))}
-		l, truth := round.lockerOn(rdb, core.WithTimeout(50*time.Millisecond)), round.locker(core.WithTimeout(time.Minute))
-		atOnce(24, func(i int) {
-			var err error
-			if name := fmt.Sprint("n", i); i%3 == 0 {
-				err = checkRecord(round, l, name, &records)
-			} else {
-				err = checkGrant(l, truth, name, i%3 == 1, i%2 == 0, &grants, &renewals)
-			}
+		meddler := meddling(rapid.Uint64().Draw(rt, "seed"), rapid.IntRange(10, 90).Draw(rt, "percent"))
+		errs := make([]error, 24)
+		clocked(t, target, func(w *world) {
+			l, truth := w.hooked(meddler, core.WithTimeout(50*time.Millisecond)), w.locker()
+			atOnce(len(errs), func(i int) {
+				if name := fmt.Sprint("n", i); i%3 == 0 {
+					errs[i] = checkRecord(w, l, name, &records)
+				} else {
+					errs[i] = checkGrant(l, truth, name, i%3 == 1, i%2 == 0, &grants, &renewals)
+				}
+			})
+		})
+		for i, err := range errs {
 			if err != nil {
 				rt.Errorf("caller %d: %v", i, err)
 			}
-		})
+		}
 	})
 	if grants.Load() == 0 || renewals.Load() == 0 || records.Load() == 0 {
 		t.Errorf("too little was checked: %d grants, %d renewals, %d records", grants.Load(), renewals.Load(), records.Load())
@@ -284,11 +287,12 @@ func (c panicsOnce) Subscribe(ctx context.Context, channels ...string) *redis.Pu
 }
 
 func TestPanicWhileSubscribingIsSurvived(t *testing.T) {
-	w := standalone(t)
-	l := w.lockerOn(panicsOnce{w.rdb, new(atomic.Bool)})
-	k := w.take(l, "n")
-	waiter := w.queue(bg, l, "n")
-	w.subscribed(l)
-	w.ok(k.Unlock(bg))
-	w.ok(w.granted(waiter).Unlock(bg))
+	inFakeTime(t, func(w *world) {
+		l := w.lockerOn(panicsOnce{w.rdb, new(atomic.Bool)})
+		k := w.take(l, "n")
+		waiter := w.queue(bg, l, "n")
+		w.subscribed(l)
+		w.ok(k.Unlock(bg))
+		w.ok(w.granted(waiter).Unlock(bg))
+	})
 }

@@ -2,6 +2,7 @@ package core_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -16,14 +17,13 @@ func TestInspect(t *testing.T) {
 		l := w.locker()
 		equal(w, must(l.Inspect(bg, "n"))(w).Mode, core.ModeFree)
 
-		start := time.Now()
 		k := w.take(l, "n", core.WithOwner("web 1"), core.WithTTL(time.Hour))
 		waiter := w.queue(bg, l, "n", core.WithLimit(3))
 		info := must(l.Inspect(bg, "n"))(w)
 		holder := info.Holders[0]
 		equal(w, info.Mode == core.ModeExclusive && info.Waiters == 1 && info.Name == "n", true)
 		equal(w, holder, core.Holder{Token: k.Token(), Owner: "web 1", Age: holder.Age, Lease: holder.Lease})
-		equal(w, holder.Lease > 58*time.Minute && holder.Age > 0 && holder.Age < time.Since(start)+time.Second, true)
+		equal(w, holder.Lease.Round(time.Hour), time.Hour)
 
 		w.ok(k.Unlock(bg))
 		a, b := w.granted(waiter), w.take(l, "n", core.WithLimit(3))
@@ -39,15 +39,26 @@ func TestInspect(t *testing.T) {
 	})
 }
 
+func TestHoldersAgeCountsFromItsRequest(t *testing.T) {
+	w := standalone(t)
+	id := fmt.Sprintf("%012x", time.Now().Add(-3*time.Hour).UnixMilli())
+	w.ok(w.rdb.Set(bg, w.prefix+"old", id[:8]+"-"+id[8:]+"-7000-8000-000000000001 web 1", time.Hour).Err())
+	l := w.locker()
+	w.take(l, "new", forAnHour)
+	for name, want := range map[string]time.Duration{"old": 3 * time.Hour, "new": 0} {
+		equal(w, must(l.Inspect(bg, name))(w).Holders[0].Age.Round(time.Hour), want)
+	}
+}
+
 func TestForceUnlockHandsOnAndTheHoldersHear(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker()
-		a, b := w.take(l, "n", shared, core.WithTTL(lease)), w.take(l, "n", shared, core.WithTTL(lease))
+		a, b := w.take(l, "n", shared, forAnHour), w.take(l, "n", shared, forAnHour)
 		waiter := w.queue(bg, l, "n")
 		w.ok(l.ForceUnlock(bg, "n"))
 		next := w.granted(waiter)
-		w.lost(a)
-		w.lost(b)
+		w.findsLost(a)
+		w.findsLost(b)
 		w.ok(next.Unlock(bg))
 	})
 }

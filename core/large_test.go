@@ -110,15 +110,16 @@ func TestLargeRecordThatChangesBeforeItIsRead(t *testing.T) {
 }
 
 func TestLargeRecordThatCannotBeReadIsKnownToExist(t *testing.T) {
-	w := standalone(t)
-	once(w, w.locker(), "k", large)
-	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-		if carries(cmds, "read") {
-			return errOpen
-		}
-		return send(cmds)
-	}, core.WithTimeout(lease))
-	w.is(refused(w, l, "k", ""), core.ErrUnavailable, bridge.ErrRecorded)
+	onFakeClock(t, func(w *world) {
+		once(w, w.locker(), "k", large)
+		l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+			if carries(cmds, "read") {
+				return errOpen
+			}
+			return send(cmds)
+		})
+		w.is(refused(w, l, "k", ""), core.ErrUnavailable, bridge.ErrRecorded)
+	})
 }
 
 func TestEmptyRecordIsNotAMissingOne(t *testing.T) {
@@ -150,7 +151,7 @@ func storing(slowLink <-chan struct{}) hook {
 
 func TestLargeRecordsOnTheirWayHoldUpNothingAndKeepTheirClaims(t *testing.T) {
 	var link atomic.Pointer[hook]
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error { return (*link.Load())(cmds, send) },
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error { return (*link.Load())(cmds, send) },
 		func(w *world, l *core.Locker) {
 			arrive := make(chan struct{})
 			slow := storing(arrive)

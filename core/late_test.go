@@ -44,53 +44,56 @@ func (w *world) straggler(op string) (l *core.Locker, arm, land func()) {
 }
 
 func TestLateCopyOfAnAcquireLeavesItsHolderAlone(t *testing.T) {
-	w := standalone(t)
-	l, arm, land := w.straggler("acquire")
-	first := w.take(w.locker(), "n")
-	waiter := w.queue(bg, l, "n")
-	await(w, "the waiter has its ticket", func() bool { return l.Seated() == 1 })
-	arm()
-	w.ok(first.Unlock(bg))
-	k := w.granted(waiter)
-	land()
-	w.staysHeld(k, lease)
-	w.ok(k.Unlock(bg))
+	inFakeTime(t, func(w *world) {
+		l, arm, land := w.straggler("acquire")
+		first := w.take(w.locker(), "n")
+		waiter := w.queue(bg, l, "n")
+		await(w, "the waiter has its ticket", func() bool { return l.Seated() == 1 })
+		arm()
+		w.ok(first.Unlock(bg))
+		k := w.granted(waiter)
+		land()
+		w.staysHeld(k, lease)
+		w.ok(k.Unlock(bg))
+	})
 }
 
 func TestLateCopyOfAnAcquireKeepsTheMinimumHoldOfWorkThatRan(t *testing.T) {
-	w := standalone(t)
-	l, arm, land := w.straggler("acquire")
-	first := w.take(w.locker(), "n")
-	waiter := w.queue(bg, l, "n", core.WithMinHold(time.Hour), core.WithMaxHold(time.Hour))
-	await(w, "the waiter has its ticket", func() bool { return l.Seated() == 1 })
-	arm()
-	w.ok(first.Unlock(bg))
-	k := w.granted(waiter)
-	w.ok(l.ForceUnlock(bg, "n"))
-	w.is(k.Unlock(bg), core.ErrLost)
-	land() // which takes the free name again
-	await(w, "the late grant is released, and not withdrawn", func() bool {
-		holders := must(l.Inspect(bg, "n"))(w).Holders
-		return len(holders) == 1 && holders[0].Released
+	inFakeTime(t, func(w *world) {
+		l, arm, land := w.straggler("acquire")
+		first := w.take(w.locker(), "n")
+		waiter := w.queue(bg, l, "n", core.WithMinHold(time.Hour), core.WithMaxHold(time.Hour))
+		await(w, "the waiter has its ticket", func() bool { return l.Seated() == 1 })
+		arm()
+		w.ok(first.Unlock(bg))
+		k := w.granted(waiter)
+		w.ok(l.ForceUnlock(bg, "n"))
+		w.is(k.Unlock(bg), core.ErrLost)
+		land() // which takes the free name again
+		await(w, "the late grant is released, and not withdrawn", func() bool {
+			holders := must(l.Inspect(bg, "n"))(w).Holders
+			return len(holders) == 1 && holders[0].Released
+		})
 	})
 }
 
 func TestLateGrantOfALaterNameIsGivenBack(t *testing.T) {
-	w := standalone(t)
-	l, arm, land := w.straggler("acquire")
-	first, failed := w.take(w.locker(), "b"), make(chan error, 1)
-	ctx, cancel := context.WithCancel(bg)
-	defer cancel()
-	go func() { failed <- errOf(l.LockAll(ctx, []string{"a", "b"}, core.WithTTL(time.Hour))) }()
-	await(w, "the waiter has its ticket", func() bool { return l.Seated() == 1 })
-	arm()
-	cancel()
-	w.is(redistest.Receive(w, failed), context.Canceled)
-	w.waiters(w.locker(), "b", 0)
-	w.ok(first.Unlock(bg))
-	w.emptied()
-	land() // which takes the free name
-	w.emptied()
+	inFakeTime(t, func(w *world) {
+		l, arm, land := w.straggler("acquire")
+		first, failed := w.take(w.locker(), "b"), make(chan error, 1)
+		ctx, cancel := context.WithCancel(bg)
+		defer cancel()
+		go func() { failed <- errOf(l.LockAll(ctx, []string{"a", "b"}, core.WithTTL(time.Hour))) }()
+		await(w, "the waiter has its ticket", func() bool { return l.Seated() == 1 })
+		arm()
+		cancel()
+		w.is(redistest.Receive(w, failed), context.Canceled)
+		w.waiters(w.locker(), "b", 0)
+		w.ok(first.Unlock(bg))
+		w.emptied()
+		land() // which takes the free name
+		w.emptied()
+	})
 }
 
 // Every attempt comes back in time, so none is late: only the call itself can undo it.
@@ -119,11 +122,12 @@ func TestClaimWhoseRepliesWereAllLostIsUndone(t *testing.T) {
 }
 
 func TestNothingIsGrantedOrStoredWithoutItsReplicas(t *testing.T) {
-	w := standalone(t)
-	l := w.locker(core.WithReplicas(1), core.WithTimeout(lease))
-	w.is(errOf(l.TryLock(bg, "plain")), core.ErrUnavailable)
-	w.is(errOf(l.TryLock(bg, "shared", shared)), core.ErrUnavailable)
-	w.is(refused(w, l, "k", ""), core.ErrUnavailable)
+	onFakeClock(t, func(w *world) {
+		l := w.lackingAReplica()
+		w.is(errOf(l.TryLock(bg, "plain")), core.ErrUnavailable)
+		w.is(errOf(l.TryLock(bg, "shared", shared)), core.ErrUnavailable)
+		w.is(refused(w, l, "k", ""), core.ErrUnavailable)
+	})
 }
 
 // lateCopy returns a Locker whose first request with op is overtaken by a second copy,
@@ -183,93 +187,99 @@ func TestWaiterNoticesWhatItsLateSetHasTaken(t *testing.T) {
 
 // The SET's reply ends the wait, so the release hands the lock to its own token.
 func TestLateSetLeavesNoPlaceInTheQueue(t *testing.T) {
-	w := standalone(t)
-	var firstSet, firstScript atomic.Bool
-	queued, left := make(chan struct{}), make(chan struct{}, 1)
-	direct, l := w.locker(), w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-		if carries(cmds, "set") && !firstSet.Swap(true) {
-			<-queued
-			return w.afterExpiry("n", cmds[0])
-		}
-		err := send(cmds)
-		if err == nil && carries(cmds, "acquire") && !firstScript.Swap(true) {
-			close(queued)
-			<-w.Context().Done()
-		} else if err == nil && carries(cmds, "leave") {
-			left <- struct{}{}
-		}
-		return err
-	}, core.WithTimeout(8*time.Second))
-	w.take(direct, "n", core.WithTTL(time.Hour))
-	w.ok(must(l.Lock(bg, "n", core.WithTTL(time.Hour)))(w).Unlock(bg))
-	redistest.Receive(w, left)
-	w.take(direct, "n")
+	inFakeTime(t, func(w *world) {
+		var firstSet, firstScript atomic.Bool
+		queued, left := make(chan struct{}), make(chan struct{}, 1)
+		direct, l := w.locker(), w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+			if carries(cmds, "set") && !firstSet.Swap(true) {
+				<-queued
+				return w.afterExpiry("n", cmds[0])
+			}
+			err := send(cmds)
+			if err == nil && carries(cmds, "acquire") && !firstScript.Swap(true) {
+				close(queued)
+				<-w.Context().Done()
+			} else if err == nil && carries(cmds, "leave") {
+				left <- struct{}{}
+			}
+			return err
+		})
+		w.take(direct, "n", core.WithTTL(time.Hour))
+		w.ok(must(l.Lock(bg, "n", core.WithTTL(time.Hour)))(w).Unlock(bg))
+		redistest.Receive(w, left)
+		w.take(direct, "n")
+	})
 }
 
 func TestUnlockOfALostLockUndoesItsLateCopy(t *testing.T) {
-	w := standalone(t)
-	l, land := w.lateCopy("acquire")
-	direct, k := w.locker(), must(l.Lock(bg, "n", shared, core.WithTTL(time.Hour)))(w)
-	w.ok(direct.ForceUnlock(bg, "n"))
-	w.is(k.Extend(bg, time.Second), core.ErrLost)
-	w.take(direct, "n", core.WithTTL(time.Hour))
-	land() // which joins the queue
-	w.shutsDown(l)
-	equal(w, must(direct.Inspect(bg, "n"))(w).Waiters, 1)
-	w.is(k.Unlock(bg), core.ErrLost)
-	w.shutsDown(l)
-	equal(w, must(direct.Inspect(bg, "n"))(w).Waiters, 0)
+	inFakeTime(t, func(w *world) {
+		l, land := w.lateCopy("acquire")
+		direct, k := w.locker(), must(l.Lock(bg, "n", shared, core.WithTTL(time.Hour)))(w)
+		w.ok(direct.ForceUnlock(bg, "n"))
+		w.is(k.Extend(bg, time.Second), core.ErrLost)
+		w.take(direct, "n", core.WithTTL(time.Hour))
+		land() // which joins the queue
+		w.shutsDown(l)
+		equal(w, must(direct.Inspect(bg, "n"))(w).Waiters, 1)
+		w.is(k.Unlock(bg), core.ErrLost)
+		w.shutsDown(l)
+		equal(w, must(direct.Inspect(bg, "n"))(w).Waiters, 0)
+	})
 }
 
 func TestLateGrantIsGivenBackAfterTheObserverPanicked(t *testing.T) {
-	w := standalone(t)
-	l, land := w.lateCopy("set", core.WithObserver(func(_ context.Context, e core.Event) {
-		if e.Kind == core.EventGranted {
-			panic("observer")
-		}
-	}))
-	func() {
-		defer func() { equal(w, recover(), any("observer")) }()
-		w.take(l, "n", core.WithTTL(time.Hour))
-	}()
-	w.emptied()
-	land()
-	w.emptied()
+	onFakeClock(t, func(w *world) {
+		l, land := w.lateCopy("set", core.WithObserver(func(_ context.Context, e core.Event) {
+			if e.Kind == core.EventGranted {
+				panic("observer")
+			}
+		}))
+		func() {
+			defer func() { equal(w, recover(), any("observer")) }()
+			w.take(l, "n", core.WithTTL(time.Hour))
+		}()
+		w.emptied()
+		land()
+		w.emptied()
+	})
 }
 
 func TestLateStoreDoesNotUndoForget(t *testing.T) {
-	w := standalone(t)
-	l, land := w.lateCopy("store")
-	equal(w, once(w, l, "k", "first"), "first")
-	w.ok(l.Forget(bg, "k"))
-	land()
-	await(w, "only the tombstone is left", func() bool { return slices.Equal(w.keys(), []string{w.tombstoneKey("k")}) })
+	onFakeClock(t, func(w *world) {
+		l, land := w.lateCopy("store")
+		equal(w, once(w, l, "k", "first"), "first")
+		w.ok(l.Forget(bg, "k"))
+		land()
+		await(w, "only the tombstone is left", func() bool { return slices.Equal(w.keys(), []string{w.tombstoneKey("k")}) })
+	})
 }
 
 func TestLateClaimLeavesTheMarkOfWorkThatRan(t *testing.T) {
-	w := standalone(t)
-	l, land := w.lateCopy("claim")
-	var mark string
-	w.ok(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
-		mark = w.rdb.Get(bg, w.recordKey("k")).Val()
-		return []byte("paid"), nil
-	}, core.WithTTL(time.Hour))))
-	w.ok(w.rdb.Set(bg, w.recordKey("k"), mark, time.Hour).Err()) // as on a replica that took over without the result
-	land()
-	await(w, "the late claim is given back", func() bool { return w.state(l, "k") != "running 1" })
-	equal(w, w.state(l, "k"), "unknown 1")
+	onFakeClock(t, func(w *world) {
+		l, land := w.lateCopy("claim")
+		var mark string
+		w.ok(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
+			mark = w.rdb.Get(bg, w.recordKey("k")).Val()
+			return []byte("paid"), nil
+		}, core.WithTTL(time.Hour))))
+		w.ok(w.rdb.Set(bg, w.recordKey("k"), mark, time.Hour).Err()) // as on a replica that took over without the result
+		land()
+		await(w, "the late claim is given back", func() bool { return w.state(l, "k") != "running 1" })
+		equal(w, w.state(l, "k"), "unknown 1")
+	})
 }
 
 func TestLateClaimOfWorkThatNeverBeganLeavesNoMark(t *testing.T) {
-	w := standalone(t)
-	l, land := w.lateCopy("claim")
-	w.is(onceErr(l.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) {
-		bridge.AttemptOf(ctx).Verdict = retry.NotBegun
-		return nil, errOpen
-	}, core.WithTTL(time.Hour))), errOpen)
-	land()
-	w.shutsDown(l)
-	equal(w, w.state(w.locker(), "k"), "failed 0")
+	onFakeClock(t, func(w *world) {
+		l, land := w.lateCopy("claim")
+		w.is(onceErr(l.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) {
+			bridge.AttemptOf(ctx).Verdict = retry.NotBegun
+			return nil, errOpen
+		}, core.WithTTL(time.Hour))), errOpen)
+		land()
+		w.shutsDown(l)
+		equal(w, w.state(w.locker(), "k"), "failed 0")
+	})
 }
 
 func TestRefusalsAreNoErrorsInTheServersStatistics(t *testing.T) {

@@ -77,12 +77,12 @@ func TestUnlockByToken(t *testing.T) {
 
 func TestLeaseIsRenewedAndOutlivesItsAcquiringContext(t *testing.T) {
 	type key struct{}
-	everywhere(t, func(w *world) {
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
 		ctx, cancel := context.WithCancel(context.WithValue(bg, key{}, "value"))
-		k, reader := must(l.Lock(ctx, "n", core.WithTTL(keptLease)))(w), w.take(l, "r", core.WithShared(), core.WithTTL(keptLease))
+		k, reader := must(l.Lock(ctx, "n", core.WithTTL(lease)))(w), w.take(l, "r", core.WithShared(), core.WithTTL(lease))
 		cancel()
-		w.staysHeld(k, keptLease+lease)
+		w.staysHeld(k, 2*lease)
 		equal(w, k.Context().Value(key{}).(string), "value")
 		inner, _ := core.FromContext(k.Context())
 		equal(w, inner, k)
@@ -95,7 +95,7 @@ func TestLeaseIsRenewedAndOutlivesItsAcquiringContext(t *testing.T) {
 }
 
 func TestHolderHearsBeforeTheNextIsGranted(t *testing.T) {
-	everywhere(t, func(w *world) {
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
 		for _, end := range []core.LockOption{core.WithoutRenewal(), core.WithMaxHold(lease / 2)} {
 			k := w.take(l, "n", core.WithTTL(lease), end)
@@ -111,8 +111,22 @@ func TestHolderHearsBeforeTheNextIsGranted(t *testing.T) {
 	})
 }
 
-func TestMaxHoldLeavesTheLeaseToRunOut(t *testing.T) {
+func TestWaiterGetsANameWhoseLeaseHasRunOut(t *testing.T) {
 	everywhere(t, func(w *world) {
+		l := w.locker()
+		for _, mode := range []core.LockOption{core.WithOwner("x"), core.WithLimit(1)} {
+			k := w.take(l, "n", mode, forAnHour)
+			waiter := w.queue(bg, l, "n", mode)
+			w.expire("n", k.Token())
+			next := w.granted(waiter)
+			w.is(k.Unlock(bg), core.ErrLost)
+			w.ok(next.Unlock(bg))
+		}
+	})
+}
+
+func TestMaxHoldLeavesTheLeaseToRunOut(t *testing.T) {
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
 		k := w.take(l, "n", core.WithMaxHold(time.Millisecond))
 		w.lost(k)
@@ -123,19 +137,19 @@ func TestMaxHoldLeavesTheLeaseToRunOut(t *testing.T) {
 }
 
 func TestExtendNeverShortens(t *testing.T) {
-	everywhere(t, func(w *world) {
+	everywhereOnFakeClock(t, func(w *world) {
 		l := w.locker()
-		fixed := w.take(l, "fixed", core.WithTTL(lease), core.WithoutRenewal())
+		fixed := w.take(l, "fixed", core.WithoutRenewal())
 		locks := map[string]*core.Lock{
-			"fixed": fixed, "renewed": w.take(l, "renewed", core.WithTTL(lease)),
-			"shared": w.take(l, "shared", core.WithTTL(lease), core.WithShared()),
+			"fixed": fixed, "renewed": w.take(l, "renewed"),
+			"shared": w.take(l, "shared", core.WithShared()),
 		}
 		for _, k := range locks {
 			w.ok(k.Extend(bg, time.Hour))
 			w.ok(k.Extend(bg, time.Millisecond))
 			w.is(k.Extend(bg, 0), core.ErrInvalid)
 		}
-		w.staysHeld(fixed, lease)
+		w.staysHeld(fixed, 15*time.Second)
 		for name, k := range locks {
 			equal(w, w.pttl(name) > 58*time.Minute, true)
 			w.ok(k.Unlock(bg))
@@ -144,10 +158,10 @@ func TestExtendNeverShortens(t *testing.T) {
 }
 
 func TestDeletedKeyIsALossAndIsNotRecreated(t *testing.T) {
-	everywhere(t, func(w *world) {
+	everywhereOnFakeClock(t, func(w *world) {
 		l := w.locker()
 		for _, mode := range []core.LockOption{core.WithOwner("x"), core.WithShared()} {
-			k := w.take(l, "n", core.WithTTL(3*time.Second), mode)
+			k := w.take(l, "n", mode)
 			w.ok(w.rdb.Del(bg, w.prefix+"n").Err())
 			w.lost(k)
 			equal(w, strings.Contains(context.Cause(k.Context()).Error(), "no longer"), true) // by a renewal, not the deadline
@@ -191,10 +205,12 @@ func TestDo(t *testing.T) {
 
 		w.is(l.Do(bg, "n", func(ctx context.Context) error {
 			w.ok(w.rdb.Del(bg, w.prefix+"n").Err())
+			k, _ := core.FromContext(ctx)
+			w.findsLost(k)
 			redistest.Receive(w, ctx.Done())
 			w.is(context.Cause(ctx), core.ErrLost)
 			return failure
-		}, core.WithTTL(lease)), core.ErrLost, failure)
+		}), core.ErrLost, failure)
 
 		for _, exit := range []func(){func() { panic("boom") }, runtime.Goexit} {
 			var done sync.WaitGroup
@@ -221,15 +237,15 @@ func TestWrap(t *testing.T) {
 }
 
 func TestCloseFailsWaitersAndKeepsHolds(t *testing.T) {
-	everywhere(t, func(w *world) {
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
-		k := w.take(l, "n", core.WithTTL(keptLease))
+		k := w.take(l, "n", core.WithTTL(lease))
 		waiter := w.queue(bg, l, "n")
 		w.ok(l.Close())
 		w.ok(l.Close())
 		w.is(redistest.Receive(w, waiter).err, core.ErrClosed)
 		w.is(errOf(l.TryLock(bg, "other")), core.ErrClosed)
-		w.staysHeld(k, keptLease)
+		w.staysHeld(k, 2*lease)
 		w.ok(k.Unlock(bg))
 		w.emptied()
 	})

@@ -19,8 +19,6 @@ import (
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-var forAnHour = core.WithTTL(time.Hour)
-
 // paused requires the error of a pause, and returns the time left.
 func (w *world) paused(err error) time.Duration {
 	w.Helper()
@@ -51,7 +49,7 @@ func (w *world) survivorOn(rdb redis.UniversalClient, opts ...core.Option) survi
 			pauses <- e
 		}
 	})
-	return survivor{w.lockerOn(rdb, append(opts, observer, unhurried)...), pauses}
+	return survivor{w.lockerOn(rdb, append(opts, observer)...), pauses}
 }
 
 // recovered has a survivor meet a loss, and waits until it has put its records back.
@@ -248,11 +246,12 @@ func TestHandOffOfAnEvictedLockIsNotTrusted(t *testing.T) {
 	holder, l := w.locker(unhurried), w.survivor()
 	w.ok(w.granted(w.queueBehind(w.take(holder, "warm-up"), l.Locker, "warm-up")).Unlock(bg))
 	w.take(holder, "n", forAnHour)
-	w.ok(w.rdb.Set(bg, "victim", strings.Repeat("x", 4<<20), time.Second).Err())
+	w.ok(w.rdb.Set(bg, "victim", strings.Repeat("x", 4<<20), 0).Err())
 	ctx, cancel := context.WithCancel(bg)
 	defer cancel()
 	waiter := w.queue(ctx, l.Locker, "n")
 	must(server.Admin.Pipelined(bg, func(p redis.Pipeliner) error {
+		p.Expire(bg, "victim", time.Second) // sooner than any other key
 		p.ConfigSet(bg, "maxmemory", "4mb")
 		p.Del(bg, w.prefix+"n")
 		return p.ConfigSet(bg, "maxmemory", "0").Err()
@@ -349,7 +348,7 @@ func TestLockerThatIsDroppedStopsLooking(t *testing.T) {
 	w := standalone(t)
 	collected := make(chan struct{})
 	func() {
-		l := must(core.New(w.rdb, core.WithPrefix(w.prefix)))(w)
+		l := must(core.New(w.rdb, core.WithPrefix(w.prefix), unhurried))(w)
 		once(w, l, "key", "receipt")
 		runtime.AddCleanup(l, func(done chan struct{}) { close(done) }, collected)
 	}()
@@ -358,7 +357,7 @@ func TestLockerThatIsDroppedStopsLooking(t *testing.T) {
 		select {
 		case <-collected:
 			return true
-		case <-time.After(100 * time.Millisecond):
+		default:
 			return false
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -16,18 +17,21 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/core/embedded"
+	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
-
-// lease is short enough to wait out.
-const lease = 900 * time.Millisecond
-
-// keptLease is for a hold that must outlast it by renewal. It survives a stall of 1.6 s.
-const keptLease = 3 * lease
 
 var (
 	bg    = context.Background()
 	await = redistest.Await
+
+	// unhurried is what a Locker has in real time, so that no stall times a call out.
+	unhurried = core.WithTimeout(time.Minute)
+
+	// hurried is for a call in real time that only its timeout can end.
+	hurried = core.WithTimeout(time.Second)
+
+	forAnHour = core.WithTTL(time.Hour)
 )
 
 func TestMain(m *testing.M) {
@@ -55,10 +59,11 @@ func deployment(t *testing.T, kind string) *redistest.Deployment {
 			d, err := redistest.LaunchDeployment(kind)
 			deployMu.Lock()
 			defer deployMu.Unlock()
-			if err == nil {
-				deployed = append(deployed, d)
+			if err != nil {
+				return nil, err
 			}
-			return d, err
+			deployed = append(deployed, d)
+			return d, d.Steady()
 		})
 	}
 	get := deploy[kind]
@@ -73,11 +78,15 @@ type world struct {
 	target redistest.Target
 	prefix string
 	logs   logBuffer
-	opts   []core.Option // for each of its Lockers
+
+	// dial reaches Redis from within a bubble. It is nil in real time.
+	dial func(ctx context.Context, network, addr string) (net.Conn, error)
 }
 
+func newPrefix() string { return fmt.Sprintf("t%d:", prefixes.Add(1)) }
+
 func newWorld(t *testing.T, target redistest.Target) *world {
-	w := &world{T: t, target: target, prefix: fmt.Sprintf("t%d:", prefixes.Add(1))}
+	w := &world{T: t, target: target, prefix: newPrefix()}
 	w.rdb = w.client(target)
 	return w
 }
@@ -88,21 +97,14 @@ func embeddedWorld(t *testing.T) *world {
 	return &world{T: t, rdb: server.Client(), prefix: "lock:"}
 }
 
-// everywhere runs a test on the embedded Redis and on each real topology.
+// everywhere runs a test on the embedded Redis, in fake time, and on each real topology.
 func everywhere(t *testing.T, test func(*world)) {
 	t.Parallel()
-	for _, kind := range []string{"embedded", redistest.Standalone, redistest.Sentinel, redistest.Cluster, redistest.OneAddress} {
+	t.Run("embedded", func(t *testing.T) { inFakeTime(t, test) })
+	for _, kind := range []string{redistest.Standalone, redistest.Sentinel, redistest.Cluster, redistest.OneAddress} {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
-			var w *world
-			if kind == "embedded" {
-				w = embeddedWorld(t)
-			} else {
-				w = newWorld(t, deployment(t, kind).Target)
-			}
-			// These servers come to no harm, so only a busy machine could time a call out.
-			w.opts = []core.Option{core.WithTimeout(redistest.Patience)}
-			test(w)
+			test(newWorld(t, deployment(t, kind).Target))
 		})
 	}
 }
@@ -121,9 +123,38 @@ func private(t *testing.T, config ...string) (*world, *redistest.Server) {
 }
 
 func (w *world) client(target redistest.Target) redis.UniversalClient {
+	if w.dial != nil {
+		return w.connect(redis.UniversalOptions{Addrs: target.Addrs})
+	}
 	rdb := target.Client()
 	w.Cleanup(func() { _ = rdb.Close() })
 	return rdb
+}
+
+// connect returns a client with these options. In a bubble no call may wait for a
+// connection, unless the test asks for a small pool: see aloneInFakeTime.
+func (w *world) connect(options redis.UniversalOptions) redis.UniversalClient {
+	if options.Dialer == nil {
+		options.Dialer = w.dial
+	}
+	if w.dial != nil && options.PoolSize == 0 {
+		options.PoolSize, options.PipelinePoolSize = 1<<10, 1<<10
+	}
+	rdb := redis.NewUniversalClient(&options)
+	w.Cleanup(func() { _ = rdb.Close() })
+	return rdb
+}
+
+// viaProxy returns a client that reaches the world's one server through a proxy.
+func (w *world) viaProxy(options redis.UniversalOptions) (redis.UniversalClient, *redistest.Proxy) {
+	var proxy *redistest.Proxy
+	if w.dial == nil {
+		proxy = redistest.NewProxy(w, w.target.Addrs[0])
+	} else {
+		proxy = redistest.NewProxyInMemory(w, func() (net.Conn, error) { return w.dial(bg, "tcp", w.target.Addrs[0]) })
+	}
+	options.Addrs, options.Dialer = w.target.Addrs, proxy.Dial
+	return w.connect(options), proxy
 }
 
 func (w *world) locker(opts ...core.Option) *core.Locker { return w.lockerOn(w.rdb, opts...) }
@@ -131,7 +162,10 @@ func (w *world) locker(opts ...core.Option) *core.Locker { return w.lockerOn(w.r
 func (w *world) lockerOn(rdb redis.UniversalClient, opts ...core.Option) *core.Locker {
 	w.Helper()
 	defaults := []core.Option{core.WithPrefix(w.prefix), core.WithLogger(slog.New(slog.NewTextHandler(&w.logs, nil)))}
-	l := must(core.New(rdb, slices.Concat(defaults, w.opts, opts)...))(w)
+	if w.dial == nil {
+		defaults = append(defaults, unhurried)
+	}
+	l := must(core.New(rdb, append(defaults, opts...)...))(w)
 	w.Cleanup(func() { _ = l.Close() })
 	return l
 }
@@ -140,8 +174,8 @@ func (w *world) lockerOn(rdb redis.UniversalClient, opts ...core.Option) *core.L
 // has loaded its script and made its probe.
 func (w *world) proxied(opts ...core.Option) (*core.Locker, *redistest.Proxy) {
 	w.Helper()
-	proxy := redistest.NewProxy(w, w.target.Addrs[0])
-	l := w.lockerOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}), opts...)
+	rdb, proxy := w.viaProxy(redis.UniversalOptions{})
+	l := w.lockerOn(rdb, opts...)
 	must(w.locker().Inspect(bg, "warm-up"))(w)
 	await(w, "calls are shared", l.SharesCalls)
 	return l, proxy
@@ -157,7 +191,7 @@ func (w *world) take(l *core.Locker, name string, opts ...core.LockOption) *core
 func (w *world) serves(l *core.Locker) {
 	w.Helper()
 	await(w, "the Locker serves", func() bool {
-		return l.Do(bg, "free", func(context.Context) error { return nil }, core.WithWait(0), core.WithTTL(lease)) == nil
+		return l.Do(bg, "free", func(context.Context) error { return nil }, core.WithWait(0), core.WithTTL(time.Second)) == nil
 	})
 }
 
@@ -204,20 +238,45 @@ func (w *world) lost(k *core.Lock) {
 	w.is(context.Cause(k.Context()), core.ErrLost)
 }
 
-// heard reports whether ctx tells of a loss now. Err looks at the clock, since on a busy
-// machine any timer can be late. The timer is tested in fake time, by hearsFirst.
-func heard(ctx context.Context) bool {
-	return ctx.Err() != nil && errors.Is(context.Cause(ctx), core.ErrLost)
+// findsLost has k's holder ask Redis now, as its next renewal would.
+func (w *world) findsLost(k *core.Lock) {
+	w.Helper()
+	w.is(k.Extend(bg, time.Second), core.ErrLost)
+	w.lost(k)
 }
 
-// staysHeld watches k for a span that the promise under test names.
-func (w *world) staysHeld(k *core.Lock, d time.Duration) {
+// endLease ends a token's lease, and with the last one the keys that only lasted for it.
+const endLease = `
+if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1], KEYS[2]) end
+if redis.call('ZADD', KEYS[2], 'XX', 'CH', 1, ARGV[1]) == 1 and redis.call('ZCOUNT', KEYS[2], 2, '+inf') == 0 then
+  redis.call('DEL', KEYS[1], KEYS[2])
+end
+return 0`
+
+// expire leaves Redis as it is when a token's lease on a name has run out.
+func (w *world) expire(name, token string) {
 	w.Helper()
-	select {
-	case <-k.Context().Done():
-		w.Fatalf("the hold ended: %v", context.Cause(k.Context()))
-	case <-time.After(d):
-	}
+	set := keys.Of(w.prefix, name)
+	w.ok(w.rdb.Eval(bg, endLease, []string{set.Lock, set.Holders}, token).Err())
+}
+
+// timesOut repeats a call of a hurried Locker, which must fail, until it names this cause. A
+// stall can use up the timeout before Redis has been heard.
+func (w *world) timesOut(cause string, call func() error) {
+	w.Helper()
+	var err error
+	redistest.Poll(func() bool {
+		err = call()
+		w.is(err, core.ErrUnavailable)
+		return strings.Contains(err.Error(), cause)
+	})
+	w.mentions(err.Error(), cause)
+}
+
+// heard reports whether ctx tells of a loss now. Err looks at the clock; the timer is
+// tested by hearsFirst.
+func heard(ctx context.Context) bool {
+	return ctx.Err() != nil && errors.Is(context.Cause(ctx), core.ErrLost)
 }
 
 // keys returns all keys under the world's prefix, less the markers and those of a probe that is under way.

@@ -141,12 +141,9 @@ func (m *machine) steps() map[string]func(*rapid.T) {
 			if k.minHold = false; !m.names[k.name].free(k.mode) {
 				t.Skip()
 			}
-			// Nothing is added to the model: the comparison waits out the lease.
-			if lock, err := l.TryLock(bg, k.name, append(k.options(), core.WithTTL(30*time.Millisecond), core.WithoutRenewal())...); err == nil {
-				m.lost(lock)
-			} else {
-				expect(t, err, false, core.ErrUnavailable) // too slow a machine for that lease
-			}
+			lock := m.take(l, k.name, k.options()...) // which the model never has
+			m.expire(k.name, lock.Token())
+			m.findsLost(lock)
 		},
 		"unlock": func(t *rapid.T) {
 			k, holds := m.handle(t)
@@ -232,37 +229,40 @@ func (m *machine) compare(t *rapid.T) {
 	}
 }
 
-// Not parallel: it keeps the processor busy.
 func TestRandomSequencesAgreeWithTheModel(t *testing.T) {
 	redistest.Seed(t)
-	for _, kind := range []string{"embedded", redistest.Standalone} {
-		t.Run(kind, func(t *testing.T) {
-			w := embeddedWorld(t)
-			if checks := flag.Lookup("rapid.checks"); kind != "embedded" {
-				w = newWorld(t, deployment(t, kind).Target)
-			} else if checks.Value.String() == checks.DefValue { // its Lua is slow
-				w.ok(checks.Value.Set("20"))
-				defer func() { w.ok(checks.Value.Set(checks.DefValue)) }()
-			}
-			rapid.Check(t, func(t *rapid.T) {
-				w.prefix = fmt.Sprintf("t%d:", prefixes.Add(1))
-				m := &machine{w, []*core.Locker{w.locker(), w.locker()}, map[string]*nameModel{"a": {}, "b": {}}, nil, map[string]string{}}
-				defer func() {
-					for _, l := range m.lockers {
-						_ = l.Close()
-					}
-					for _, k := range m.handles {
-						_ = k.lock.Unlock(bg)
-					}
-					for _, key := range w.keys() {
-						if w.rdb.PTTL(bg, key).Val() == -1 {
-							t.Errorf("%q never expires", key)
-						}
-						w.rdb.Del(bg, key)
-					}
-				}()
-				t.Repeat(m.steps())
-			})
-		})
+	standalone(t).agreesWithTheModel()
+}
+
+// Not parallel: it changes a flag.
+func TestEmbeddedRedisAgreesWithTheModel(t *testing.T) {
+	redistest.Seed(t)
+	w := embeddedWorld(t)
+	if checks := flag.Lookup("rapid.checks"); checks.Value.String() == checks.DefValue { // its Lua is slow
+		w.ok(checks.Value.Set("20"))
+		defer func() { w.ok(checks.Value.Set(checks.DefValue)) }()
 	}
+	w.agreesWithTheModel()
+}
+
+func (w *world) agreesWithTheModel() {
+	rapid.Check(w.T, func(t *rapid.T) {
+		w.prefix = newPrefix()
+		m := &machine{w, []*core.Locker{w.locker(), w.locker()}, map[string]*nameModel{"a": {}, "b": {}}, nil, map[string]string{}}
+		defer func() {
+			for _, l := range m.lockers {
+				_ = l.Close()
+			}
+			for _, k := range m.handles {
+				_ = k.lock.Unlock(bg)
+			}
+			for _, key := range w.keys() {
+				if w.rdb.PTTL(bg, key).Val() == -1 {
+					t.Errorf("%q never expires", key)
+				}
+				w.rdb.Del(bg, key)
+			}
+		}()
+		t.Repeat(m.steps())
+	})
 }

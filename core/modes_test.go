@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -66,13 +67,25 @@ func TestReadersEnterWhenTheWriterAheadGivesUp(t *testing.T) {
 func TestEachReaderHasItsOwnLease(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker()
-		long, short := w.take(l, "n", shared, core.WithTTL(time.Hour)), w.take(l, "n", shared, core.WithTTL(lease), core.WithoutRenewal())
-		equal(w, w.pttl("n") > time.Minute, true)
+		long := w.take(l, "n", shared, forAnHour)
+		w.take(l, "n", shared, core.WithTTL(time.Minute))
+		equal(w, w.pttl("n") > 58*time.Minute, true)
 		w.ok(long.Unlock(bg))
-		equal(w, w.pttl("n") < 2*lease, true)
-		ctx := short.Context()
+		equal(w, len(w.keys()), 2)
+		for _, key := range w.keys() {
+			left := w.rdb.PTTL(bg, key).Val()
+			equal(w, left > 0 && left < 2*time.Minute, true)
+		}
+	})
+}
+
+func TestLastReaderHearsBeforeItsKeysExpire(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		l := w.locker()
+		long, short := w.take(l, "n", shared, forAnHour), w.take(l, "n", shared, core.WithTTL(lease), core.WithoutRenewal())
+		w.ok(long.Unlock(bg))
 		w.emptied()
-		equal(w, heard(ctx), true)
+		equal(w, heard(short.Context()), true)
 	})
 }
 
@@ -115,10 +128,10 @@ func TestLockAllKeepsNothingIfItFails(t *testing.T) {
 }
 
 func TestLockAllKeepsEarlierNamesAliveWhileItWaits(t *testing.T) {
-	everywhere(t, func(w *world) {
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
-		w.take(l, "b", core.WithTTL(keptLease+lease), core.WithoutRenewal())
-		k := must(l.LockAll(bg, []string{"a", "b"}, core.WithTTL(keptLease), core.WithoutRenewal()))(w)
+		w.take(l, "b", core.WithTTL(2*lease), core.WithoutRenewal())
+		k := must(l.LockAll(bg, []string{"a", "b"}, core.WithTTL(lease), core.WithoutRenewal()))(w)
 		equal(w, w.rdb.Get(bg, w.prefix+"a").Val(), k.Token())
 		w.lost(k) // and from then on the lease is fixed
 	})
@@ -138,7 +151,7 @@ func TestLockAllLosesOneNameAndFreesTheOthers(t *testing.T) {
 }
 
 func TestLockAllFailsAsSoonAsAnEarlierNameIsLost(t *testing.T) {
-	everywhere(t, func(w *world) {
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
 		k := w.take(l, "b")
 		ahead, failed := w.queue(bg, l, "b"), make(chan error)
@@ -152,11 +165,24 @@ func TestLockAllFailsAsSoonAsAnEarlierNameIsLost(t *testing.T) {
 }
 
 func TestLockAllMinHoldCountsFromTheLastName(t *testing.T) {
-	everywhere(t, func(w *world) {
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
 		w.take(l, "b", core.WithTTL(2*lease), core.WithoutRenewal())
 		w.ok(must(l.LockAll(bg, []string{"a", "b"}, core.WithMinHold(time.Hour)))(w).Unlock(bg))
 		equal(w, w.pttl("b")-w.pttl("a") < lease, true)
+	})
+}
+
+func TestLockAllStartsAFixedLeaseAnewWithTheLastName(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		k, done := w.take(l, "b"), make(chan error, 1)
+		go func() { done <- errOf(l.LockAll(bg, []string{"a", "b"}, forAnHour, core.WithoutRenewal())) }()
+		w.waiters(l, "b", 1)
+		w.ok(w.rdb.Expire(bg, w.prefix+"a", time.Minute).Err()) // as after a long wait
+		w.ok(k.Unlock(bg))
+		w.ok(redistest.Receive(w, done))
+		equal(w, w.pttl("a").Round(time.Hour), time.Hour)
 	})
 }
 
@@ -169,15 +195,28 @@ func TestLockAllTakesAThousandNames(t *testing.T) {
 }
 
 func TestMinHoldOutlastsUnlock(t *testing.T) {
-	everywhere(t, func(w *world) {
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
 		for _, mode := range []core.LockOption{core.WithOwner("x"), core.WithLimit(1)} {
 			start := time.Now()
-			k := w.take(l, "n", mode, core.WithTTL(time.Hour), core.WithMinHold(lease))
+			k := w.take(l, "n", mode, forAnHour, core.WithMinHold(lease))
 			w.ok(k.Unlock(bg))
 			w.is(l.Unlock(bg, "n", k.Token()), core.ErrNotHeld)
-			w.ok(must(l.Lock(bg, "n", mode, core.WithWait(redistest.Patience)))(w).Unlock(bg))
+			w.ok(must(l.Lock(bg, "n", mode, core.WithWait(2*lease)))(w).Unlock(bg))
 			equal(w, time.Since(start) >= lease, true)
+		}
+	})
+}
+
+func TestMinHoldPassesToAStandIn(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		for _, mode := range []core.LockOption{core.WithOwner("x"), core.WithLimit(1)} {
+			k := w.take(l, "n", mode, core.WithTTL(9*time.Hour), core.WithMinHold(time.Hour))
+			w.ok(k.Unlock(bg))
+			w.is(l.Unlock(bg, "n", k.Token()), core.ErrNotHeld)
+			equal(w, w.pttl("n").Round(time.Hour), time.Hour)
+			w.expire("n", k.Token()+"\x1freleased")
 
 			// From elsewhere, after a hand-off, and with a shorter lease, as in a crash.
 			first := w.take(l, "n", mode)
@@ -196,8 +235,9 @@ func TestMinHoldOutlastsUnlock(t *testing.T) {
 
 func TestUnlockAfterTheMinHoldFreesAtOnce(t *testing.T) {
 	everywhere(t, func(w *world) {
-		k := w.take(w.locker(), "n", core.WithMinHold(time.Millisecond))
-		w.staysHeld(k, 10*time.Millisecond)
+		k := w.take(w.locker(), "n", core.WithMinHold(time.Hour))
+		twoHoursEarlier := float64(2 * time.Hour.Milliseconds()) // its score is minus its end
+		w.ok(w.rdb.ZIncrBy(bg, keys.Of(w.prefix, "n").Holders, twoHoursEarlier, keys.Sep+k.Token()).Err())
 		w.ok(k.Unlock(bg))
 		w.empty()
 	})
@@ -229,7 +269,9 @@ func TestFencesRiseAndAStaleHolderIsRefused(t *testing.T) {
 			w.ok(k.Unlock(bg))
 		}
 
-		stale := must(w.take(l, "n", core.WithTTL(lease), core.WithoutRenewal()).Fence(bg))(w)
+		paused := w.take(l, "n", forAnHour)
+		stale := must(paused.Fence(bg))(w)
+		w.expire("n", paused.Token())
 		next := must(l.Lock(bg, "n"))(w)
 		equal(w, store.write(must(next.Fence(bg))(w), "new"), true)
 		equal(w, store.write(stale, "stale"), false)
@@ -238,6 +280,13 @@ func TestFencesRiseAndAStaleHolderIsRefused(t *testing.T) {
 		robbed := w.take(l, "n")
 		w.ok(l.ForceUnlock(bg, "n"))
 		w.is(errOf(robbed.Fence(bg)), core.ErrLost)
+
+		robbed = w.take(l, "n")
+		w.ok(l.ForceUnlock(bg, "n"))
+		next = w.take(l, "n")
+		w.is(errOf(robbed.Fence(bg)), core.ErrLost)
+		w.ok(next.Unlock(bg))
+
 		reader := w.take(l, "n", shared)
 		w.is(errOf(reader.Fence(bg)), core.ErrInvalid)
 		for _, key := range w.keys() {

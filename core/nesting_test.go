@@ -44,13 +44,14 @@ func TestCallBehindItsOwnHoldLogsAndWaits(t *testing.T) {
 }
 
 func TestOnceThatWaitsForItselfIsLogged(t *testing.T) {
-	w := standalone(t)
-	l := w.locker()
-	in := func(key string, next func(context.Context) error) func(context.Context) error {
-		return func(ctx context.Context) error {
-			return onceErr(l.Once(ctx, key, nil, func(ctx context.Context) ([]byte, error) { return nil, next(ctx) }, core.WithWait(lease)))
+	inFakeTime(t, func(w *world) {
+		l := w.locker()
+		in := func(key string, next func(context.Context) error) func(context.Context) error {
+			return func(ctx context.Context) error {
+				return onceErr(l.Once(ctx, key, nil, func(ctx context.Context) ([]byte, error) { return nil, next(ctx) }, core.WithWait(lease)))
+			}
 		}
-	}
-	w.is(in("k", in("other", in("k", nil)))(bg), core.ErrHeld)
-	equal(w, w.logs.has("own context holds"), true)
+		w.is(in("k", in("other", in("k", nil)))(bg), core.ErrHeld)
+		equal(w, w.logs.has("own context holds"), true)
+	})
 }

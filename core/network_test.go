@@ -14,128 +14,136 @@ import (
 )
 
 func TestUnlockCanBeRetriedAfterANetworkError(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(lease))
-	k := w.take(l, "n", core.WithTTL(time.Hour))
-	proxy.Set(redistest.Always(redistest.Reset))
-	w.is(k.Unlock(bg), core.ErrUnavailable)
-	proxy.Set(nil)
-	w.ok(k.Unlock(bg))
-	w.empty()
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied()
+		k := w.take(l, "n", core.WithTTL(time.Hour))
+		proxy.Set(redistest.Always(redistest.Reset))
+		w.is(k.Unlock(bg), core.ErrUnavailable)
+		proxy.Set(nil)
+		w.ok(k.Unlock(bg))
+		w.empty()
+	})
 }
 
 func TestFailedReleaseIsLoggedAndFinishedInTheBackground(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(lease))
-	w.ok(l.Do(bg, "n", func(context.Context) error {
-		proxy.Set(redistest.Always(redistest.Reset))
-		return nil
-	}, core.WithTTL(time.Hour)))
-	equal(w, w.logs.has("release failed"), true)
-	proxy.Set(nil)
-	w.emptied()
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied()
+		w.ok(l.Do(bg, "n", func(context.Context) error {
+			proxy.Set(redistest.Always(redistest.Reset))
+			return nil
+		}, core.WithTTL(time.Hour)))
+		equal(w, w.logs.has("release failed"), true)
+		proxy.Set(nil)
+		w.emptied()
+	})
 }
 
 func TestRenewalThatLandsAfterUnlock(t *testing.T) {
-	w := standalone(t)
-	for _, mode := range []core.LockOption{core.WithOwner("x"), core.WithShared()} {
-		l, proxy := w.proxied()
-		k := w.take(l, "n", core.WithTTL(3*time.Second), mode)
-		op := "renew"
-		if must(l.Inspect(bg, "n"))(w).Mode == core.ModeShared {
-			op = "renewShared"
+	inFakeTime(t, func(w *world) {
+		for _, mode := range []core.LockOption{core.WithOwner("x"), core.WithShared()} {
+			l, proxy := w.proxied()
+			k := w.take(l, "n", core.WithTTL(3*time.Second), mode)
+			op := "renew"
+			if must(l.Inspect(bg, "n"))(w).Mode == core.ModeShared {
+				op = "renewShared"
+			}
+			arrived, open := gate(w, proxy, op)
+			redistest.Receive(w, arrived)
+			w.ok(k.Unlock(bg))
+			answered := make(chan struct{})
+			signal := sync.OnceFunc(func() { close(answered) })
+			proxy.BeforeReply(func([]byte) { signal() })
+			open()
+			redistest.Receive(w, answered)
+			w.empty()
+			w.is(k.Unlock(bg), core.ErrNotHeld)
 		}
-		arrived, open := gate(w, proxy, op)
-		redistest.Receive(w, arrived)
-		w.ok(k.Unlock(bg))
-		answered := make(chan struct{})
-		signal := sync.OnceFunc(func() { close(answered) })
-		proxy.BeforeReply(func([]byte) { signal() })
-		open()
-		redistest.Receive(w, answered)
-		w.empty()
-		w.is(k.Unlock(bg), core.ErrNotHeld)
-	}
-	equal(w, w.logs.has("lost"), false)
+		equal(w, w.logs.has("lost"), false)
+	})
 }
 
 func TestRenewalRidesOutAResetAndABusyRedis(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied()
-	applied := proxy.Next("renew", redistest.Reset, redistest.Pass, redistest.Busy)
-	k := w.take(l, "n", core.WithTTL(keptLease))
-	w.staysHeld(k, 2*keptLease)
-	redistest.Receive(w, applied)
-	w.ok(k.Unlock(bg))
+	const ttl = 3 * lease
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied()
+		applied := proxy.Next("renew", redistest.Reset, redistest.Pass, redistest.Busy)
+		k := w.take(l, "n", core.WithTTL(ttl))
+		w.staysHeld(k, 2*ttl)
+		redistest.Receive(w, applied)
+		w.ok(k.Unlock(bg))
+	})
 }
 
 func TestSilentConnectionsDoNotBlockRenewals(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(time.Minute))
-	k := w.take(l, "n", core.WithTTL(time.Hour))
-	ctx, cancel := context.WithCancel(bg)
-	defer cancel()
-	for range 2 { // as many as a lane has workers
-		swallowed := proxy.Next("renew", redistest.Swallow)
-		go func() { _ = k.Extend(ctx, time.Hour) }()
-		redistest.Receive(w, swallowed)
-	}
-	other := w.take(l, "other", core.WithTTL(keptLease))
-	w.staysHeld(other, keptLease)
-	w.ok(other.Unlock(bg))
-	w.ok(k.Unlock(bg))
+	const ttl = 3 * lease
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied(core.WithTimeout(time.Minute))
+		k := w.take(l, "n", core.WithTTL(time.Hour))
+		ctx, cancel := context.WithCancel(bg)
+		defer cancel()
+		for range 2 { // as many as a lane has workers
+			swallowed := proxy.Next("renew", redistest.Swallow)
+			go func() { _ = k.Extend(ctx, time.Hour) }()
+			redistest.Receive(w, swallowed)
+		}
+		other := w.take(l, "other", core.WithTTL(ttl))
+		w.staysHeld(other, ttl)
+		w.ok(other.Unlock(bg))
+		w.ok(k.Unlock(bg))
+	})
 }
 
 func TestCutOffHolderHearsBeforeARivalGetsIn(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(time.Minute))
-	rival := w.locker()
-	first := w.take(rival, "handed")
-	waiter := w.queue(bg, l, "handed", core.WithTTL(time.Hour))
-	w.subscribed(l)
-	proxy.Next("renew", redistest.Swallow, redistest.Swallow)
-	w.ok(first.Unlock(bg))
-	locks := map[string]*core.Lock{
-		"handed": w.granted(waiter), // on a lease of seconds, though it asked for an hour
-		"plain":  w.take(l, "plain", core.WithTTL(2*time.Second)),
-		"shared": w.take(l, "shared", core.WithTTL(2*time.Second), core.WithShared()),
-	}
-	proxy.Set(redistest.Always(redistest.Swallow))
-	if w.pttl("handed") > time.Minute {
-		delete(locks, "handed") // a slow machine made it confirm the grant
-	}
-	var rivals sync.WaitGroup
-	for name, k := range locks {
-		ctx := k.Context()
-		rivals.Go(func() {
-			if !redistest.Poll(func() bool { return errOf(rival.TryLock(bg, name, core.WithoutRenewal())) == nil }) || !heard(ctx) {
-				w.Errorf("%s: the holder had not heard when its rival got in", name)
-			}
-		})
-	}
-	rivals.Wait()
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied(core.WithTimeout(time.Minute))
+		rival := w.locker()
+		first := w.take(rival, "handed")
+		waiter := w.queue(bg, l, "handed", core.WithTTL(time.Hour))
+		w.subscribed(l)
+		proxy.Next("renew", redistest.Swallow, redistest.Swallow)
+		w.ok(first.Unlock(bg))
+		locks := map[string]*core.Lock{
+			"handed": w.granted(waiter), // on a lease of seconds, though it asked for an hour
+			"plain":  w.take(l, "plain", core.WithTTL(2*time.Second)),
+			"shared": w.take(l, "shared", core.WithTTL(2*time.Second), core.WithShared()),
+		}
+		proxy.Set(redistest.Always(redistest.Swallow))
+		equal(w, w.pttl("handed") < time.Minute, true)
+		var rivals sync.WaitGroup
+		for name, k := range locks {
+			ctx := k.Context()
+			rivals.Go(func() {
+				if !redistest.Poll(func() bool { return errOf(rival.TryLock(bg, name, core.WithoutRenewal())) == nil }) || !heard(ctx) {
+					w.Errorf("%s: the holder had not heard when its rival got in", name)
+				}
+			})
+		}
+		rivals.Wait()
+	})
 }
 
 // The lease counts from the request: a reply that took half of it leaves half.
 func TestLeaseIsCountedFromBeforeTheRequest(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(time.Minute))
-	must(l.Inspect(bg, "n"))(w)
-	proxy.BeforeReply(func([]byte) {
-		redistest.Poll(func() bool { return w.rdb.PTTL(bg, w.prefix+"n").Val() < time.Second })
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied(core.WithTimeout(time.Minute))
+		must(l.Inspect(bg, "n"))(w)
+		proxy.BeforeReply(func([]byte) {
+			redistest.Poll(func() bool { return w.rdb.PTTL(bg, w.prefix+"n").Val() < time.Second })
+		})
+		ctx := w.take(l, "n", core.WithTTL(2*time.Second), core.WithoutRenewal()).Context()
+		w.emptied()
+		equal(w, heard(ctx), true)
 	})
-	ctx := w.take(l, "n", core.WithTTL(2*time.Second), core.WithoutRenewal()).Context()
-	w.emptied()
-	equal(w, heard(ctx), true)
 }
 
 func TestGrantThatArrivesAfterItsLeaseIsNotUsed(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(time.Minute))
-	proxy.BeforeReply(func([]byte) {
-		redistest.Poll(func() bool { return w.rdb.Exists(bg, w.prefix+"n").Val() == 0 })
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied(core.WithTimeout(time.Minute))
+		proxy.BeforeReply(func([]byte) {
+			redistest.Poll(func() bool { return w.rdb.Exists(bg, w.prefix+"n").Val() == 0 })
+		})
+		w.is(errOf(l.TryLock(bg, "n", core.WithTTL(50*time.Millisecond))), core.ErrUnavailable)
 	})
-	w.is(errOf(l.TryLock(bg, "n", core.WithTTL(50*time.Millisecond))), core.ErrUnavailable)
 }
 
 func TestDroppedRepliesGiveTheTrueResult(t *testing.T) {
@@ -166,47 +174,49 @@ func TestDroppedRepliesGiveTheTrueResult(t *testing.T) {
 }
 
 func TestCallReturnsWithItsContextAndALateGrantIsGivenBack(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(time.Minute))
-	must(l.Inspect(bg, "n"))(w)
-	arrived, open := gate(w, proxy, "acquire")
-	ctx, cancel := context.WithTimeout(bg, lease)
-	defer cancel()
-	replies := make(chan string, 100)
-	proxy.BeforeReply(func(reply []byte) { replies <- string(reply) })
-	answered := func(want string) {
-		for redistest.Receive(w, replies) != want {
-			continue
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied(core.WithTimeout(time.Minute))
+		must(l.Inspect(bg, "n"))(w)
+		arrived, open := gate(w, proxy, "acquire")
+		ctx, cancel := context.WithTimeout(bg, lease)
+		defer cancel()
+		replies := make(chan string, 100)
+		proxy.BeforeReply(func(reply []byte) { replies <- string(reply) })
+		answered := func(want string) {
+			for redistest.Receive(w, replies) != want {
+				continue
+			}
 		}
-	}
-	// The request is still held up when the call returns, and when it is first undone.
-	w.is(errOf(l.Lock(ctx, "n", core.WithTTL(time.Hour), core.WithMinHold(time.Hour))), core.ErrUnavailable, context.DeadlineExceeded)
-	redistest.Receive(w, arrived)
-	answered("*1\r\n:0\r\n")
-	open()
-	answered("*1\r\n:1\r\n")
-	w.emptied()
-	equal(w, l.Tracked(), 0)
+		// The request is still held up when the call returns, and when it is first undone.
+		w.is(errOf(l.Lock(ctx, "n", core.WithTTL(time.Hour), core.WithMinHold(time.Hour))), core.ErrUnavailable, context.DeadlineExceeded)
+		redistest.Receive(w, arrived)
+		answered("*1\r\n:0\r\n")
+		open()
+		answered("*1\r\n:1\r\n")
+		w.emptied()
+		equal(w, l.Tracked(), 0)
+	})
 }
 
 func TestSilentRedisIsUnavailableNotHeld(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(lease))
-	proxy.Set(redistest.Always(redistest.Swallow))
-	for range 3 { // more than a lane has workers
-		w.is(errOf(l.Lock(bg, "n", core.WithWait(time.Millisecond))), core.ErrUnavailable)
-	}
-	proxy.Set(nil)
-	w.serves(l)
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied()
+		proxy.Set(redistest.Always(redistest.Swallow))
+		for range 3 { // more than a lane has workers
+			w.is(errOf(l.Lock(bg, "n", core.WithWait(time.Millisecond))), core.ErrUnavailable)
+		}
+		proxy.Set(nil)
+		w.serves(l)
+	})
 }
 
 func TestEmptyRestartIsALossAndFencesStillRise(t *testing.T) {
 	w, server := private(t)
 	l := w.locker()
-	k := w.take(l, "n", core.WithTTL(3*time.Second))
+	k := w.take(l, "n", forAnHour)
 	before := must(k.Fence(bg))(w)
 	w.ok(server.Restart())
-	w.lost(k)
+	w.findsLost(k)
 	w.empty()
 	w.paused(errOf(l.TryLock(bg, "n")))
 	w.endPause(server)

@@ -44,15 +44,16 @@ func TestObserverThatPanicsInAnAcquisitionLeavesNothingHeld(t *testing.T) {
 
 // A loss is reported from a timer, where a panic would end the process.
 func TestObserverThatPanicsAtTheEndOfAHoldIsLogged(t *testing.T) {
-	w := standalone(t)
-	k := w.take(w.panickingOn(core.EventLost), "n", core.WithMaxHold(time.Millisecond))
-	await(w, "the panic is logged", func() bool { return w.logs.has("boom") })
-	w.is(k.Unlock(bg), core.ErrLost)
+	inFakeTime(t, func(w *world) {
+		k := w.take(w.panickingOn(core.EventLost), "n", core.WithMaxHold(time.Millisecond))
+		await(w, "the panic is logged", func() bool { return w.logs.has("boom") })
+		w.is(k.Unlock(bg), core.ErrLost)
 
-	l := w.panickingOn(core.EventReleased)
-	w.ok(w.take(l, "n").Unlock(bg))
-	equal(w, once(w, l, "k", "paid"), "paid")
-	equal(w, once(w, l, "k", "again"), "replayed paid")
+		l := w.panickingOn(core.EventReleased)
+		w.ok(w.take(l, "n").Unlock(bg))
+		equal(w, once(w, l, "k", "paid"), "paid")
+		equal(w, once(w, l, "k", "again"), "replayed paid")
+	})
 }
 
 func TestObserverHearsOfARefusalAfterItsCleanUp(t *testing.T) {

@@ -67,8 +67,10 @@ func TestOnceRunsOnceAndReplays(t *testing.T) {
 
 		equal(w, once(w, l, "empty", ""), "")
 		equal(w, once(w, l, "empty", "b"), "replayed ")
-		equal(w, once(w, l, "brief", "a", core.WithRetention(time.Millisecond)), "a")
-		await(w, "the record expires", func() bool { return once(w, l, "brief", "b") == "b" })
+		equal(w, once(w, l, "brief", "a", core.WithRetention(time.Hour)), "a")
+		equal(w, w.recordLife("brief"), time.Hour)
+		w.ok(w.rdb.Del(bg, w.recordKey("brief")).Err())
+		equal(w, once(w, l, "brief", "b"), "b")
 		equal(w, l.Tracked(), 0)
 	})
 }
@@ -121,7 +123,7 @@ func TestOnceAfterAPanicIsUnknownUntilRerunOrForgotten(t *testing.T) {
 }
 
 func TestOnceAfterALostLease(t *testing.T) {
-	everywhere(t, func(w *world) {
+	everywhereOnFakeClock(t, func(w *world) {
 		l := w.locker()
 		losing := func(key string, then work) ([]byte, bool, error) {
 			return l.Once(bg, key, nil, func(ctx context.Context) ([]byte, error) {
@@ -129,7 +131,7 @@ func TestOnceAfterALostLease(t *testing.T) {
 				redistest.Receive(w, ctx.Done())
 				w.is(context.Cause(ctx), core.ErrLost)
 				return then(ctx)
-			}, core.WithTTL(lease))
+			})
 		}
 		w.ok(onceErr(losing("finished", func(context.Context) ([]byte, error) { return []byte("late"), nil })))
 		equal(w, once(w, l, "finished", "again"), "replayed late")
@@ -194,50 +196,53 @@ func TestOnceClaimIsNotTheContextsLock(t *testing.T) {
 }
 
 func TestOnceThatOutlastsItsRetentionStillLeavesItsMark(t *testing.T) {
-	everywhere(t, func(w *world) {
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
 		w.is(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
-			<-time.After(2*keptLease + lease)
+			pass(3 * lease)
 			return nil, fmt.Errorf("the bank did not answer: %w", core.ErrOutcomeUnknown)
-		}, core.WithTTL(keptLease), core.WithRetention(keptLease/35))), core.ErrOutcomeUnknown)
+		}, core.WithTTL(lease), core.WithRetention(lease/35))), core.ErrOutcomeUnknown)
 		w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
 	})
 }
 
 func TestRefusedStoreKeepsTheMarkAndIsRetried(t *testing.T) {
-	w, server := private(t)
-	l := w.lockerAs(server)
-	w.ok(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
-		return []byte("paid"), server.Admin.ACLSetUser(bg, "app", "-set").Err()
-	}, core.WithTTL(time.Hour))))
-	await(w, "the store was refused three times", func() bool { return server.Admin.ACLLog(bg, 1).Val()[0].Count >= 3 })
-	equal(w, strings.HasPrefix(w.rdb.Get(bg, w.recordKey("k")).Val(), "1 running"), true)
-	w.ok(server.Admin.ACLSetUser(bg, "app", "+set").Err())
-	equal(w, once(w, l, "k", "again"), "replayed paid")
+	privateOnFakeClock(t, func(w *world, server *redistest.Server) {
+		l := w.lockerAs(server)
+		w.ok(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
+			return []byte("paid"), server.Admin.ACLSetUser(bg, "app", "-set").Err()
+		}, core.WithTTL(time.Hour))))
+		await(w, "the store was refused three times", func() bool { return server.Admin.ACLLog(bg, 1).Val()[0].Count >= 3 })
+		equal(w, strings.HasPrefix(w.rdb.Get(bg, w.recordKey("k")).Val(), "1 running"), true)
+		w.ok(server.Admin.ACLSetUser(bg, "app", "+set").Err())
+		await(w, "it is stored", func() bool { return w.state(l, "k") == "done 1" })
+		equal(w, once(w, l, "k", "again"), "replayed paid")
+	})
 }
 
 func TestLateCopyOfAClaimIsNotAnAttempt(t *testing.T) {
-	w := standalone(t)
-	direct := w.locker()
-	l, proxy := w.proxied()
-	failure, fail := errBank, changesNothing
-	var open func()
-	done := make(chan error, 1)
-	w.is(onceErr(direct.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) {
-		go func() { done <- onceErr(l.Once(bg, "k", nil, fail, core.WithTTL(time.Hour))) }()
-		await(w, "the duplicate waits", func() bool { return l.Seated() == 1 })
-		var arrived <-chan struct{}
-		arrived, open = gate(w, proxy, "claim")
-		redistest.Receive(w, arrived)
-		return fail(ctx)
-	})), failure)
-	w.is(redistest.Receive(w, done), failure)
-	w.is(onceErr(direct.Once(bg, "k", nil, fail)), failure)
+	inFakeTime(t, func(w *world) {
+		direct := w.locker()
+		l, proxy := w.proxied()
+		failure, fail := errBank, changesNothing
+		var open func()
+		done := make(chan error, 1)
+		w.is(onceErr(direct.Once(bg, "k", nil, func(ctx context.Context) ([]byte, error) {
+			go func() { done <- onceErr(l.Once(bg, "k", nil, fail, core.WithTTL(time.Hour))) }()
+			await(w, "the duplicate waits", func() bool { return l.Seated() == 1 })
+			var arrived <-chan struct{}
+			arrived, open = gate(w, proxy, "claim")
+			redistest.Receive(w, arrived)
+			return fail(ctx)
+		})), failure)
+		w.is(redistest.Receive(w, done), failure)
+		w.is(onceErr(direct.Once(bg, "k", nil, fail)), failure)
 
-	undone := proxy.Next("unclaim", redistest.Pass)
-	open()
-	redistest.Receive(w, undone)
-	equal(w, once(w, direct, "k", "paid"), "paid at attempt 4")
+		undone := proxy.Next("unclaim", redistest.Pass)
+		open()
+		redistest.Receive(w, undone)
+		equal(w, once(w, direct, "k", "paid"), "paid at attempt 4")
+	})
 }
 
 func TestOnceCostsTwoRoundTripsAndAReplayOne(t *testing.T) {
@@ -296,36 +301,38 @@ func TestOnceUndoesAClaimThatWasNeverUsed(t *testing.T) {
 }
 
 func TestOnceThatALostLockCutOffIsUnknown(t *testing.T) {
-	w := standalone(t)
-	l := w.locker()
-	stopped := func(ctx context.Context, name string) error {
-		w.ok(l.ForceUnlock(bg, name))
-		redistest.Receive(w, ctx.Done())
-		return ctx.Err()
-	}
-	w.is(l.Do(bg, "outer", func(ctx context.Context) error {
-		return onceErr(l.Once(ctx, "inside", nil, func(ctx context.Context) ([]byte, error) { return nil, stopped(ctx, "outer") }))
-	}, core.WithTTL(lease)), core.ErrLost)
-	w.is(refused(w, l, "inside", ""), core.ErrOutcomeUnknown)
+	onFakeClock(t, func(w *world) {
+		l := w.locker()
+		stopped := func(ctx context.Context, name string) error {
+			w.ok(l.ForceUnlock(bg, name))
+			redistest.Receive(w, ctx.Done())
+			return ctx.Err()
+		}
+		w.is(l.Do(bg, "outer", func(ctx context.Context) error {
+			return onceErr(l.Once(ctx, "inside", nil, func(ctx context.Context) ([]byte, error) { return nil, stopped(ctx, "outer") }))
+		}), core.ErrLost)
+		w.is(refused(w, l, "inside", ""), core.ErrOutcomeUnknown)
 
-	w.is(onceErr(l.Once(bg, "around", nil, func(ctx context.Context) ([]byte, error) {
-		return nil, l.Do(ctx, "inner", func(ctx context.Context) error { return stopped(ctx, "inner") }, core.WithTTL(lease))
-	})), core.ErrLost)
-	w.is(refused(w, l, "around", ""), core.ErrOutcomeUnknown)
+		w.is(onceErr(l.Once(bg, "around", nil, func(ctx context.Context) ([]byte, error) {
+			return nil, l.Do(ctx, "inner", func(ctx context.Context) error { return stopped(ctx, "inner") })
+		})), core.ErrLost)
+		w.is(refused(w, l, "around", ""), core.ErrOutcomeUnknown)
+	})
 }
 
 // The work's context keeps its first cause, so it does not show the loss.
 func TestOnceThatFailsAfterACancellationAndThenALossIsUnknown(t *testing.T) {
-	w := standalone(t)
-	l := w.locker()
-	ctx, cancel := context.WithCancel(bg)
-	defer cancel()
-	err := onceErr(l.Once(ctx, "k", nil, func(ctx context.Context) ([]byte, error) {
-		cancel()
-		w.ok(w.rdb.Del(bg, w.prefix+keys.Claim("k")).Err())
-		await(w, "the claim is lost", func() bool { return w.logs.has("lock lost") })
-		return nil, ctx.Err()
-	}, core.WithTTL(lease)))
-	w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
-	w.is(err, core.ErrLost, context.Canceled)
+	onFakeClock(t, func(w *world) {
+		l := w.locker()
+		ctx, cancel := context.WithCancel(bg)
+		defer cancel()
+		err := onceErr(l.Once(ctx, "k", nil, func(ctx context.Context) ([]byte, error) {
+			cancel()
+			w.ok(w.rdb.Del(bg, w.prefix+keys.Claim("k")).Err())
+			await(w, "the claim is lost", func() bool { return w.logs.has("lock lost") })
+			return nil, ctx.Err()
+		}))
+		w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
+		w.is(err, core.ErrLost, context.Canceled)
+	})
 }

@@ -3,6 +3,8 @@ package core_test
 import (
 	"context"
 	"errors"
+	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -35,7 +37,7 @@ func (w *world) took(call func() error) time.Duration {
 
 func TestInAnOutageOnlyNewCallsFailAtOnce(t *testing.T) {
 	var redisIs outage
-	inFakeTime(t, redisIs.pass, func(w *world, l *core.Locker) {
+	hookedInFakeTime(t, redisIs.pass, func(w *world, l *core.Locker) {
 		const timeout = 2 * time.Second
 		k := w.take(l, "held", core.WithTTL(time.Hour))
 		lock := func() error { return errOf(l.Lock(bg, "new")) }
@@ -55,7 +57,7 @@ func TestInAnOutageOnlyNewCallsFailAtOnce(t *testing.T) {
 }
 
 func TestCallersOwnDeadlinesAreNoOutage(t *testing.T) {
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		time.Sleep(500 * time.Millisecond)
 		return send(cmds)
 	}, func(w *world, l *core.Locker) {
@@ -70,7 +72,7 @@ func TestCallersOwnDeadlinesAreNoOutage(t *testing.T) {
 
 func TestWaiterThatIsHandedTheLockConfirmsItThoughNewCallsFailFast(t *testing.T) {
 	var redisIs outage
-	inFakeTime(t, redisIs.pass, func(w *world, l *core.Locker) {
+	hookedInFakeTime(t, redisIs.pass, func(w *world, l *core.Locker) {
 		k := w.take(w.locker(), "n")
 		waiter := w.queue(bg, l, "n")
 		redisIs.on.Store(true)
@@ -86,43 +88,58 @@ func TestWaiterThatIsHandedTheLockConfirmsItThoughNewCallsFailFast(t *testing.T)
 }
 
 func TestRefusalsAndMissingReplicasAreNoOutage(t *testing.T) {
-	w, server := private(t)
-	lacksReplicas := w.locker(core.WithTimeout(lease), core.WithReplicas(1))
-	readOnly := w.locker(core.WithTimeout(lease))
-	failsInFull := func(l *core.Locker) {
-		for range 3 {
-			err := errOf(l.TryLock(bg, "n", core.WithTTL(time.Millisecond*100)))
-			w.is(err, core.ErrUnavailable)
-			equal(w, errors.Is(err, batch.ErrDown), false)
+	privateOnFakeClock(t, func(w *world, server *redistest.Server) {
+		failsInFull := func(l *core.Locker, cause string) {
+			for _, name := range numbered(3) {
+				err := errOf(l.TryLock(bg, name))
+				w.is(err, core.ErrUnavailable)
+				w.mentions(err.Error(), cause)
+				equal(w, errors.Is(err, batch.ErrDown), false)
+			}
 		}
-	}
-	failsInFull(lacksReplicas)
-	w.ok(server.Admin.Do(bg, "replicaof", "127.0.0.1", redistest.Start(t).Port()).Err())
-	failsInFull(readOnly)
+		failsInFull(w.lackingAReplica(), "0 of 1 replicas")
+		w.demote(server)
+		failsInFull(w.locker(), "READONLY")
+	})
 }
 
 func TestOneMasterThatIsDownFailsFastForItsOwnNamesOnly(t *testing.T) {
 	t.Parallel()
-	d := redistest.Deploy(t, redistest.ClusterMasters, "cluster-require-full-coverage no")
-	w := newWorld(t, d.Target)
-	l, master := w.locker(), d.Nodes[0]
-	there, elsewhere := w.nameOn(d, master, true, "n"), w.nameOn(d, master, false, "n")
-	k := w.take(l, w.nameOn(d, master, false, "held"))
+	clocked(t, deployment(t, redistest.Cluster).Target, func(w *world) {
+		rdb := w.client(w.target).(*redis.ClusterClient)
+		masterOf := func(name string) string {
+			return must(w.rdb.(*redis.ClusterClient).MasterForKey(bg, w.prefix+name))(w).Options().Addr
+		}
+		master := masterOf("there")
+		elsewhere := slices.DeleteFunc(numbered(50), func(name string) bool { return masterOf(name) == master })
+		var hung atomic.Bool
+		rdb.OnNewNode(func(node *redis.Client) {
+			node.AddHook(hook(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+				if hung.Load() && node.Options().Addr == master && cmds[0].Name() != "cluster" {
+					time.Sleep(node.Options().ReadTimeout)
+					return os.ErrDeadlineExceeded
+				}
+				return send(cmds)
+			}))
+		})
+		l := w.lockerOn(rdb)
+		k := w.take(l, elsewhere[0], forAnHour)
 
-	resume := hang(w, master)
-	await(w, "its names fail fast", func() bool { return errors.Is(errOf(l.TryLock(bg, there, core.WithTTL(lease))), batch.ErrDown) })
-	w.ok(w.take(l, elsewhere).Unlock(bg))
-	w.ok(k.Unlock(bg))
+		hung.Store(true)
+		await(w, "its names fail fast", func() bool { return errors.Is(errOf(l.TryLock(bg, "there")), batch.ErrDown) })
+		w.ok(w.take(l, elsewhere[1]).Unlock(bg))
+		w.ok(k.Unlock(bg))
 
-	resume()
-	await(w, "it serves again", func() bool { return errOf(l.TryLock(bg, there, core.WithoutRenewal())) == nil })
+		hung.Store(false)
+		await(w, "it serves again", func() bool { return errOf(l.TryLock(bg, "there", core.WithoutRenewal())) == nil })
+	})
 }
 
 // Another Locker's waiter keeps the queue alive. Without messages, each place that was
 // left in it would cost the next waiter a handed lease.
 func TestWaitersThatLeftInALongOutageDoNotComeBack(t *testing.T) {
 	var redisIs outage
-	inFakeTime(t, redisIs.pass, func(w *world, l *core.Locker) {
+	hookedInFakeTime(t, redisIs.pass, func(w *world, l *core.Locker) {
 		other := w.locker()
 		k := w.take(other, "n")
 		first := w.queue(bg, other, "n")

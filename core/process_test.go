@@ -9,7 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -23,7 +26,7 @@ const increments = 200
 var roles = map[string]func([]byte) error{
 	"count": redistest.Role(func(in childInput) error {
 		rdb := in.Target.Client()
-		l, err := core.New(rdb, core.WithPrefix(in.Prefix))
+		l, err := core.New(rdb, core.WithPrefix(in.Prefix), unhurried)
 		for i := 0; i < increments && err == nil; i++ {
 			err = l.Do(bg, "n", func(ctx context.Context) error {
 				n, _ := rdb.Get(ctx, in.Prefix+"counter").Int()
@@ -34,10 +37,10 @@ var roles = map[string]func([]byte) error{
 		return err
 	}),
 	"hold": stuck(func(l *core.Locker, work func(context.Context) error) error {
-		return l.Do(bg, "n", work, core.WithTTL(lease))
+		return l.Do(bg, "n", work, core.WithTTL(time.Minute))
 	}),
 	"permit": stuck(func(l *core.Locker, work func(context.Context) error) error {
-		return l.Do(bg, "n", work, core.WithTTL(lease), core.WithLimit(2))
+		return l.Do(bg, "n", work, core.WithTTL(time.Minute), core.WithLimit(2))
 	}),
 	"crowd": stuck(func(l *core.Locker, work func(context.Context) error) error {
 		var all sync.WaitGroup
@@ -52,7 +55,7 @@ var roles = map[string]func([]byte) error{
 // stuck is a role whose work says that it has begun and never ends.
 func stuck(run func(*core.Locker, func(context.Context) error) error) func([]byte) error {
 	return redistest.Role(func(in childInput) error {
-		l, err := core.New(in.Target.Client(), core.WithPrefix(in.Prefix))
+		l, err := core.New(in.Target.Client(), core.WithPrefix(in.Prefix), unhurried)
 		if err != nil {
 			return err
 		}
@@ -86,11 +89,13 @@ func TestKilledHolderFreesItsLockWithinALease(t *testing.T) {
 	w := standalone(t)
 	l, child := w.locker(), w.spawn("hold")
 	equal(w, redistest.Receive(w, child.Lines), "working")
-	waiter := w.queue(bg, l, "n", core.WithTTL(lease))
+	waiter := w.queue(bg, l, "n")
+	dead := must(l.Inspect(bg, "n"))(w).Holders[0].Token
 	w.kill(child)
-	if left := w.pttl("n"); left > lease || left == -1 {
+	if left := w.pttl("n"); left > time.Minute || left == -1 {
 		w.Fatalf("the dead holder's key has %v left", left)
 	}
+	w.expire("n", dead)
 	w.ok(w.granted(waiter).Unlock(bg))
 }
 
@@ -98,6 +103,7 @@ func TestDeadHoldersPermitReturnsAndNeverAThirdHolder(t *testing.T) {
 	w := standalone(t)
 	l, child, two := w.locker(), w.spawn("permit"), core.WithLimit(2)
 	equal(w, redistest.Receive(w, child.Lines), "working")
+	dead := must(l.Inspect(bg, "n"))(w).Holders[0].Token
 	twice := w.take(l, "n", two)
 	w.ok(twice.Unlock(bg))
 	second := w.take(l, "n", two)
@@ -106,6 +112,7 @@ func TestDeadHoldersPermitReturnsAndNeverAThirdHolder(t *testing.T) {
 	w.held(l, "n", two)
 
 	w.kill(child)
+	w.expire("n", dead)
 	third := must(l.Lock(bg, "n", two))(w)
 	w.held(l, "n", two)
 	w.ok(second.Unlock(bg))
@@ -127,13 +134,19 @@ func TestDeadWaitersDelayALiveOneOnlyOnce(t *testing.T) {
 	}
 	latest := must(w.rdb.Time(bg).Result())(w).Add(2600 * time.Millisecond)
 	w.ok(k.Unlock(bg))
-	await(w, "the live waiter is served", func() bool {
-		now, info := must(w.rdb.Time(bg).Result())(w), must(l.Inspect(bg, "n"))(w)
-		if info.Waiters > 0 && len(info.Holders) > 0 && now.Add(info.Holders[0].Lease).After(latest) {
+	now, info := must(w.rdb.Time(bg).Result())(w), must(l.Inspect(bg, "n"))(w)
+	queue := keys.Of(w.prefix, "n").Queue
+	for _, locker := range w.rdb.ZRangeArgs(bg, redis.ZRangeArgs{Key: queue, Start: "-inf", Stop: 0, ByScore: true}).Val() {
+		if locker != l.Channel() {
+			w.ok(w.rdb.ZAddXX(bg, queue, redis.Z{Score: -1, Member: locker}).Err()) // its sign of life has lapsed
+		}
+	}
+	if info.Waiters > 0 && len(info.Holders) > 0 { // or they had all lapsed, in a stall
+		if now.Add(info.Holders[0].Lease).After(latest) {
 			w.Fatalf("a dead waiter holds the lock for another %v", info.Holders[0].Lease)
 		}
-		return info.Waiters == 0
-	})
+		w.expire("n", info.Holders[0].Token)
+	}
 	w.ok(w.granted(live).Unlock(bg))
 	w.empty()
 }

@@ -14,7 +14,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -103,10 +102,12 @@ func TestProxysErrorForALostReplyGivesTheTrueResult(t *testing.T) {
 }
 
 func TestClaimThatGetsOnlyAProxysErrorsIsTakenBack(t *testing.T) {
-	w := standalone(t)
-	l, _ := w.losingReplies(math.MaxInt, 1, "claim")
-	w.is(refused(w, l, "k", "", core.WithTTL(time.Hour)), core.ErrUnavailable)
-	equal(w, once(w, w.locker(), "k", "paid"), "paid")
+	onFakeClock(t, func(w *world) {
+		l, _ := w.losingReplies(math.MaxInt, 1, "claim")
+		w.is(refused(w, l, "k", "", core.WithTTL(time.Hour)), core.ErrUnavailable)
+		w.emptied()
+		equal(w, once(w, w.locker(), "k", "paid"), "paid")
+	})
 }
 
 func TestProxysErrorForALostReleaseIsNoLoss(t *testing.T) {
@@ -122,11 +123,12 @@ func TestProxysErrorForALostReleaseIsNoLoss(t *testing.T) {
 
 // There are more errors than the lease's own timer makes renewals.
 func TestRenewalRidesOutAProxysErrors(t *testing.T) {
-	w := standalone(t)
-	l, left := w.losingReplies(12, 1, "renew")
-	k := w.take(l, "n", core.WithTTL(6*time.Second))
-	await(w, "a renewal gets through", func() bool { return left.Load() < 0 || k.Context().Err() != nil })
-	w.ok(k.Unlock(bg))
+	inFakeTime(t, func(w *world) {
+		l, left := w.losingReplies(12, 1, "renew")
+		k := w.take(l, "n", core.WithTTL(6*time.Second))
+		await(w, "a renewal gets through", func() bool { return left.Load() < 0 || k.Context().Err() != nil })
+		w.ok(k.Unlock(bg))
+	})
 }
 
 // A probe that gets no answer holds up no caller.
@@ -147,26 +149,22 @@ func TestProbeCostsNoCallerItsTime(t *testing.T) {
 }
 
 func TestCloseWaitsForAProbeAndStartsNoOther(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server := must(embedded.StartInMemory())(t)
-		defer func() { _ = server.Close() }()
-		var underWay atomic.Int64
-		server.Client().AddHook(hook(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-			underWay.Add(1)
-			defer underWay.Add(-1)
-			time.Sleep(10 * time.Millisecond) // the network
-			return send(cmds)
-		}))
-		l := must(core.New(server.Client()))(t)
+	var underWay atomic.Int64
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		underWay.Add(1)
+		defer underWay.Add(-1)
+		time.Sleep(10 * time.Millisecond) // the network
+		return send(cmds)
+	}, func(w *world, l *core.Locker) {
 		l.SharesCalls()
 		_ = l.Close()
 		synctest.Wait()
-		equal(t, underWay.Load(), 0)
+		equal(w, underWay.Load(), 0)
 
 		time.Sleep(time.Hour) // so that another is due
 		l.SharesCalls()
 		synctest.Wait()
-		equal(t, underWay.Load(), 0)
+		equal(w, underWay.Load(), 0)
 	})
 }
 

@@ -64,7 +64,7 @@ func TestWaiterThatIsCancelledAsItWakesSaysSo(t *testing.T) {
 }
 
 func TestWaitEndsWithItsBoundOrItsContext(t *testing.T) {
-	everywhere(t, func(w *world) {
+	inFakeTime(t, func(w *world) {
 		l := w.locker(core.WithTimeout(time.Minute))
 		k := w.take(l, "n", core.WithTTL(time.Hour))
 		const wait = 200 * time.Millisecond
@@ -129,41 +129,53 @@ func TestGrantComesByMessage(t *testing.T) {
 		k = w.granted(waiter)
 		return asked.Load() == 0
 	})
-	w.staysHeld(k, 3*time.Second) // past the handed lease
 	w.ok(k.Unlock(bg))
+}
+
+func TestGrantByMessageOutlastsTheHandedLease(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		l := w.locker()
+		k := w.take(l, "n")
+		waiter := w.queue(bg, l, "n", forAnHour)
+		w.subscribed(l)
+		w.ok(k.Unlock(bg))
+		k = w.granted(waiter)
+		equal(w, w.pttl("n") < 3*time.Second, true)
+		w.staysHeld(k, 3*time.Second)
+		w.ok(k.Unlock(bg))
+	})
 }
 
 // A message that was delayed past its lease must not count as a grant.
 func TestStaleMessageIsNotAGrant(t *testing.T) {
-	w := standalone(t)
-	rival := w.locker()
-	l, proxy := w.proxied(core.WithTimeout(time.Minute))
-	k := w.take(rival, "n")
-	waiter := w.queue(bg, l, "n", core.WithTTL(lease))
-	w.subscribed(l)
+	inFakeTime(t, func(w *world) {
+		rival := w.locker()
+		l, proxy := w.proxied(core.WithTimeout(time.Minute))
+		k := w.take(rival, "n")
+		waiter := w.queue(bg, l, "n", core.WithTTL(lease))
+		w.subscribed(l)
 
-	arrived, openRecheck := gate(w, proxy, "acquire")
-	redistest.Receive(w, arrived)
-	late := make(chan struct{})
-	deliver := sync.OnceFunc(func() { close(late) })
-	defer deliver()
-	proxy.BeforeReply(func(reply []byte) {
-		if bytes.Contains(reply, []byte("message")) {
-			<-late
+		arrived, openRecheck := gate(w, proxy, "acquire")
+		redistest.Receive(w, arrived)
+		late := make(chan struct{})
+		deliver := sync.OnceFunc(func() { close(late) })
+		defer deliver()
+		proxy.BeforeReply(func(reply []byte) {
+			if bytes.Contains(reply, []byte("message")) {
+				<-late
+			}
+		})
+		w.ok(k.Unlock(bg))
+		k = must(rival.Lock(bg, "n"))(w) // once the handed lease has run out
+		openRecheck()
+		w.waiters(rival, "n", 1)
+		deliver()
+		if pass(lease); len(waiter) > 0 {
+			w.Fatalf("the waiter returned %v while its rival holds the lock", (<-waiter).err)
 		}
+		w.ok(k.Unlock(bg))
+		w.ok(w.granted(waiter).Unlock(bg))
 	})
-	w.ok(k.Unlock(bg))
-	k = must(rival.Lock(bg, "n"))(w) // once the handed lease has run out
-	openRecheck()
-	w.waiters(rival, "n", 1)
-	deliver()
-	select {
-	case got := <-waiter:
-		w.Fatalf("the waiter returned %v while its rival holds the lock", got.err)
-	case <-time.After(lease):
-	}
-	w.ok(k.Unlock(bg))
-	w.ok(w.granted(waiter).Unlock(bg))
 }
 
 func TestReleaseBeforeTheSubscription(t *testing.T) {
@@ -187,14 +199,17 @@ func TestSmallPoolManyWaitersHalfCancelled(t *testing.T) {
 	var all sync.WaitGroup
 	var served atomic.Int64
 	for _, name := range numbered(100) {
-		holders = append(holders, w.take(l, name, core.WithTTL(keptLease)))
+		holders = append(holders, w.take(l, name, forAnHour))
 		for _, ctx := range []context.Context{ctx, bg} {
 			all.Go(func() { _ = l.Do(ctx, name, func(context.Context) error { served.Add(1); return nil }) })
 		}
 	}
 	await(w, "all wait", func() bool { return l.Seated() == 200 })
 	cancel()
-	w.staysHeld(holders[0], keptLease)
+	for _, k := range holders {
+		w.ok(k.Extend(bg, time.Hour))
+	}
+	await(w, "half have left", func() bool { return l.Seated() == 100 })
 	for _, k := range holders {
 		w.ok(k.Unlock(bg))
 	}
@@ -205,37 +220,55 @@ func TestSmallPoolManyWaitersHalfCancelled(t *testing.T) {
 }
 
 func TestWaiterKeepsItsPlaceFor15Seconds(t *testing.T) {
-	w := standalone(t)
-	l, other := w.locker(), w.locker()
-	k := w.take(other, "n")
-	first, second := w.queue(bg, l, "n"), w.queue(bg, l, "n")
-	w.staysHeld(k, 15*time.Second)
-	newcomer := w.queue(bg, other, "n")
-	for _, waiter := range []<-chan outcome{first, second, newcomer} {
+	inFakeTime(t, func(w *world) {
+		l, other := w.locker(), w.locker()
+		k := w.take(other, "n")
+		first, second := w.queue(bg, l, "n"), w.queue(bg, l, "n")
+		w.staysHeld(k, 15*time.Second)
+		newcomer := w.queue(bg, other, "n")
+		for _, waiter := range []<-chan outcome{first, second, newcomer} {
+			w.ok(k.Unlock(bg))
+			k = w.granted(waiter)
+		}
 		w.ok(k.Unlock(bg))
-		k = w.granted(waiter)
-	}
-	w.ok(k.Unlock(bg))
+	})
+}
+
+func TestRecheckRenewsTheSignOfLifeAndKeepsTheTicket(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l, queue := w.locker(), keys.Of(w.prefix, "n").Queue
+		k := w.take(l, "n", forAnHour)
+		waiter := w.queue(bg, l, "n")
+		w.ok(w.rdb.Expire(bg, queue, time.Hour).Err())
+		place := must(w.rdb.ZRangeWithScores(bg, queue, -1, -1).Result())(w)[0]
+		w.ok(w.rdb.ZAdd(bg, queue, redis.Z{Score: -1, Member: l.Channel()}).Err())
+		await(w, "it shows life", func() bool { return w.rdb.ZScore(bg, queue, l.Channel()).Val() < -1 })
+		equal(w, w.rdb.ZScore(bg, queue, place.Member.(string)).Val(), place.Score)
+		equal(w, w.rdb.PTTL(bg, queue).Val() < time.Minute, true)
+		w.ok(k.Unlock(bg))
+		w.ok(w.granted(waiter).Unlock(bg))
+	})
 }
 
 func TestWaitersRideOutAShortOutageAndFailInALongOne(t *testing.T) {
-	w := standalone(t)
-	holder := w.locker()
-	l, proxy := w.proxied(core.WithTimeout(lease))
-	k := w.take(holder, "n")
-	waiters := []<-chan outcome{w.queue(bg, l, "n"), w.queue(bg, l, "n"), w.queue(bg, l, "n")}
-	await(w, "all wait", func() bool { return l.Seated() == 3 })
-	redistest.Receive(w, proxy.Next("acquire", redistest.Reset, redistest.Swallow))
-	w.ok(k.Unlock(bg))
-	k = w.granted(waiters[0])
+	inFakeTime(t, func(w *world) {
+		holder := w.locker()
+		l, proxy := w.proxied(core.WithTimeout(lease))
+		k := w.take(holder, "n")
+		waiters := []<-chan outcome{w.queue(bg, l, "n"), w.queue(bg, l, "n"), w.queue(bg, l, "n")}
+		await(w, "all wait", func() bool { return l.Seated() == 3 })
+		redistest.Receive(w, proxy.Next("acquire", redistest.Reset, redistest.Swallow))
+		w.ok(k.Unlock(bg))
+		k = w.granted(waiters[0])
 
-	proxy.Set(redistest.Always(redistest.Reset))
-	for _, waiter := range waiters[1:] {
-		w.is(redistest.Receive(w, waiter).err, core.ErrUnavailable)
-	}
-	proxy.Set(nil)
-	_ = k.Unlock(bg)
-	w.emptied()
+		proxy.Set(redistest.Always(redistest.Reset))
+		for _, waiter := range waiters[1:] {
+			w.is(redistest.Receive(w, waiter).err, core.ErrUnavailable)
+		}
+		proxy.Set(nil)
+		_ = k.Unlock(bg)
+		w.emptied()
+	})
 }
 
 func TestWaitersRejoinALostQueueInOrder(t *testing.T) {

@@ -5,6 +5,7 @@ package core_test
 import (
 	"context"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/loss"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -28,30 +30,62 @@ func (w *world) replicasWaitedFor(master *redistest.Server) string {
 	return strings.Fields(w.rdb.Get(bg, master.Markers(w, w.prefix)[0]).Val())[9]
 }
 
+// waitingForNobody has Redis answer a WAIT at once, with the replicas that have answered by then.
+// Its real waiting would stop a fake clock.
+func waitingForNobody(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	for _, cmd := range cmds {
+		if cmd.Name() == "wait" {
+			cmd.Args()[1] = 0
+		}
+	}
+	return send(cmds)
+}
+
+// lackingAReplica returns a Locker that needs a replica, for a server that has none.
+func (w *world) lackingAReplica() *core.Locker {
+	return w.hooked(waitingForNobody, core.WithReplicas(1))
+}
+
+// giveUpOnReplicas has the wait for a missing replica be over, once some Locker has begun it.
+func (w *world) giveUpOnReplicas(master *redistest.Server) {
+	master.AgeMarkers(w, w.prefix, loss.ReplicaPatience)
+}
+
 func TestSilentReplicaStopsGrantsForAWhileAndCostsNoLock(t *testing.T) {
 	w, master, replica := replicated(t)
 	l := w.locker()
-	k := must(l.Lock(bg, "held", core.WithTTL(keptLease)))(w)
+	k := w.take(l, "held", forAnHour)
 	once(w, l, "paid", "receipt")
 	w.ok(replica.Process().Signal(syscall.SIGSTOP))
 
-	err := refused(w, l, "new", "", core.WithWait(0))
-	w.paused(err)
-	w.mentions(err.Error(), "replicas")
+	w.mentions(w.pausedForReplicas("new").Error(), "replicas")
+	w.ok(k.Extend(bg, time.Hour))
 	equal(w, once(w, l, "paid", "again"), "replayed receipt")
+	w.giveUpOnReplicas(master)
 	equal(w, once(w, l, "patient", "receipt"), "receipt")
 	equal(w, w.replicasWaitedFor(master), "0")
 	w.ok(k.Unlock(bg))
+}
+
+// pausedForReplicas requires that a claim is put off. Its timeout is too short to outwait that.
+func (w *world) pausedForReplicas(key string) (err error) {
+	w.Helper()
+	l := w.locker(hurried)
+	w.timesOut("for another", func() error { err = refused(w, l, key, "", core.WithWait(0)); return err })
+	w.paused(err)
+	return err
 }
 
 func TestClaimOnClusterWaitsForItsMastersReplica(t *testing.T) {
 	t.Parallel()
 	d := redistest.Deploy(t, redistest.Cluster)
 	w := newWorld(t, d.Target)
+	w.ok(d.Steady())
 	l, master := w.locker(), d.MasterOf(w.recordKey("key"))
 	w.ok(must(l.Lock(bg, w.nameOn(d, master, true, "n")))(w).Unlock(bg))
 	w.ok(must(d.ReplicaOf(master))(w).Process().Signal(syscall.SIGSTOP))
-	w.paused(refused(w, l, "key", "", core.WithWait(0)))
+	_ = w.pausedForReplicas("key")
+	w.giveUpOnReplicas(master)
 	equal(w, once(w, l, "key", "receipt"), "receipt")
 }
 
@@ -60,10 +94,15 @@ func TestMasterThatHasLostItsReplicaGrantsNoLockAtFirst(t *testing.T) {
 	w, master, replica := replicated(t)
 	w.ok(must(w.locker().Lock(bg, "n"))(w).Unlock(bg))
 	replica.Kill()
-	l := w.locker(core.WithTimeout(lease))
-	w.is(errOf(l.TryLock(bg, "n")), core.ErrUnavailable)
-	await(w, "the Locker has given up on it by itself", func() bool { return w.replicasWaitedFor(master) == "0" })
-	w.serves(l)
+	prefix := w.prefix
+	clocked(t, w.target, func(w *world) {
+		w.prefix, master = prefix, w.server(master.Addr)
+		l := w.hooked(waitingForNobody)
+		w.is(errOf(l.TryLock(bg, "n")), core.ErrUnavailable)
+		w.giveUpOnReplicas(master)
+		await(w, "the Locker has given up on it by itself", func() bool { return w.replicasWaitedFor(master) == "0" })
+		w.serves(l)
+	})
 }
 
 func TestReplicaThatJoinsPausesNothing(t *testing.T) {
@@ -97,11 +136,12 @@ func TestDeadReplicaIsGivenUpOnWhateverTheClientsReadTimeout(t *testing.T) {
 			w, master, replica := replicated(t)
 			rdb := redis.NewClient(&redis.Options{Addr: master.Addr, ReadTimeout: 300 * time.Millisecond})
 			defer rdb.Close()
-			l := w.lockerOn(wrap(rdb))
+			l := w.lockerOn(wrap(rdb), core.WithTimeout(2*time.Second))
 			w.serves(l)
 			w.ok(replica.Process().Signal(syscall.SIGSTOP))
 			await(w, "it is given up on", func() bool {
-				_ = l.Do(bg, "n", func(context.Context) error { return nil }, core.WithWait(0), core.WithTTL(lease))
+				_ = l.Do(bg, "n", func(context.Context) error { return nil }, core.WithWait(0), core.WithTTL(time.Second))
+				w.giveUpOnReplicas(master)
 				return w.replicasWaitedFor(master) == "0"
 			})
 			w.serves(l)
@@ -111,18 +151,26 @@ func TestDeadReplicaIsGivenUpOnWhateverTheClientsReadTimeout(t *testing.T) {
 
 // The first lock's WAIT would do for the second, had that not been held up as by a frozen master.
 func TestLockThatIsAnsweredLateWaitsForReplicasItself(t *testing.T) {
-	w, master, replica := replicated(t)
-	l, proxy := w.proxied(unhurried)
-	w.take(l, "first", forAnHour)
-	arrived, open := gate(w, proxy, "acquire")
-	done := make(chan error, 1)
-	go func() { done <- errOf(l.TryLock(bg, "second", forAnHour)) }()
-	redistest.Receive(w, arrived)
-	replica.Kill()
-	time.Sleep(1100 * time.Millisecond)
-	open()
-	w.ok(redistest.Receive(w, done))
-	equal(w, w.replicasWaitedFor(master), "0")
+	outside, _, replica := replicated(t)
+	clocked(t, outside.target, func(w *world) {
+		master := w.server(w.target.Addrs[0])
+		var frozen atomic.Bool
+		l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+			if carries(cmds, "set", "acquire") && frozen.Swap(false) {
+				replica.Kill()
+				time.Sleep(1100 * time.Millisecond)
+			}
+			return send(cmds)
+		}, core.WithTimeout(time.Minute))
+		w.take(l, "first", forAnHour)
+		frozen.Store(true)
+		done := make(chan error, 1)
+		go func() { done <- errOf(l.TryLock(bg, "second", forAnHour)) }()
+		pass(1200 * time.Millisecond)
+		await(w, "it is granted", func() bool { w.giveUpOnReplicas(master); return len(done) > 0 })
+		w.ok(<-done)
+		equal(w, w.replicasWaitedFor(master), "0")
+	})
 }
 
 func TestReplicaThatTakesWritesGrantsNothing(t *testing.T) {

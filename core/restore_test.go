@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/internal/bridge"
 	"github.com/redlatch/redlatch/internal/redistest"
 	"github.com/redlatch/redlatch/internal/retry"
@@ -81,9 +82,10 @@ func TestFailureThatChangedNothingMayStillRun(t *testing.T) {
 		w.ok(server.Admin.Save(bg).Err()) // with the mark and the claim
 		core.NothingDone(ctx)
 		return nil, declined
-	}, core.WithTTL(lease))), declined)
+	}, forAnHour)), declined)
 	w.ok(server.Restart())
 	w.outlive(server, l)
+	equal(w, w.rdb.Del(bg, w.prefix+keys.Claim("key")).Val(), 1) // as its lease ends
 	equal(w, once(w, l.Locker, "key", "receipt"), "receipt at attempt 2")
 }
 
@@ -222,15 +224,16 @@ func TestRecordsDoNotPushATombstoneOutOfMemory(t *testing.T) {
 
 // Another Locker's rerun may have replaced the mark, with a result that has expired since.
 func TestMarkOfARerunIsRememberedNoLongerThanAResult(t *testing.T) {
-	w, server := private(t)
-	l := w.survivor()
-	fail := func(context.Context) ([]byte, error) { return nil, io.EOF }
-	w.is(onceErr(l.Once(bg, "recent", nil, fail, core.WithRerun())), io.EOF)
-	w.is(onceErr(l.Once(bg, "old", nil, fail, core.WithRerun(), core.WithRetention(lease), core.WithTTL(lease))), io.EOF)
-	time.Sleep(2 * lease)
-	w.wipe(server, l)
-	equal(w, w.recordLife("recent"), 35*24*time.Hour)
-	w.is(errOf(l.InspectOnce(bg, "old")), core.ErrNotHeld)
+	privateOnFakeClock(t, func(w *world, server *redistest.Server) {
+		l := w.survivor()
+		fail := func(context.Context) ([]byte, error) { return nil, io.EOF }
+		w.is(onceErr(l.Once(bg, "recent", nil, fail, core.WithRerun())), io.EOF)
+		w.is(onceErr(l.Once(bg, "old", nil, fail, core.WithRerun(), core.WithRetention(10*time.Second))), io.EOF)
+		pass(20 * time.Second)
+		w.wipe(server, l)
+		equal(w, w.recordLife("recent"), 35*24*time.Hour)
+		w.is(errOf(l.InspectOnce(bg, "old")), core.ErrNotHeld)
+	})
 }
 
 // The forgotten result is back first, and keeps out the later attempt's mark until its tombstone comes.

@@ -14,7 +14,7 @@ import (
 // To Redis, a process that it never hears from again has crashed.
 func TestCrashLeavesAKeyUnknownFor35Retentions(t *testing.T) {
 	var crashed atomic.Bool
-	inFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+	hookedInFakeTime(t, func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		if crashed.Load() {
 			return errOpen
 		}

@@ -4,16 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/core/embedded"
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 var errBank = errors.New("the bank failed")
@@ -168,42 +164,36 @@ func TestUnknownOutcomeIsReportedWhenItArises(t *testing.T) {
 }
 
 func TestUnknownOutcomesAreAllCountedButDoNotFloodTheLog(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server := must(embedded.StartInMemory())(t)
-		defer server.Close()
-		var logs redistest.Transcript
+	inFakeTime(t, func(w *world) {
 		seen := &events{}
-		l := must(core.New(server.Client(), core.WithObserver(seen.observe), core.WithLogger(slog.New(slog.NewTextHandler(&logs, nil)))))(t)
-		defer l.Close()
-		lines := func() int { return strings.Count(logs.String(), "redlatch: outcome_unknown") }
+		l := w.locker(core.WithObserver(seen.observe))
+		lines := func() int { return w.logged("redlatch: outcome_unknown") }
 
 		_ = failOnce(l, "retried", errBank)
 		for range 30 {
 			_ = failOnce(l, "retried", errBank)
 		}
-		equal(t, lines(), 1+10)
+		equal(w, lines(), 1+10)
 		for i := range 30 { // which those retries have not silenced
 			_ = failOnce(l, fmt.Sprint(i), errBank)
 		}
-		equal(t, lines(), 10+10)
-		equal(t, strings.Count(seen.take(), "outcome_unknown"), 61)
+		equal(w, lines(), 10+10)
+		equal(w, strings.Count(seen.take(), "outcome_unknown"), 61)
 
 		time.Sleep(time.Minute)
 		_ = failOnce(l, "later", errBank)
-		equal(t, lines(), 21)
-		equal(t, strings.Contains(logs.String(), "not_logged=21"), true)
+		equal(w, lines(), 21)
+		equal(w, w.logs.has("not_logged=21"), true)
 	})
 }
 
 func TestResultThatIsGivenUpOnIsAnUnknownOutcome(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server := must(embedded.StartInMemory())(t)
+	inFakeTime(t, func(w *world) {
 		seen := &events{}
-		l := must(core.New(server.Client(), core.WithObserver(seen.observe), core.WithLogger(slog.New(slog.DiscardHandler))))(t)
-		defer l.Close()
-		result, _, err := l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { return []byte("paid"), server.Close() })
-		equal(t, fmt.Sprint(string(result), err), "paid<nil>")
+		l := w.locker(core.WithObserver(seen.observe))
+		result, _, err := l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { return []byte("paid"), w.rdb.Close() })
+		equal(w, fmt.Sprint(string(result), err), "paid<nil>")
 		time.Sleep(3 * time.Minute)
-		equal(t, seen.take(), "granted released outcome_unknown")
+		equal(w, seen.take(), "granted released outcome_unknown")
 	})
 }

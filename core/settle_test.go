@@ -88,21 +88,22 @@ func TestUnresolvedListsOnlyUnknownOutcomes(t *testing.T) {
 }
 
 func TestUnresolvedReportsAnOutage(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(lease))
-	panicOnce(w.locker(), "k")
-	proxy.Set(func(request []byte) redistest.Fault {
-		if redistest.Carries(request, "peek") {
-			return redistest.Reset
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied()
+		panicOnce(w.locker(), "k")
+		proxy.Set(func(request []byte) redistest.Fault {
+			if redistest.Carries(request, "peek") {
+				return redistest.Reset
+			}
+			return redistest.Pass
+		})
+		var errs []error
+		for _, err := range l.Unresolved(bg, "") {
+			errs = append(errs, err)
 		}
-		return redistest.Pass
+		equal(w, len(errs), 1)
+		w.is(errs[0], core.ErrUnavailable)
 	})
-	var errs []error
-	for _, err := range l.Unresolved(bg, "") {
-		errs = append(errs, err)
-	}
-	equal(w, len(errs), 1)
-	w.is(errs[0], core.ErrUnavailable)
 }
 
 func TestRecordAge(t *testing.T) {

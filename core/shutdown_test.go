@@ -12,7 +12,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -50,7 +49,9 @@ func TestShutdownWaitsForHoldsAndAttempts(t *testing.T) {
 	everywhere(t, func(w *world) {
 		l := w.locker()
 		k, finish := w.take(l, "n"), w.running(l, "k")
-		w.lost(w.take(l, "lost", core.WithMaxHold(time.Millisecond), core.WithTTL(lease))) // and never unlocked
+		lost := w.take(l, "lost")
+		w.expire("lost", lost.Token())
+		w.findsLost(lost) // and never unlocked
 		waiter := w.queue(bg, l, "n")
 		await(w, "the loss is reported", func() bool { return w.logs.has("lock lost") })
 
@@ -68,31 +69,30 @@ func TestShutdownWaitsForHoldsAndAttempts(t *testing.T) {
 }
 
 func TestShutdownWaitsForAResultAndAReleaseInTheBackground(t *testing.T) {
-	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(lease))
-	k, finish := w.take(l, "n", core.WithTTL(time.Hour)), w.running(l, "k")
-	proxy.Set(resetting("store", "restore", "release"))
-	w.ok(finish())
-	w.is(k.Unlock(bg), core.ErrUnavailable)
-	w.left(l, "locks held: 0, Once attempts not recorded: 1")
+	inFakeTime(t, func(w *world) {
+		l, proxy := w.proxied()
+		k, finish := w.take(l, "n", core.WithTTL(time.Hour)), w.running(l, "k")
+		proxy.Set(resetting("store", "restore", "release"))
+		w.ok(finish())
+		w.is(k.Unlock(bg), core.ErrUnavailable)
+		w.left(l, "locks held: 0, Once attempts not recorded: 1")
 
-	proxy.Set(resetting("release"))
-	direct := w.locker()
-	await(w, "the result is stored", func() bool { return w.state(direct, "k") == "done 1" })
-	w.left(l, "locks held: 0")
-	proxy.Set(nil)
-	w.shutsDown(l)
-	equal(w, must(direct.Inspect(bg, "n"))(w).Mode, core.ModeFree)
+		proxy.Set(resetting("release"))
+		direct := w.locker()
+		await(w, "the result is stored", func() bool { return w.state(direct, "k") == "done 1" })
+		w.left(l, "locks held: 0")
+		proxy.Set(nil)
+		w.shutsDown(l)
+		equal(w, must(direct.Inspect(bg, "n"))(w).Mode, core.ModeFree)
+	})
 }
 
 func TestShutdownTellsOfAResultThatWasGivenUp(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server := must(embedded.StartInMemory())(t)
-		w := &world{T: t, rdb: server.Client(), prefix: "lock:"}
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
 		finish := w.running(l, "k")
 		w.ok(l.Close()) // first, since a closed client has the result given up at once
-		w.ok(server.Close())
+		w.ok(w.rdb.Close())
 		w.ok(finish())
 		w.is(l.Shutdown(bg), core.ErrUnavailable)
 		equal(w, w.logs.has("gave up storing"), true)
@@ -100,10 +100,7 @@ func TestShutdownTellsOfAResultThatWasGivenUp(t *testing.T) {
 }
 
 func TestShutdownTellsOfAMarkThatWasNotTakenBack(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server := must(embedded.StartInMemory())(t)
-		defer func() { _ = server.Close() }()
-		w := &world{T: t, rdb: server.Client(), prefix: "lock:"}
+	inFakeTime(t, func(w *world) {
 		l := w.locker()
 		once(w, l, "warm-up", "")
 		synctest.Wait() // for the look at eviction, since AddHook races with any call
@@ -122,30 +119,31 @@ func TestShutdownTellsOfAMarkThatWasNotTakenBack(t *testing.T) {
 
 // The claim is slow, and runs after the command that was to take it back.
 func TestShutdownWaitsForAClaimThatWasOvertaken(t *testing.T) {
-	w := standalone(t)
-	ctx, cancel := context.WithCancel(bg)
-	var claims atomic.Int64
-	proceed := make(chan struct{})
-	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-		switch {
-		case !carries(cmds, "claim"):
-			return send(cmds)
-		case claims.Add(1) == 1:
-			<-proceed
-			return w.rdb.Process(bg, cmds[0])
-		}
-		cancel() // at the second copy, so the first has been given up on
-		return errOpen
-	}, core.WithTimeout(4*time.Second))
-	must(l.Inspect(bg, "warm-up"))(w)
-	w.is(onceErr(l.Once(ctx, "k", nil, func(context.Context) ([]byte, error) { return nil, nil }, core.WithTTL(time.Hour))), context.Canceled)
-	ended, end := context.WithCancel(bg)
-	end()
-	await(w, "the claim is all that is left", func() bool {
-		return strings.Contains(fmt.Sprint(l.Shutdown(ended)), "recorded: 0, releases and other commands unanswered: 1)")
+	onFakeClock(t, func(w *world) {
+		ctx, cancel := context.WithCancel(bg)
+		var claims atomic.Int64
+		proceed := make(chan struct{})
+		l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+			switch {
+			case !carries(cmds, "claim"):
+				return send(cmds)
+			case claims.Add(1) == 1:
+				<-proceed
+				return w.rdb.Process(bg, cmds[0])
+			}
+			cancel() // at the second copy, so the first has been given up on
+			return errOpen
+		})
+		must(l.Inspect(bg, "warm-up"))(w)
+		w.is(onceErr(l.Once(ctx, "k", nil, func(context.Context) ([]byte, error) { return nil, nil }, core.WithTTL(time.Hour))), context.Canceled)
+		ended, end := context.WithCancel(bg)
+		end()
+		await(w, "the claim is all that is left", func() bool {
+			return strings.Contains(fmt.Sprint(l.Shutdown(ended)), "recorded: 0, releases and other commands unanswered: 1)")
+		})
+		close(proceed)
+		w.shutsDown(l)
+		equal(w, w.rdb.Exists(bg, w.recordKey("k")).Val(), 0)
+		equal(w, w.logs.has("gave up"), false)
 	})
-	close(proceed)
-	w.shutsDown(l)
-	equal(w, w.rdb.Exists(bg, w.recordKey("k")).Val(), 0)
-	equal(w, w.logs.has("gave up"), false)
 }

@@ -14,7 +14,7 @@ import (
 func TestStoredFormatsGolden(t *testing.T) {
 	w, _ := private(t)
 	w.prefix = "lock:"
-	l := must(core.New(w.rdb))(w)
+	l := must(core.New(w.rdb, unhurried))(w)
 	defer func() { _ = l.Close() }()
 	const lock, side = "lock:order:42", "lock:{2245}order:42\x1f"
 	members := func(key string) string { return fmt.Sprintf("%q", w.rdb.ZRange(bg, key, 0, -1).Val()) }
