@@ -101,6 +101,40 @@ func TestWhatPausesAMaster(t *testing.T) {
 	}
 }
 
+// A pause counts from Began. Too early a time lets a second holder in, and one that each Locker
+// moves on lets no pause end.
+func TestWhenTheLastLossWasSeen(t *testing.T) {
+	const refounding = now - 4000
+	for name, c := range map[string]struct {
+		set  func(*scene)
+		want int64
+	}{
+		"nothing has happened": {func(*scene) {}, longAgo},
+		"a first start":        {func(s *scene) { s.emptied(); s.newcomer() }, now},
+		"a flush":              {(*scene).emptied, now},
+		"a flush within a pause that the Locker knew":  {func(s *scene) { s.emptied(); s.me.Known.Cause, s.me.Known.Began = Wipe, now-1 }, now},
+		"a flush that a newcomer met":                  {(*scene).refounded, refounding},
+		"a restart that a newcomer met":                {func(s *scene) { s.refounded(); s.me.Known.Process = "p0" }, refounding},
+		"a flush that another has told":                {func(s *scene) { s.refounded(); s.stored.Cause = Wipe }, refounding},
+		"a restart after a flush that a newcomer met":  {func(s *scene) { s.refounded(); s.restarted() }, now},
+		"a snapshot from before a loss that was known": {func(s *scene) { s.me.Known.Cause, s.me.Known.Began = Eviction, refounding; s.restarted() }, now},
+		"a loss that another has seen first":           {func(s *scene) { s.stored.Term, s.stored.Cause, s.stored.Began = "t2", Restart, refounding }, refounding},
+		"an eviction within a pause":                   {func(s *scene) { s.stored.Cause, s.stored.Began, s.server.Evicted = Eviction, refounding, 1 }, now},
+		"the first Locker with INFO":                   {func(s *scene) { s.stored.Process, s.stored.History = "", "" }, now},
+		"a Locker that has all restore again":          {func(s *scene) { s.me.Again = true }, longAgo},
+		"a slot that has no marker":                    {func(s *scene) { s.slotsMoved(); s.emptied() }, longAgo},
+		"the same, within a pause":                     {func(s *scene) { s.slotsMoved(); s.emptied(); s.me.Known.Cause, s.me.Known.Began = Wipe, refounding }, refounding},
+		"a slot with another master's marker":          {func(s *scene) { s.slotsMoved(); s.refounded(); s.stored.Process = "other" }, longAgo},
+		"a slot with a newcomer's marker":              {func(s *scene) { s.slotsMoved(); s.refounded() }, refounding},
+	} {
+		s := settled()
+		c.set(&s)
+		if got := s.decide().Began; got != c.want {
+			t.Errorf("%s: it began %d ms ago, want %d", name, now-got, now-c.want)
+		}
+	}
+}
+
 func TestHowManyReplicasAreWaitedFor(t *testing.T) {
 	type replicas struct {
 		count      int

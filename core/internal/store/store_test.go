@@ -95,8 +95,11 @@ func TestPermitThatRanOutIsNotHeld(t *testing.T) {
 	f := start(t)
 	const two = "redlatch:limit:2"
 	f.gets(f.Acquire(f.name, Bid{Token: second, Mode: two, TTL: time.Hour}, try), Granted) // which keeps the keys
-	f.gets(f.Acquire(f.name, Bid{Token: first, Mode: two, TTL: time.Millisecond}, try), Granted)
-	redistest.Await(t, "the permit has run out", func() bool { return len(f.holders()) == 1 })
+	f.gets(f.Acquire(f.name, Bid{Token: first, Mode: two, TTL: time.Hour}, try), Granted)
+	f.rdb.ZIncrBy(bg, f.name.Holders, -float64(time.Hour.Milliseconds()+1), first)
+	if holders := f.holders(); len(holders) != 1 {
+		t.Errorf("the holders are %+v", holders)
+	}
 	f.gets(f.Renew(f.name, first, two, time.Hour), Refused)
 	f.gets(f.Release(f.name, first), Refused)
 }
