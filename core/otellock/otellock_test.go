@@ -52,7 +52,7 @@ func TestMetricsAndSpans(t *testing.T) {
 	server, err := embedded.Start()
 	ok(err)
 	defer server.Close()
-	l, err := core.New(server.Client(), core.WithObserver(observer), core.WithLogger(slog.New(slog.DiscardHandler)))
+	l, err := core.New(server.Client(), core.WithObserver(observer), core.WithLogger(slog.New(slog.DiscardHandler)), core.WithTimeout(time.Minute))
 	ok(err)
 	defer l.Close()
 	ctx, parent := tracers.Tracer("test").Start(context.Background(), "request")

@@ -17,12 +17,17 @@ func lapsed(token string) state {
 	return func(p redis.Pipeliner, name keys.Set) { p.ZAdd(bg, name.Holders, redis.Z{Score: 1, Member: token}) }
 }
 
+// lockedForGood has no expiry, which decline takes for a hand-off's short lease.
+func lockedForGood(token string) state {
+	return func(p redis.Pipeliner, name keys.Set) { p.Set(bg, name.Lock, token, 0) }
+}
+
 // notMine are locks that my token does not hold.
 var notMine = map[string]state{
 	"a free name":                     free,
 	"another's lock":                  locked(theirs),
 	"another's lock, with a waiter":   both(locked(theirs), waiter("", theirs)),
-	"another's lock without expiry":   func(p redis.Pipeliner, name keys.Set) { p.Set(bg, name.Lock, theirs, 0) },
+	"another's lock without expiry":   lockedForGood(theirs),
 	"another's shared hold":           heldAs(shared, theirs),
 	"my shared hold that has run out": both(heldAs(shared, theirs), lapsed(mine)),
 	"another's lock over my old hold": both(heldAs(shared, mine), locked(theirs)),
@@ -116,9 +121,17 @@ func TestClaimKnowsItsOwnMarkFromAnothers(t *testing.T) {
 	s.run("another's, with rerun", claiming(recorded("running", 1, theirs), "", "2"))
 }
 
+func TestDeclineSparesAClaimThatHasItsOwnMark(t *testing.T) {
+	s := start(t)
+	decline := []string{"decline", mine}
+	s.changesNothing("my own", operation{both(lockedForGood(mine), recorded("running", 1, mine)), 4, decline, "0"})
+	s.run("another's", operation{both(lockedForGood(mine), recorded("running", 1, theirs)), 4, decline, "1"})
+}
+
 func TestRecordIsNotSettledWhileAnybodyHoldsItsClaim(t *testing.T) {
 	s := start(t)
 	running := both(locked(theirs), recorded("running", 1, theirs))
 	s.changesNothing("resolve", operation{running, 4, []string{"resolve", theirs[:36], "1", "1 done 1 abc " + mine[:36] + "\n"}, "0"})
 	s.changesNothing("forget", operation{running, 5, []string{"forget", "", "", ""}, "-1"})
+	s.changesNothing("forget a failure", operation{both(locked(theirs), recorded("failed", 1, theirs)), 5, []string{"forget", "", "", ""}, "-1"})
 }
