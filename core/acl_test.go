@@ -47,7 +47,7 @@ func TestDocumentedUserCanSelectAndWait(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w, master := newWorld(t, d.Target), d.Masters()[0]
 			w.addUser(master, "")
-			l := w.lockerOn(w.logIn(redis.UniversalOptions{Addrs: []string{master.Addr}, DB: c.db}), core.WithReplicas(c.replicas), unhurried)
+			l := w.lockerOn(w.logIn(redis.UniversalOptions{Addrs: []string{master.Addr}, DB: c.db}), core.WithReplicas(c.replicas))
 			w.ok(w.take(l, "n").Unlock(bg))
 			once(w, l, "key", "first")
 			equal(w, once(w, l, "key", "second"), "replayed first")
@@ -62,7 +62,7 @@ func TestDocumentedUserCanFollowAClustersSlots(t *testing.T) {
 	for _, node := range d.Nodes {
 		w.addUser(node, "")
 	}
-	l := w.lockerOn(w.logIn(redis.UniversalOptions{Addrs: d.Addrs, IsClusterMode: true}), unhurried)
+	l := w.lockerOn(w.logIn(redis.UniversalOptions{Addrs: d.Addrs, IsClusterMode: true}))
 	k := w.take(l, "n", core.WithTTL(time.Hour))
 	w.ok(d.Migrate(w.prefix+"n", func() { w.ok(k.Extend(bg, time.Hour)) }))
 	equal(w, len(must(listed(l))(w)), 1)

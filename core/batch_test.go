@@ -65,7 +65,7 @@ func TestOneCallersTroubleTouchesNoOtherInItsBatch(t *testing.T) {
 }
 
 func troubleInABatch(w *world, mode core.LockOption) {
-	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	l, proxy := w.proxied()
 	w.ok(w.rdb.RPush(bg, w.prefix+"n20", "item").Err())
 	ctx, cancel := context.WithCancel(bg)
 	errs, requests := together(w, l, proxy, numbered(50), mode, func(i int) context.Context {
@@ -97,7 +97,7 @@ func TestKeyThatAnACLForbidsFailsOnlyItsCaller(t *testing.T) {
 	w, server := private(t)
 	w.ok(server.Admin.ACLSetUser(bg, "default", "resetkeys", "~*n[0-9]*", "~*\x1f[pm]").Err())
 	proxy := redistest.NewProxy(w, server.Addr)
-	l := w.lockerOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}), core.WithTimeout(time.Minute))
+	l := w.lockerOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}))
 	await(w, "calls are shared", l.SharesCalls)
 	errs, _ := together(w, l, proxy, append(numbered(10), "forbidden"), shared, func(int) context.Context { return bg }, func() {})
 	w.ok(errors.Join(errs[:10]...))

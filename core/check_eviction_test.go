@@ -32,7 +32,7 @@ func TestEvictionIsLoggedOnceUnasked(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, redistest.Deploy(t, kind, evicting...).Target)
-			l, names := w.locker(unhurried), numbered(32)
+			l, names := w.locker(), numbered(32)
 			equal(w, w.evictionWarnings(l), 0)
 			for range 2 {
 				atOnce(len(names), func(i int) {
@@ -49,7 +49,7 @@ func TestEvictionIsLoggedOnceUnasked(t *testing.T) {
 
 func TestEvictionIsNotLoggedWhereNothingIsEvicted(t *testing.T) {
 	everywhere(t, func(w *world) {
-		l := w.locker(unhurried)
+		l := w.locker()
 		w.cycle(l)
 		equal(w, w.evictionWarnings(l), 0)
 	})
@@ -63,7 +63,7 @@ func TestEvictionIsLoggedAfterAnyAnswer(t *testing.T) {
 	grant := func(l *core.Locker) { w.take(l, "n", core.WithTTL(time.Hour), core.WithoutRenewal()) }
 	refusal := func(l *core.Locker) { w.held(l, "n") }
 	for i, firstUse := range []func(*core.Locker){grant, refusal, once, once} { // the last is a replay
-		l := w.locker(unhurried)
+		l := w.locker()
 		firstUse(l)
 		equal(w, w.evictionWarnings(l), i+1)
 	}
@@ -75,7 +75,7 @@ func TestLocksWorkWhereInfoIsForbidden(t *testing.T) {
 	for _, rdb := range []redis.UniversalClient{w.restricted(server, "-info"), w.client(redistest.Target{Addrs: []string{renamed.Addr}})} {
 		var asked atomic.Int64
 		rdb.AddHook(countingInfo(&asked, nil))
-		l := w.lockerOn(rdb, unhurried)
+		l := w.lockerOn(rdb)
 		for range 3 {
 			w.cycle(l)
 			equal(w, w.evictionWarnings(l), 0)

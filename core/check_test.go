@@ -65,7 +65,7 @@ func readsInfo(cmd redis.Cmder) bool {
 
 func TestCheckPassesAndLeavesNoTrace(t *testing.T) {
 	everywhere(t, func(w *world) {
-		l := w.locker(unhurried, core.WithObserver(func(_ context.Context, event core.Event) { w.Errorf("observed %v", event) }))
+		l := w.locker(core.WithObserver(func(_ context.Context, event core.Event) { w.Errorf("observed %v", event) }))
 		want := "[no_persistence]"
 		if w.target.Kind == "" { // the embedded Redis tells nothing of its settings
 			want = "[]"
@@ -78,7 +78,7 @@ func TestCheckPassesAndLeavesNoTrace(t *testing.T) {
 
 func TestChecksDoNotFailEachOther(t *testing.T) {
 	w := standalone(t)
-	lockers := []*core.Locker{w.locker(unhurried), w.locker(unhurried), w.locker(unhurried)}
+	lockers := []*core.Locker{w.locker(), w.locker(), w.locker()}
 	atOnce(24, func(i int) {
 		if warnings, err := lockers[i%len(lockers)].Check(bg); err != nil || codes(warnings) != "[no_persistence]" {
 			w.Errorf("got %v, %v", warnings, err)
@@ -89,7 +89,7 @@ func TestChecksDoNotFailEachOther(t *testing.T) {
 func TestCheckHoldsAShortLivedNameThatListOmits(t *testing.T) {
 	w := standalone(t)
 	var looked atomic.Bool
-	other := w.locker(unhurried)
+	other := w.locker()
 	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		if carried(cmds[0], "release") > 0 {
 			looked.Store(true)
@@ -100,14 +100,14 @@ func TestCheckHoldsAShortLivedNameThatListOmits(t *testing.T) {
 			}
 		}
 		return send(cmds)
-	}, unhurried)
+	})
 	w.ready(l)
 	equal(w, looked.Load(), true)
 }
 
 func TestCheckWarnsOfSettings(t *testing.T) {
 	w, server := private(t, "appendonly yes")
-	l := w.lockerOn(w.restricted(server, ""), unhurried) // which has no CONFIG
+	l := w.lockerOn(w.restricted(server, "")) // which has no CONFIG
 	equal(w, w.ready(l), "[]")
 
 	w.ok(server.Admin.ConfigSet(bg, "maxmemory", "100mb").Err())
@@ -132,7 +132,7 @@ func TestCheckUnderAnACL(t *testing.T) {
 		"-info -subscribe":    "[no_pubsub no_info]",
 		"-info -publish":      "[no_pubsub no_info]",
 	} {
-		if got := w.ready(w.lockerOn(w.restricted(server, rules), unhurried)); got != want {
+		if got := w.ready(w.lockerOn(w.restricted(server, rules))); got != want {
 			w.Errorf("%s gave %s, want %s", rules, got, want)
 		}
 	}
@@ -151,7 +151,7 @@ func TestCheckReadsInfoThatScriptsMayNot(t *testing.T) {
 			}
 		}
 		return send(cmds)
-	}, unhurried)
+	})
 	equal(w, w.ready(l), "[eviction no_persistence]")
 }
 
@@ -210,7 +210,7 @@ func TestCheckReachesEveryMaster(t *testing.T) {
 			if how == "sealed" {
 				where = ""
 			}
-			l := w.lockerOn(rdb, unhurried)
+			l := w.lockerOn(rdb)
 			set("1", "noeviction")
 			w.unready(l, where)
 			set("100mb", "allkeys-lru")
@@ -220,7 +220,7 @@ func TestCheckReachesEveryMaster(t *testing.T) {
 		}
 		set("0", "noeviction")
 	}
-	w.ready(w.locker(core.WithReplicas(1), unhurried))
+	w.ready(w.locker(core.WithReplicas(1)))
 
 	// With a hash tag in the prefix, one master has all of a Locker's keys.
 	tagged, masters := w.locker(core.WithPrefix("{app}"), core.WithTimeout(8*time.Second)), d.Masters()

@@ -76,7 +76,7 @@ func (w *world) ring(shards map[string]string) *redis.Ring {
 // twice, and that nothing healthy fails.
 func (w *world) staysExact(rdb redis.UniversalClient) {
 	w.Helper()
-	w.isExact(w.lockerOn(rdb, core.WithTimeout(time.Minute)))
+	w.isExact(w.lockerOn(rdb))
 }
 
 func (w *world) isExact(l *core.Locker) {
@@ -241,7 +241,7 @@ func TestDisguisedSingleClientCanDoEverything(t *testing.T) {
 	for how, rdb := range disguises(w) {
 		w.prefix += how
 		w.staysExact(rdb)
-		l := w.lockerOn(rdb, core.WithReplicas(1), core.WithTimeout(time.Minute))
+		l := w.lockerOn(rdb, core.WithReplicas(1))
 		k := w.take(l, "n")
 		equal(w, fmt.Sprint(must(listed(l))(w)), "[n]")
 		w.ok(k.Unlock(bg))

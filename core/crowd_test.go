@@ -14,7 +14,6 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/core/internal/keys"
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 // These tests are about queues that are too long for one script call to serve.
@@ -136,7 +135,7 @@ func TestCrowdOfReadersIsServedInStepsAndAheadOfAWriter(t *testing.T) {
 		steps.Add(int64(carried(cmds[0], "serve")))
 		return send(cmds)
 	})
-	l := w.locker(core.WithTimeout(redistest.Patience))
+	l := w.locker()
 	k := w.take(holder, "n")
 	var reading atomic.Int64
 	var all sync.WaitGroup

@@ -8,7 +8,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 func TestForgetUnknownDropsNoOtherRecord(t *testing.T) {
@@ -46,7 +45,7 @@ func TestForgetUnknownSparesAResultThatComesBeforeAnyOfItsCommands(t *testing.T)
 				}
 			}
 			return send(cmds)
-		}, core.WithTimeout(redistest.Patience))
+		})
 		w.is(l.ForgetUnknown(bg, key, 1), want)
 		equal(w, w.state(other, key), "done 1")
 	}

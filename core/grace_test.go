@@ -23,7 +23,7 @@ var hourOfGrace = core.WithFailoverGrace(time.Hour)
 // longInUse has the markers say that these masters were first seen two hours ago.
 func (w *world) longInUse(masters ...*redistest.Server) {
 	w.Helper()
-	must(w.locker(unhurried, core.WithLogger(slog.New(slog.DiscardHandler))).Check(bg))(w)
+	must(w.locker(core.WithLogger(slog.New(slog.DiscardHandler))).Check(bg))(w)
 	for _, master := range masters {
 		master.AgeMarkers(w, w.prefix, 2*time.Hour)
 	}

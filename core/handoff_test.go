@@ -70,7 +70,7 @@ func (w *world) departure(ask, undo string) *departure {
 		}
 		return err
 	}))
-	d.leaver = w.lockerOn(rdb, core.WithTimeout(time.Minute))
+	d.leaver = w.lockerOn(rdb)
 	w.Cleanup(cancel)
 	return d
 }

@@ -135,7 +135,7 @@ func TestHookThatHidesErrorsGrantsNothing(t *testing.T) {
 			cmd.SetErr(nil)
 		}
 		return nil
-	}, core.WithTimeout(time.Minute))
+	})
 	k := w.take(w.locker(), "n")
 	w.held(l, "n")
 	w.ok(k.Unlock(bg))

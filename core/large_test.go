@@ -56,7 +56,7 @@ func TestRetriesOfALargeRecordShareOneRead(t *testing.T) {
 			reads.Add(int64(carried(cmd, "read")))
 		}
 		return err
-	}, core.WithTimeout(time.Minute))
+	})
 
 	results := make([][]byte, retries)
 	atOnce(retries, func(i int) {
@@ -80,7 +80,7 @@ func (w *world) beforeRead(do func()) *core.Locker {
 			first()
 		}
 		return send(cmds)
-	}, core.WithTimeout(time.Minute))
+	})
 }
 
 func TestLargeRecordThatChangesBeforeItIsRead(t *testing.T) {

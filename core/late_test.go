@@ -115,7 +115,7 @@ func TestClaimWhoseRepliesWereAllLostIsUndone(t *testing.T) {
 		cancel()
 		cmds[0].SetErr(redis.ErrPoolTimeout) // which says that nothing was sent
 		return redis.ErrPoolTimeout
-	}, core.WithTimeout(time.Minute))
+	})
 	w.is(onceErr(l.Once(ctx, "k", nil, func(context.Context) ([]byte, error) { return nil, nil }, core.WithTTL(time.Hour))), context.Canceled)
 	w.emptied()
 	equal(w, once(w, direct, "k", "paid"), "paid")

@@ -77,10 +77,10 @@ func TestNewLockerFindsTheMarkerOfAMasterThatHasGainedASlot(t *testing.T) {
 	highest := keys.Tag(keys.Slots - 1)
 	gainer := d.Nodes[(slices.Index(d.Nodes, d.MasterOf(highest))+1)%len(d.Nodes)]
 	name := w.nameOn(d, gainer, true, "n")
-	w.ok(w.take(w.locker(unhurried), name).Unlock(bg))
+	w.ok(w.take(w.locker(), name).Unlock(bg))
 	w.ok(d.Migrate(highest, func() {}))
 	w.ok(errors.Join(gainer.Admin.Save(bg).Err(), gainer.Restart(), d.Settle()))
-	w.paused(errOf(w.lockerOn(w.client(w.target), unhurried).TryLock(bg, name)))
+	w.paused(errOf(w.lockerOn(w.client(w.target)).TryLock(bg, name)))
 }
 
 func TestLossIsNoticedOnAMasterThatASlotHasMovedTo(t *testing.T) {
@@ -111,7 +111,7 @@ func TestPromotionIsNoticedWhileTheClientsTopologyGoesBackAndForth(t *testing.T)
 	highest := keys.Tag(keys.Slots - 1)
 	gainer := d.Nodes[(slices.Index(d.Nodes, d.MasterOf(highest))+1)%3]
 	name, heir := w.nameOn(d, gainer, true, "n"), must(d.ReplicaOf(gainer))(w)
-	w.ok(w.take(w.locker(unhurried), name).Unlock(bg))
+	w.ok(w.take(w.locker(), name).Unlock(bg))
 	w.ok(errors.Join(d.Migrate(highest, func() {}), heir.CatchUp(gainer)))
 	before := must(gainer.Admin.ClusterSlots(bg).Result())(w) //nolint:staticcheck // it is what go-redis asks
 	w.ok(d.FailOver(gainer))
@@ -135,7 +135,7 @@ func TestPromotionIsNoticedWhileTheClientsTopologyGoesBackAndForth(t *testing.T)
 			return send(cmds)
 		}))
 	})
-	w.paused(errOf(w.lockerOn(rdb, unhurried).TryLock(bg, name)))
+	w.paused(errOf(w.lockerOn(rdb).TryLock(bg, name)))
 }
 
 func TestRefusedSearchForAMarkerIsNoFirstStart(t *testing.T) {
@@ -145,7 +145,7 @@ func TestRefusedSearchForAMarkerIsNoFirstStart(t *testing.T) {
 	for _, node := range d.Nodes {
 		w.ok(node.Admin.Do(bg, "acl", "setuser", "default", "-mget").Err())
 	}
-	if _, err := w.locker(unhurried).TryLock(bg, "n"); !errors.Is(err, core.ErrUnavailable) || !strings.Contains(err.Error(), "mget") {
+	if _, err := w.locker().TryLock(bg, "n"); !errors.Is(err, core.ErrUnavailable) || !strings.Contains(err.Error(), "mget") {
 		t.Fatalf("got %v, want the refusal", err)
 	}
 }

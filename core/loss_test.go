@@ -102,7 +102,7 @@ func TestLossPausesGrantsAndLosesNoRecord(t *testing.T) {
 			err := errOf(l.TryLock(bg, "n"))
 			equal(w, w.paused(err) <= 10*time.Second, true)
 			w.mentions(err.Error(), c.words)
-			rival := w.locker(unhurried, core.WithLogger(slog.New(slog.DiscardHandler)))
+			rival := w.locker(core.WithLogger(slog.New(slog.DiscardHandler)))
 			for _, mode := range []core.LockOption{forAnHour, shared, core.WithLimit(2), core.WithMinHold(time.Hour)} {
 				w.paused(errOf(rival.TryLock(bg, "n", mode)))
 			}
@@ -191,7 +191,7 @@ func TestWaitersKeepTheirOrderThroughAPause(t *testing.T) {
 	w.recovered(l)
 	var waiters []<-chan outcome
 	for range 3 {
-		waiters = append(waiters, w.queue(bg, w.locker(unhurried), "n"))
+		waiters = append(waiters, w.queue(bg, w.locker(), "n"))
 	}
 	server.AgeMarkers(w, w.prefix, 10*time.Second)
 	for _, waiter := range waiters {
@@ -222,7 +222,7 @@ func TestCallThatFindsALossWaitsItOutAndLeavesNoMark(t *testing.T) {
 func TestHandOffIsConfirmedWhereItMayBeForWantOfAKey(t *testing.T) {
 	w, server := private(t)
 	trusts := func(opts ...core.Option) bool {
-		l := w.locker(append(opts, unhurried)...)
+		l := w.locker(opts...)
 		w.cycle(l)
 		return l.TrustsHandOffs()
 	}
@@ -235,7 +235,7 @@ func TestHandOffIsConfirmedWhereItMayBeForWantOfAKey(t *testing.T) {
 
 	w.ok(server.Admin.ConfigSet(bg, "maxmemory-policy", "noeviction").Err())
 	w.promote(server)
-	l := w.locker(unhurried)
+	l := w.locker()
 	w.paused(errOf(l.TryLock(bg, "n")))
 	equal(w, l.TrustsHandOffs(), false)
 }
@@ -243,7 +243,7 @@ func TestHandOffIsConfirmedWhereItMayBeForWantOfAKey(t *testing.T) {
 // Any call on the name serves its queue, and the waiter would take that message for its grant.
 func TestHandOffOfAnEvictedLockIsNotTrusted(t *testing.T) {
 	w, server := private(t, "maxmemory-policy volatile-ttl")
-	holder, l := w.locker(unhurried), w.survivor()
+	holder, l := w.locker(), w.survivor()
 	w.ok(w.granted(w.queueBehind(w.take(holder, "warm-up"), l.Locker, "warm-up")).Unlock(bg))
 	w.take(holder, "n", forAnHour)
 	w.ok(w.rdb.Set(bg, "victim", strings.Repeat("x", 4<<20), 0).Err())
@@ -274,7 +274,7 @@ func (w *world) queueBehind(k *core.Lock, l *core.Locker, name string) <-chan ou
 
 func TestOlderLockerPausesANewOneThatMetAnEmptyServer(t *testing.T) {
 	w, server := private(t)
-	older, newer := w.survivor(), w.locker(unhurried)
+	older, newer := w.survivor(), w.locker()
 	w.cycle(older.Locker)
 	w.ok(server.RestartEmpty())
 	w.cycle(newer)
@@ -286,7 +286,7 @@ func TestFirstStartGrantsAtOnce(t *testing.T) {
 	w, server := private(t, "maxmemory 100mb", "maxmemory-policy allkeys-lru")
 	for _, rules := range []string{"", "-info", "-time", "-info -time", "-wait"} {
 		w.ok(server.Admin.FlushAll(bg).Err())
-		l := w.lockerOn(w.restricted(server, rules), unhurried)
+		l := w.lockerOn(w.restricted(server, rules))
 		w.ok(w.take(l, "n").Unlock(bg))
 		equal(w, once(w, l, "key", "first"), "first")
 
@@ -320,7 +320,7 @@ func (w *world) flushIsForgiven(l *core.Locker) {
 
 func TestCheckWarnsOfAPause(t *testing.T) {
 	w, server := private(t)
-	l := w.locker(unhurried)
+	l := w.locker()
 	equal(w, w.ready(l), "[no_persistence]")
 	w.ok(server.RestartEmpty())
 	warnings := must(l.Check(bg))(w)
@@ -332,7 +332,7 @@ func TestCheckWarnsOfAPause(t *testing.T) {
 
 func TestObserverThatPanicsOnAPauseIsLogged(t *testing.T) {
 	w, server := private(t)
-	l := w.locker(unhurried, core.WithObserver(func(_ context.Context, e core.Event) {
+	l := w.locker(core.WithObserver(func(_ context.Context, e core.Event) {
 		if e.Kind == core.EventPaused {
 			panic("boom")
 		}

@@ -32,6 +32,10 @@ var (
 	hurried = core.WithTimeout(time.Second)
 
 	forAnHour = core.WithTTL(time.Hour)
+
+	// confirmed has a waiter ask for its whole lease before it returns. A hand-off's own lasts 2.5 s,
+	// and a test that makes hundreds in real time would lose one to any such stall.
+	confirmed = core.WithoutRenewal()
 )
 
 func TestMain(m *testing.M) {

@@ -7,13 +7,12 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 func TestAtMaxmemoryNoClaimIsGrantedBesideRefusedPermits(t *testing.T) {
 	const pairs = 20
 	w, server := private(t)
-	l, proxy := w.proxied(core.WithTimeout(redistest.Patience))
+	l, proxy := w.proxied()
 	w.take(w.locker(), "pool", core.WithLimit(1), core.WithTTL(time.Hour))
 	before := fmt.Sprint(w.keys())
 	w.ok(server.Admin.ConfigSet(bg, "maxmemory", "1").Err())

@@ -93,6 +93,10 @@ func TestLockAllCannotDeadlock(t *testing.T) {
 	everywhere(t, func(w *world) {
 		var all sync.WaitGroup
 		var inside sync.Mutex
+		opts := []core.LockOption{core.WithWait(redistest.Patience)}
+		if w.dial == nil {
+			opts = append(opts, confirmed, forAnHour)
+		}
 		for _, names := range [][]string{{"a", "b", "c"}, {"c", "b", "a", "b"}, {"b", "a"}} {
 			l := w.locker()
 			all.Go(func() {
@@ -103,7 +107,7 @@ func TestLockAllCannotDeadlock(t *testing.T) {
 						}
 						defer inside.Unlock()
 						return w.rdb.Get(bg, w.prefix+"b").Err()
-					}, core.WithWait(redistest.Patience)); err != nil {
+					}, opts...); err != nil {
 						w.Error(err)
 					}
 				}

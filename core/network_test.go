@@ -267,7 +267,7 @@ func TestServerThatLacksTheScriptGetsItOnceForAWholeRoundTrip(t *testing.T) {
 				}
 				mostCalls, mostSources = max(mostCalls, len(cmds)), max(mostSources, sources)
 				return send(cmds)
-			}, core.WithTimeout(time.Minute))
+			})
 			k := must(l.LockAll(bg, numbered(200), core.WithTTL(time.Hour)))(w)
 			await(w, "renewals have travelled together", func() bool {
 				w.ok(k.Extend(bg, time.Hour))

@@ -169,8 +169,8 @@ func TestCrowdThatGivesUpAtOnceLeavesNoPlaceBehind(t *testing.T) {
 			return redisIs.pass(cmds, send)
 		}
 		return send(cmds)
-	}, core.WithTimeout(redistest.Patience))
-	other := w.locker(core.WithTimeout(redistest.Patience))
+	})
+	other := w.locker()
 	k := w.take(other, "n", core.WithTTL(time.Hour))
 	first := w.queue(bg, other, "n")
 

@@ -31,7 +31,7 @@ var roles = map[string]func([]byte) error{
 			err = l.Do(bg, "n", func(ctx context.Context) error {
 				n, _ := rdb.Get(ctx, in.Prefix+"counter").Int()
 				return rdb.Set(ctx, in.Prefix+"counter", n+1, time.Minute).Err()
-			})
+			}, confirmed, forAnHour)
 		}
 		fmt.Println(err)
 		return err

@@ -59,7 +59,7 @@ func (w *world) routedByName(prefix string) (rdb redis.UniversalClient, keyless 
 func TestRoutingByNameIsExact(t *testing.T) {
 	w := standalone(t)
 	rdb, keyless := w.routedByName(w.prefix + "n1")
-	l := w.lockerOn(rdb, core.WithTimeout(time.Minute))
+	l := w.lockerOn(rdb)
 	await(w, "a probe has been made", func() bool { return l.SharesCalls() || keyless.Load() > 0 })
 	w.isExact(l)
 }
@@ -178,7 +178,7 @@ func TestClusterBehindOneAddressRefusesOnlyTheProbe(t *testing.T) {
 	t.Parallel()
 	d := redistest.Deploy(t, redistest.OneAddress)
 	w := newWorld(t, d.Target)
-	l, names := w.locker(core.WithTimeout(time.Minute)), numbered(1000)
+	l, names := w.locker(), numbered(1000)
 	k := must(l.LockAll(bg, names, core.WithTTL(time.Minute)))(w)
 	w.ok(k.Extend(bg, time.Hour))
 	for _, name := range names {

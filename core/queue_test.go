@@ -290,7 +290,7 @@ func TestWaitersRejoinALostQueueInOrder(t *testing.T) {
 // The entry of a waiter that has gone stays in Redis when its leaving is lost.
 func TestGrantToADepartedWaiterIsGivenBack(t *testing.T) {
 	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	l, proxy := w.proxied()
 	k := w.take(l, "n", core.WithTTL(time.Hour))
 	ctx, cancel := context.WithCancel(bg)
 	ghost := w.queue(ctx, l, "n")

@@ -121,7 +121,7 @@ func TestReplicaThatJoinsPausesNothing(t *testing.T) {
 
 func TestUserWithoutWaitIsGrantedWithoutIt(t *testing.T) {
 	w, master, replica := replicated(t)
-	l := w.lockerOn(w.restricted(master, ""), unhurried)
+	l := w.lockerOn(w.restricted(master, ""))
 	once(w, l, "first", "receipt")
 	w.ok(master.Admin.ACLSetUser(bg, "app", "-wait").Err())
 	w.ok(replica.Process().Signal(syscall.SIGSTOP))
@@ -176,7 +176,7 @@ func TestLockThatIsAnsweredLateWaitsForReplicasItself(t *testing.T) {
 func TestReplicaThatTakesWritesGrantsNothing(t *testing.T) {
 	w, _, replica := replicated(t)
 	w.ok(replica.Admin.ConfigSet(bg, "replica-read-only", "no").Err())
-	err := errOf(w.lockerOn(w.client(redistest.Target{Addrs: []string{replica.Addr}}), unhurried).TryLock(bg, "n"))
+	err := errOf(w.lockerOn(w.client(redistest.Target{Addrs: []string{replica.Addr}})).TryLock(bg, "n"))
 	w.is(err, core.ErrUnavailable)
 	w.mentions(err.Error(), "is a replica")
 }

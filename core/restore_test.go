@@ -91,7 +91,7 @@ func TestFailureThatChangedNothingMayStillRun(t *testing.T) {
 
 func TestWorkInProgressDoesNotRunAgainAndStoresItsResult(t *testing.T) {
 	w, server := private(t)
-	l, rival := w.survivor(), w.locker(unhurried)
+	l, rival := w.survivor(), w.locker()
 	w.ok(onceErr(l.Once(bg, "key", nil, func(context.Context) ([]byte, error) {
 		w.ok(server.Admin.FlushAll(bg).Err())
 		w.recovered(l)
@@ -281,7 +281,7 @@ func TestRestoreWaitsForRoomAndKeepsClaimsShut(t *testing.T) {
 	equal(w, redistest.Receive(w, l.pauses).Restored < 200, true)
 
 	w.endPause(server)
-	rival := w.locker(unhurried)
+	rival := w.locker()
 	await(w, "the restore has shut claims again", func() bool {
 		return strings.Fields(w.rdb.Get(bg, server.Markers(w, w.prefix)[0]).Val())[5] > fmt.Sprint(time.Now().UnixMilli())
 	})

@@ -189,9 +189,13 @@ func TestUnknownOutcomesAreAllCountedButDoNotFloodTheLog(t *testing.T) {
 
 func TestResultThatIsGivenUpOnIsAnUnknownOutcome(t *testing.T) {
 	inFakeTime(t, func(w *world) {
+		var redisIs outage
 		seen := &events{}
-		l := w.locker(core.WithObserver(seen.observe))
-		result, _, err := l.Once(bg, "k", nil, func(context.Context) ([]byte, error) { return []byte("paid"), w.rdb.Close() })
+		l := w.hooked(redisIs.pass, core.WithObserver(seen.observe))
+		result, _, err := l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
+			redisIs.on.Store(true)
+			return []byte("paid"), nil
+		})
 		equal(w, fmt.Sprint(string(result), err), "paid<nil>")
 		time.Sleep(3 * time.Minute)
 		equal(w, seen.take(), "granted released outcome_unknown")

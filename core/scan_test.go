@@ -49,7 +49,7 @@ func (w *world) listsAllDespite(l *core.Locker, upset func(key string)) {
 // grow with the page that SCAN returns. miniredis returns all keys in one.
 func TestListLooksUpFewNamesAtATime(t *testing.T) {
 	everywhere(t, func(w *world) {
-		l, pipe := w.locker(core.WithTimeout(time.Minute)), w.rdb.Pipeline()
+		l, pipe := w.locker(), w.rdb.Pipeline()
 		w.fill(300)
 		equal(w, len(must(listed(l))(w)), 300)
 
@@ -82,7 +82,7 @@ func TestScansRideOutARefusalThatPasses(t *testing.T) {
 	for name, scan := range scans {
 		t.Run(name, func(t *testing.T) {
 			w, server := private(t, "lua-time-limit 1")
-			l, proxy := w.proxied(core.WithTimeout(time.Minute))
+			l, proxy := w.proxied()
 			panicOnce(l, "k")
 			w.ok(w.rdb.Set(bg, w.prefix+"k", "token", time.Hour).Err())
 			w.occupy(server)
@@ -110,7 +110,7 @@ func TestScanOnANewClusterClientRidesOutARefusal(t *testing.T) {
 		return w.rdb.ClusterSlots(ctx).Result()
 	}})
 	defer func() { _ = rdb.Close() }()
-	equal(w, len(must(listed(w.lockerOn(rdb, core.WithTimeout(time.Minute))))(w)), 3)
+	equal(w, len(must(listed(w.lockerOn(rdb)))(w)), 3)
 }
 
 // Each process of Redis has its keys in another order, so a cursor means nothing to the next.
@@ -123,21 +123,21 @@ func TestListMissesNothingAcrossARestart(t *testing.T) {
 	t.Run("between two calls", func(t *testing.T) {
 		w, server := private(t)
 		w.fill(manyPages)
-		w.listsAllDespite(w.locker(core.WithTimeout(time.Minute)), func(string) { restart(w, server) })
+		w.listsAllDespite(w.locker(), func(string) { restart(w, server) })
 	})
 	t.Run("of a replica", func(t *testing.T) {
 		w, master := private(t)
 		w.fill(manyPages)
 		replica := redistest.Start(t, "replicaof 127.0.0.1 "+master.Port())
 		w.ok(replica.CatchUp(master))
-		w.listsAllDespite(w.lockerOn(replica.Admin, core.WithTimeout(time.Minute)), func(string) {
+		w.listsAllDespite(w.lockerOn(replica.Admin), func(string) {
 			restart(w, replica)
 			w.ok(replica.CatchUp(master))
 		})
 	})
 	t.Run("during a call, without INFO", func(t *testing.T) {
 		w, server := withoutInfo(t)
-		l, proxy := w.proxied(core.WithTimeout(time.Minute))
+		l, proxy := w.proxied()
 		w.fill(manyPages)
 		w.listsAllDespite(l, func(string) {
 			restart(w, server)
@@ -161,12 +161,12 @@ func TestListMissesNothingAcrossAFailover(t *testing.T) {
 	for _, kind := range []string{redistest.Sentinel, redistest.Cluster} {
 		t.Run(kind, func(t *testing.T) {
 			w, d := replicated(t, kind)
-			w.listsAllDespite(w.locker(core.WithTimeout(time.Minute)), func(key string) { w.ok(d.FailOver(d.MasterOf(key))) })
+			w.listsAllDespite(w.locker(), func(key string) { w.ok(d.FailOver(d.MasterOf(key))) })
 		})
 	}
 	t.Run("cluster whose old master stays down", func(t *testing.T) {
 		w, d := replicated(t, redistest.Cluster)
-		w.listsAllDespite(w.locker(core.WithTimeout(time.Minute)), func(key string) {
+		w.listsAllDespite(w.locker(), func(key string) {
 			master := d.MasterOf(key)
 			master.Kill()
 			for _, node := range d.Nodes {
@@ -205,7 +205,7 @@ func TestListNoticesThatTheMastersHaveChanged(t *testing.T) {
 				return []redis.ClusterSlot{{End: 16383, Nodes: []redis.ClusterNode{{Addr: addr}}}}, nil
 			}})
 			defer func() { _ = rdb.Close() }()
-			w.listsAllDespite(w.lockerOn(rdb, core.WithTimeout(time.Minute)), func(string) {
+			w.listsAllDespite(w.lockerOn(rdb), func(string) {
 				deposed.Store(true)
 				w.ok(rdb.ForEachMaster(bg, func(context.Context, *redis.Client) error { return nil })) // reloads the topology
 				then(w, old, &deposed)
@@ -250,7 +250,7 @@ func readsAnHeirAgain(t *testing.T, gaps bool) {
 	}
 	rdb := redis.NewClusterClient(options)
 	defer func() { _ = rdb.Close() }()
-	l := w.lockerOn(rdb, core.WithTimeout(time.Minute))
+	l := w.lockerOn(rdb)
 	await(w, "the spare is read first", func() bool {
 		w.ok(spare.Admin.ConfigResetStat(bg).Err())
 		w.listsAllDespite(l, func(string) {
@@ -281,14 +281,14 @@ func TestListScansMastersThatShareAnAddress(t *testing.T) {
 		return redis.NewClient(opts)
 	}})
 	defer func() { _ = rdb.Close() }()
-	equal(w, len(must(listed(w.lockerOn(rdb, core.WithTimeout(time.Minute))))(w)), 30)
+	equal(w, len(must(listed(w.lockerOn(rdb)))(w)), 30)
 }
 
 func TestListFailsWhileAMasterWithSlotsIsDown(t *testing.T) {
 	t.Parallel()
 	d := redistest.Deploy(t, redistest.ClusterMasters, "cluster-require-full-coverage no")
 	w := newWorld(t, d.Target)
-	l := w.locker(core.WithTimeout(time.Minute))
+	l := w.locker()
 	must(listed(l))(w)
 	d.Nodes[0].Kill()
 	w.is(errOf(listed(l)), core.ErrUnavailable)
@@ -317,13 +317,13 @@ func TestListMissesNothingWhenItsPagesComeFromTwoServers(t *testing.T) {
 		}
 		_ = pipe.BatchProcess(bg, cmds...) // only queues them
 		return errOf(pipe.Exec(bg))
-	}, core.WithTimeout(time.Minute))
+	})
 	equal(w, len(must(listed(l))(w)), manyPages)
 }
 
 // listOverBadLink resets the connection at every other call of SCAN.
 func (w *world) listOverBadLink() ([]string, error) {
-	l, proxy := w.proxied(core.WithTimeout(time.Minute))
+	l, proxy := w.proxied()
 	w.fill(manyPages)
 	var scans atomic.Int64
 	proxy.Set(func(request []byte) redistest.Fault {
@@ -366,7 +366,7 @@ func TestListSaysAtOnceThatThePortIsClosed(t *testing.T) {
 	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
 		trips.Add(1)
 		return send(cmds)
-	}, core.WithTimeout(time.Minute))
+	})
 	server.Kill()
 	w.is(errOf(listed(l)), core.ErrUnavailable, syscall.ECONNREFUSED)
 	equal(w, trips.Load(), 1)

@@ -170,7 +170,7 @@ func TestResolveWhoseReplyIsLost(t *testing.T) {
 
 func TestResolveThatLosesARace(t *testing.T) {
 	w := standalone(t)
-	l, proxy := w.proxied(core.WithTimeout(redistest.Patience))
+	l, proxy := w.proxied()
 	panicOnce(l, "k")
 	arrived, open := gate(w, proxy, "resolve")
 	done := make(chan error, 1)

@@ -204,6 +204,7 @@ func TestSlowLinkKeepsItsConnections(t *testing.T) {
 		}})
 		l := w.lockerOn(rdb, core.WithTimeout(8*time.Second))
 		k := w.take(l, "n", core.WithTTL(time.Hour))
+		pass(0) // for what a Locker's first call sets off in the background
 
 		proxy.BeforeReply(func([]byte) { time.Sleep(650 * time.Millisecond) })
 		for range 3 {

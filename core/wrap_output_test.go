@@ -102,7 +102,7 @@ func returning[Out any](out Out) output {
 
 func (w *world) eachOutputIs(want string, outputs map[string]output) {
 	w.Helper()
-	l := w.locker(unhurried)
+	l := w.locker()
 	for name, try := range outputs {
 		if got := try(l, strconv.Quote(name)); got != want {
 			w.Errorf("%s: got %s, want %s", name, got, want)
