@@ -23,7 +23,7 @@ func TestInspect(t *testing.T) {
 		holder := info.Holders[0]
 		equal(w, info.Mode == core.ModeExclusive && info.Waiters == 1 && info.Name == "n", true)
 		equal(w, holder, core.Holder{Token: k.Token(), Owner: "web 1", Age: holder.Age, Lease: holder.Lease})
-		equal(w, holder.Lease.Round(time.Hour), time.Hour)
+		equal(w, holder.Lease > 58*time.Minute, true)
 
 		w.ok(k.Unlock(bg))
 		a, b := w.granted(waiter), w.take(l, "n", core.WithLimit(3))
