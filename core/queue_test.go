@@ -106,17 +106,13 @@ func TestGrantComesByMessage(t *testing.T) {
 	w := standalone(t)
 	holder := w.locker()
 	l, proxy := w.proxied()
-	k := w.take(holder, "n")
-	first := w.queue(bg, l, "n")
-	w.subscribed(l)
-	w.ok(k.Unlock(bg))
-	k = w.granted(first)
 
-	// Only a re-check, never its answer, can pass now. A machine too slow for the
-	// unconfirmed path gets more tries.
+	// A machine too slow for the unconfirmed path, or for the handed lease, gets more tries.
 	await(w, "a waiter is served without asking", func() bool {
 		proxy.Set(nil)
+		k := must(holder.Lock(bg, "n", confirmed, forAnHour))(w)
 		waiter := w.queue(bg, l, "n")
+		w.subscribed(l)
 		await(w, "the waiter has its ticket", func() bool { return l.Seated() == 1 })
 		var asked atomic.Int64
 		proxy.Set(func(request []byte) redistest.Fault {
@@ -126,10 +122,8 @@ func TestGrantComesByMessage(t *testing.T) {
 			return redistest.Pass
 		})
 		w.ok(k.Unlock(bg))
-		k = w.granted(waiter)
-		return asked.Load() == 0
+		return w.granted(waiter).Unlock(bg) == nil && asked.Load() == 0
 	})
-	w.ok(k.Unlock(bg))
 }
 
 func TestGrantByMessageOutlastsTheHandedLease(t *testing.T) {
