@@ -168,7 +168,7 @@ func TestCheckFailsWhereNothingCanBeWritten(t *testing.T) {
 		w.demote(server)
 		w.unready(l, "READONLY")
 		w.ok(server.Admin.Do(bg, "replicaof", "no", "one").Err())
-		w.ready(w.locker())
+		w.ready(w.locker(unhurried)) // its lease in Redis is its timeout
 
 		d.Nodes[0].Kill()
 		equal(w, codes(w.unready(l, "")), "[]")
@@ -233,17 +233,20 @@ func TestCheckReachesEveryMaster(t *testing.T) {
 }
 
 func TestCheckFindsADeadShardBehindOneAddress(t *testing.T) {
-	t.Parallel()
-	shards := startShards(t)
-	clocked(t, deployment(t, redistest.Standalone).Target, func(w *world) {
-		ring := w.ring(shards)
-		l := w.lockerOn(w.sharding(ring), core.WithTimeout(200*time.Millisecond)) // each check waits an eighth of it for pub/sub
-		w.ready(l)
-		w.ok(ring.GetShardClients()[0].ConfigSet(bg, "maxmemory", "1").Err())
-		for range 8 {
-			w.unready(l, "OOM")
+	w := standalone(t)
+	ring := w.ring(startShards(t))
+	ring.AddHook(hook(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if scriptCalls(cmds[0], "PUBLISH") { // or each check would wait for a message that went to a shard
+			return errOpen
 		}
-	})
+		return send(cmds)
+	}))
+	l := w.lockerOn(w.sharding(ring))
+	w.ready(l)
+	w.ok(ring.GetShardClients()[0].ConfigSet(bg, "maxmemory", "1").Err())
+	for range 8 {
+		w.unready(l, "OOM")
+	}
 }
 
 func TestCheckPassesForNoHookThatLetsNoReplyThrough(t *testing.T) {
@@ -342,7 +345,7 @@ func TestCheckFailsWhileSomeSlotHasNoMaster(t *testing.T) {
 		must(node.Admin.ClusterForget(bg, gone).Result())(t)
 	}
 	clocked(t, redistest.Target{Addrs: d.Addrs[1:]}, func(w *world) {
-		w.unready(w.lockerOn(wrapped{w.rdb}), "have no master")
+		w.unready(w.lockerOn(wrapped{w.rdb}, unhurried), "have no master")
 		for range 4 { // a bare client sends such a slot to any node, so its lock may be what fails
 			w.is(errOf(w.locker().Check(bg)), core.ErrUnavailable)
 		}
