@@ -97,6 +97,9 @@ var table = []row{
 	{name: "a deadline between key and lock", first: "402", retry: unknown, route: func(w *world) handler {
 		return chain(does(isStopped, answers(402)), w.once(), deadline, w.lock("l"))
 	}},
+	{name: "a deadline between two locks", first: "402", retry: unknown, route: func(w *world) handler {
+		return chain(does(isStopped, answers(402)), w.once(), w.lock("l"), deadline, w.lock("inner"))
+	}},
 	{name: "that deadline, unmet", first: "402", retry: "replay of 402", route: func(w *world) handler {
 		return chain(answers(402), w.once(), deadline, w.lock("l"))
 	}},
@@ -109,6 +112,9 @@ var table = []row{
 	}},
 	{name: "a lock further out is lost", first: "402", retry: unknown, route: func(w *world) handler {
 		return chain(does(w.loses("l"), isStopped, answers(402)), w.lock("l"), w.once())
+	}},
+	{name: "silence after that, and after a deadline", first: unknown, retry: unknown, route: func(w *world) handler {
+		return chain(does(isStopped, w.loses("l")), w.lock("l"), deadline, w.once())
 	}},
 	{name: "the lock of an in-process call is lost", first: "402", retry: unknown, route: func(w *world) handler {
 		return chain(does(inProcess(chain(w.loses("l"), w.lock("l")), false), answers(402)), w.once())
