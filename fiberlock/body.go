@@ -9,6 +9,7 @@ import (
 	"io"
 	"mime"
 	"net/http"
+	"strconv"
 
 	"github.com/gofiber/fiber/v3"
 	"github.com/valyala/fasthttp"
@@ -22,6 +23,7 @@ import (
 //   - with StreamRequestBody as a stream, of which what is taken must be put back.
 type body struct {
 	request  *fasthttp.Request // nil once the middleware has returned
+	header   http.Header       // of the guard's request
 	boundary string            // for a form to be written out with
 	parsed   bool              // fasthttp has only the form
 	reader   io.Reader         // nil until the first Read
@@ -37,7 +39,7 @@ func (b *body) Share(kept func() []byte) { b.taken = kept }
 
 // attach makes b the Body of r.
 func (b *body) attach(c fiber.Ctx, r *http.Request) {
-	b.request = c.Request()
+	b.request, b.header = c.Request(), r.Header
 	r.Body, r.ContentLength = b, int64(b.request.Header.ContentLength())
 	if r.ContentLength < -1 { // neither a length nor chunks
 		r.ContentLength = 0
@@ -50,7 +52,6 @@ func (b *body) attach(c fiber.Ctx, r *http.Request) {
 		!c.App().Server().DisablePreParseMultipartForm
 	if b.parsed {
 		b.boundary = rand.Text() // a decoded value may contain the client's
-		r.Header.Del("Content-Length")
 	}
 	// fasthttp and package mime can find different boundaries in one header.
 	r.Header.Set("Content-Type", mime.FormatMediaType("multipart/form-data", map[string]string{"boundary": b.boundary}))
@@ -70,21 +71,24 @@ func (b *body) Read(p []byte) (int, error) {
 		}
 	}
 	n, err := b.reader.Read(p)
-	b.end = cmp.Or(b.end, err)
-	return n, err
+	if err == nil || b.stream == nil {
+		return n, err
+	}
+	if b.end, b.reader = err, (failing{err}); n > 0 { // these are not among those taken until the next Read
+		return n, nil
+	}
+	b.putBack()
+	return 0, err
 }
 
 func (b *body) open() (io.Reader, error) {
-	if b.parsed {
-		return spellOut(b.request, b.boundary)
-	}
 	if !b.request.IsBodyStream() {
-		return bytes.NewReader(b.request.Body()), nil
+		return b.openWhole(b.parsed)
 	}
 	stream := bufio.NewReader(b.request.BodyStream())
 	switch _, err := stream.Peek(1); {
 	case errors.Is(err, io.EOF) && b.boundary != "": // earlier middleware has parsed it
-		return spellOut(b.request, b.boundary)
+		return b.openWhole(true)
 	case errors.Is(err, io.EOF):
 		return http.NoBody, nil
 	case err != nil:
@@ -98,6 +102,18 @@ func (b *body) open() (io.Reader, error) {
 	taken := &bytes.Buffer{} // for a hook, where the guard keeps nothing
 	b.taken = taken.Bytes
 	return io.TeeReader(stream, taken), nil
+}
+
+// openWhole is for a body of which no part can have been consumed. If its length is not the declared
+// one, as when earlier middleware has replaced it, that must not be taken for a sign.
+func (b *body) openWhole(isForm bool) (io.Reader, error) {
+	if isForm || b.header.Get("Content-Length") != strconv.Itoa(len(b.request.Body())) {
+		b.header.Del("Content-Length")
+	}
+	if isForm {
+		return spellOut(b.request, b.boundary)
+	}
+	return bytes.NewReader(b.request.Body()), nil
 }
 
 // putBack is called before the application gets the context. It gives the request a stream that ends
@@ -115,17 +131,9 @@ func (b *body) putBack() {
 	b.stream, b.reader = nil, io.MultiReader(bytes.NewReader(rest), end)
 }
 
-// putBackIfRead is putBack for a refusal, which does not wait for the rest of a stream.
-func (b *body) putBackIfRead() {
-	if b.end != nil {
-		b.putBack()
-	}
-}
-
 // abandon is for a request that the guard has answered itself. fasthttp would take what is
 // left of a stream for the next request.
 func (b *body) abandon(response *fasthttp.Response) {
-	b.putBackIfRead()
 	unread := b.reader == nil && b.request.IsBodyStream() && b.request.Header.ContentLength() != 0
 	if unread || b.stream != nil {
 		response.SetConnectionClose()

@@ -69,7 +69,6 @@ func WithRefusal(render func(fiber.Ctx, *httplock.Problem) error) httplock.Optio
 	}
 	return adapter.WithRefusal(func(x *exchange, p *httplock.Problem) int {
 		x.w.storeHeader()
-		x.body.putBackIfRead()
 		x.err = render(x.c, p)
 		if x.err != nil || x.w.silent() {
 			return 0

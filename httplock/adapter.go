@@ -127,8 +127,8 @@ type Chained interface {
 // A SharedBody is a request's Body that the framework must be given back once it has been read. It
 // need not keep a copy of its own, which the body budget would not count.
 type SharedBody interface {
-	// Share is called before the first Read, if the middleware keeps what it reads. Between reads,
-	// kept returns all that Read has given. That is nil once the request is refused half read.
+	// Share is called before the middleware begins to read and keep the body. kept returns all that it
+	// has read so far, or nil once the request has been refused half read.
 	Share(kept func() []byte)
 }
 

@@ -24,8 +24,10 @@ func handOver(inner, outer *echo.Response) bool {
 	outer.Status = inner.Status
 	inner.ResponseWriter = headerOnly{outer}
 	outer.Before(func() {
-		inner.WriteHeader(outer.Status)
-		outer.Status = inner.Status
+		asked := outer.Status
+		if inner.WriteHeader(asked); inner.Status != asked { // a hook may have changed either
+			outer.Status = inner.Status
+		}
 	})
 	outer.After(func() { _, _ = inner.Write(nil) })
 	return true

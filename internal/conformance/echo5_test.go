@@ -121,3 +121,13 @@ func TestEcho5RouterOptionsDoNotChangeTheName(t *testing.T) {
 		}
 	}
 }
+
+func TestEcho5HookMayChangeTheStatusOfAnError(t *testing.T) {
+	s := rig.Real(t)
+	e := echo.New()
+	e.POST("/p", func(c *echo.Context) error {
+		echo5Response(c).Before(func() { echo5Response(c).Status = 418 })
+		return echo.NewHTTPError(402, "no")
+	}, echolock.Idempotent(s.Locker, "s"))
+	rig.Equal(t, s.Post(s.Listen(e)+"/p", "", rig.Key).StatusCode, 418)
+}

@@ -99,3 +99,23 @@ func TestEchoBeforeHooksFurtherOutAreNotStored(t *testing.T) {
 		rig.Equal(t, strings.Join(s.Post(url, "", rig.Key, "X-Trace: "+trace).Header["X-Trace"], " "), trace)
 	}
 }
+
+func TestEchoErrorHandlerIsCalledOnceForARefusal(t *testing.T) {
+	s := rig.Real(t)
+	e := echo.New()
+	e.HTTPErrorHandler = func(err error, c echo.Context) { s.Runs.Add(1); e.DefaultHTTPErrorHandler(err, c) }
+	asError := echolock.WithRefusal(func(echo.Context, *httplock.Problem) error { return errDeclined })
+	e.POST("/p", decline, echolock.Idempotent(s.Locker, "s"), echolock.Lock(s.Locker, "{query:none}", asError))
+	s.Answered(s.Post(s.Listen(e)+"/p", "", rig.Key), 402, declined)
+	rig.Equal(t, s.Runs.Load(), 1)
+}
+
+func TestEchoHookMayChangeTheStatusOfAnError(t *testing.T) {
+	s := rig.Real(t)
+	e := echo.New()
+	e.POST("/p", func(c echo.Context) error {
+		c.Response().Before(func() { c.Response().Status = 418 })
+		return errDeclined
+	}, echolock.Idempotent(s.Locker, "s"))
+	s.Answered(s.Post(s.Listen(e)+"/p", "", rig.Key), 418, declined)
+}

@@ -10,6 +10,7 @@ import (
 	"testing/iotest"
 
 	"github.com/gin-gonic/gin"
+	"github.com/gofiber/fiber/v3"
 	"github.com/labstack/echo/v4"
 
 	"github.com/redlatch/redlatch/ginlock"
@@ -138,4 +139,13 @@ func TestSetUpInAFrameworksCallbackIsNoShim(t *testing.T) {
 	})) + "/p"
 	s.Answered(s.Post(url, "", rig.Key), 200, "done")
 	s.Replayed(s.Post(url, "", rig.Key), 200, "done")
+}
+
+func TestSilentNetHTTPHandlerOnAFiberRoute(t *testing.T) {
+	s := rig.Real(t)
+	app := fiber.New()
+	app.Post("/p", httplock.Once(s.Locker, "hook:{json:id}")(http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})))
+	url := s.Listen(fiberApp{app}) + "/p"
+	s.Answered(s.Post(url, `{"id":1}`, rig.IsJSON), 200, "")
+	s.Replayed(s.Post(url, `{"id":1}`, rig.IsJSON), 200, "")
 }

@@ -49,10 +49,14 @@ func (a *attempt) run() ([]byte, error) {
 	}()
 	unrouted := a.visit.run(a.claim)
 	stopped := a.visit.Stopped() // first, so that a stop which comes only now does not count
-	answer := a.visit.call.Answer(stopped, a.latest().kept)
+	answer := Answer{Silent: !a.visit.call.Answering()}
+	facts := a.factsOf(answer, stopped, unrouted)
+	if !facts.Untouched() { // or else no answer could make a difference, and to get one can have effects
+		answer = a.visit.call.Answer(stopped, facts.Kept)
+		facts = a.factsOf(answer, stopped, unrouted)
+	}
 	returned = true
 
-	facts := a.factsOf(answer, stopped, unrouted)
 	switch verdict := a.conclude(facts); verdict {
 	case retry.Replay, retry.Gone:
 		return a.visit.call.Record(verdict == retry.Replay), nil

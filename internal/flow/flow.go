@@ -64,8 +64,8 @@ type Call interface {
 	// has answered instead, having found no handler.
 	Run(ctx context.Context) (unrouted bool)
 
-	// Answer follows a Run under a claim. It is told whether the handler had been told to stop,
-	// and whether it called Keep.
+	// Answer follows a Run under a claim, if the work may have begun. It is told whether the handler
+	// had been told to stop, and whether it called Keep.
 	Answer(stopped, kept bool) Answer
 
 	// Record then returns what a retry is to get. Unless whole, that is only word that the work was done.

@@ -48,12 +48,8 @@ type Body struct {
 func (b *Body) Attach(r *http.Request, terms *Terms, outer *Body) {
 	b.terms, b.request, b.outer = terms, r, outer
 	readAhead := terms.MayWait && r.ContentLength > 0 && r.ContentLength <= maxReadAhead
-	if r.Body == nil || r.Body == http.NoBody || !terms.Needed && !readAhead {
-		return
-	}
-	b.source = r.Body
-	if shared, ok := b.source.(interface{ Share(kept func() []byte) }); ok { // see httplock.SharedBody
-		shared.Share(func() []byte { return b.kept })
+	if r.Body != http.NoBody && (terms.Needed || readAhead) {
+		b.source = r.Body
 	}
 }
 

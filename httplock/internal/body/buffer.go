@@ -17,6 +17,9 @@ var errAbandoned = errors.New("redlatch: the request was refused, and its body d
 func (b *Body) fill(limit int64) bool {
 	if b.kept == nil {
 		b.borrow(limit)
+		if shared, ok := b.source.(interface{ Share(kept func() []byte) }); ok { // see httplock.SharedBody
+			shared.Share(func() []byte { return b.kept })
+		}
 	}
 	for b.end == nil && int64(len(b.kept)) <= limit {
 		if len(b.kept) == cap(b.kept) && !b.grow(limit) {

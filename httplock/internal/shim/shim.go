@@ -38,15 +38,20 @@ var frameworks = []Framework{
 	},
 }
 
-// Later notes the stack, and returns a function that gives what [Now] would have.
+// Later notes the stack, and returns a function that tells the framework whose request the caller
+// served, unless that was through one of its mounts or through a router. Otherwise that gives nil.
 func Later() func() *Framework {
 	stack := callers()
 	return sync.OnceValue(func() *Framework { return nearest(stack) })
 }
 
-// Now returns the framework whose request the caller serves, unless that is through one of its
-// mounts or through a router. Otherwise it returns nil.
-func Now() *Framework { return nearest(callers()) }
+// Now is [Later] at once, for a shim that was built at set-up. An Unguarded one never is.
+func Now() *Framework {
+	if f := nearest(callers()); f != nil && !f.Unguarded {
+		return f
+	}
+	return nil
+}
 
 func callers() []uintptr {
 	stack := make([]uintptr, 64)
