@@ -8,8 +8,11 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/core/internal/keys"
@@ -147,6 +150,29 @@ func TestWhatIsReadInAPauseReplacesNothingInMemory(t *testing.T) {
 	equal(w, once(w, l.Locker, "key", "again"), "replayed receipt")
 }
 
+func TestWhatIsReadWhileRecordsComeBackReplacesNothingInMemory(t *testing.T) {
+	w, server := private(t)
+	proxy := redistest.NewProxy(w, server.Addr)
+	l := w.survivorOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}))
+	once(w, l.Locker, "key", "forgotten")
+	w.ok(server.Admin.Save(bg).Err())
+	w.ok(l.Forget(bg, "key"))
+	once(w, l.Locker, "key", "receipt")
+	arrived, open := gate(w, proxy, "putBack")
+	w.ok(server.Restart())
+	w.paused(errOf(l.TryLock(bg, "n")))
+	redistest.Receive(w, arrived)
+	w.endPause(server) // for locks
+	equal(w, once(w, l.Locker, "key", "again"), "replayed forgotten")
+	open()
+	redistest.Receive(w, l.pauses)
+	await(w, "it owes nothing", l.Restored)
+	w.endPause(server)
+	w.cycle(l.Locker)
+	w.wipe(server, l)
+	equal(w, once(w, l.Locker, "key", "again"), "replayed receipt")
+}
+
 func TestAttemptThatResumedComesBack(t *testing.T) {
 	w, server := private(t)
 	l := w.survivor()
@@ -238,13 +264,38 @@ func TestMarkOfARerunIsRememberedNoLongerThanAResult(t *testing.T) {
 
 // The forgotten result is back first, and keeps out the later attempt's mark until its tombstone comes.
 func TestAttemptAfterAForgetIsNotLostWithTheForgottenResult(t *testing.T) {
-	w, server := private(t)
-	first, second, operator := w.survivor(), w.survivor(), w.survivor()
-	once(w, first.Locker, "key", "receipt")
-	w.ok(operator.Forget(bg, "key"))
-	panicOnce(second.Locker, "key")
-	w.wipe(server, first, second, operator)
-	w.is(refused(w, w.locker(), "key", ""), core.ErrOutcomeUnknown)
+	t.Parallel()
+	for _, replyIsLost := range []bool{false, true} {
+		t.Run(fmt.Sprint("reply lost: ", replyIsLost), func(t *testing.T) {
+			w, server := private(t)
+			var lost atomic.Bool
+			rdb := w.client(w.target)
+			rdb.AddHook(hook(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+				if err := send(cmds); err != nil || !replyIsLost || !carries(cmds, "forgetAgain") || lost.Swap(true) {
+					return err
+				}
+				cmds[0].SetErr(io.EOF)
+				return io.EOF
+			}))
+			first, second, operator := w.survivor(), w.survivor(), w.survivorOn(rdb)
+			once(w, first.Locker, "key", "receipt")
+			w.ok(operator.Forget(bg, "key"))
+			panicOnce(second.Locker, "key")
+			w.wipe(server, first, second, operator)
+			w.is(refused(w, w.locker(), "key", ""), core.ErrOutcomeUnknown)
+			equal(w, lost.Load(), replyIsLost)
+		})
+	}
+}
+
+func TestIdleLockerPutsBackATombstoneByItself(t *testing.T) {
+	privateOnFakeClock(t, func(w *world, server *redistest.Server) {
+		writer, operator := w.locker(), w.survivor()
+		once(w, writer, "key", "receipt")
+		w.ok(errors.Join(writer.Close(), operator.Forget(bg, "key"), server.Admin.FlushAll(bg).Err()))
+		pass(4 * time.Second)
+		equal(w, w.rdb.Exists(bg, keys.Of(w.prefix, keys.Claim("key")).Tombstone()).Val(), 1)
+	})
 }
 
 func TestResolvedResultComesBack(t *testing.T) {

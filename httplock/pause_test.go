@@ -144,6 +144,8 @@ func TestPauseFailsOpenUnlessMoreIsKnown(t *testing.T) {
 			s.Answered(s.Post(url, "", "Idempotency-Key: new"), 200, "done")
 			s.Refused(s.Post(url, "", "Idempotency-Key: failed"), 503, "lock_unavailable")
 		}
+		s.Fault(rig.OutageOf("inspect")) // so nothing is known of the second name
+		s.Refused(s.Post(s.Serve("/p", rig.Done, rig.LockAll([]string{"a", "held"}, httplock.WithFailOpen()))+"/p", ""), 503, "lock_unavailable")
 	})
 }
 

@@ -128,6 +128,13 @@ func TestDeclineSparesAClaimThatHasItsOwnMark(t *testing.T) {
 	s.run("another's", operation{both(lockedForGood(mine), recorded("running", 1, theirs)), 4, decline, "1"})
 }
 
+func TestDeclineSparesAHoldThatHasItsMinimum(t *testing.T) {
+	minimum := func(p redis.Pipeliner, name keys.Set) {
+		p.ZAdd(bg, name.Holders, redis.Z{Score: -inAnHour(), Member: keys.Sep + mine})
+	}
+	start(t).changesNothing("decline", operation{both(lockedForGood(mine), minimum), 4, []string{"decline", mine}, "0"})
+}
+
 func TestRecordIsNotSettledWhileAnybodyHoldsItsClaim(t *testing.T) {
 	s := start(t)
 	running := both(locked(theirs), recorded("running", 1, theirs))

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -82,6 +83,16 @@ func TestWhatIsPutBackInEitherOrder(t *testing.T) {
 				t.Errorf("%q leaves %q, want %q", order, got, want)
 			}
 		}
+	}
+}
+
+func TestTombstoneLastsAsLongAsItsLongestRecord(t *testing.T) {
+	rdb, name := redistest.Start(t).Admin, keys.Of("lock:", "n")
+	rdb.Set(bg, name.Tombstone(), theirs[:36]+" ", 9*time.Hour)
+	op, uuid := remembered("forgotten a")
+	putBack(rdb, name, op, uuid)
+	if left := rdb.PTTL(bg, name.Tombstone()).Val().Round(time.Hour); left != 9*time.Hour || !strings.Contains(rdb.Get(bg, name.Tombstone()).Val(), uuid) {
+		t.Errorf("the tombstone is %q for %v", rdb.Get(bg, name.Tombstone()).Val(), left)
 	}
 }
 
