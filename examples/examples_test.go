@@ -46,24 +46,15 @@ func start(t *testing.T, cmd *exec.Cmd) {
 func despiteStalls(t *testing.T, attempt func() error) {
 	t.Helper()
 	for tries := 1; ; tries++ {
-		ended, stall := make(chan struct{}), make(chan time.Duration, 1)
-		go func(last time.Time) {
-			var longest time.Duration
-			for running := true; running; last = time.Now() {
-				select {
-				case <-ended:
-					running = false
-				case <-time.After(100 * time.Millisecond):
-				}
-				longest = max(longest, time.Since(last))
-			}
-			stall <- longest
-		}(time.Now())
-		err := func() error { defer close(ended); return attempt() }()
+		var stalled time.Duration
+		err := func() error {
+			defer redistest.WatchForStalls(func(from, to time.Time) { stalled += to.Sub(from) })()
+			return attempt()
+		}()
 		if err == nil {
 			return
 		}
-		if <-stall < time.Second || tries == 5 {
+		if stalled < time.Second || tries == 5 {
 			t.Fatal(err)
 		}
 	}

@@ -156,21 +156,13 @@ func (p *process) start() *process {
 		p.stdin, err = p.cmd.StdinPipe()
 		must(p, err)
 	}
-	began := time.Now()
 	must(p, p.cmd.Start())
-	exited := make(chan struct{})
-	go func() { _ = p.cmd.Wait(); close(exited) }()
-	go func(last time.Time) {
+	stopWatching := redistest.WatchForStalls(func(from, to time.Time) { p.stall.Store(max(p.stall.Load(), int64(to.Sub(from)))) })
+	go func() {
 		defer close(p.ended)
-		for running := true; running; last = time.Now() {
-			select {
-			case <-exited:
-				running = false
-			case <-time.After(100 * time.Millisecond):
-			}
-			p.stall.Store(max(p.stall.Load(), int64(time.Since(last))))
-		}
-	}(began)
+		defer stopWatching()
+		_ = p.cmd.Wait()
+	}()
 	p.Cleanup(func() {
 		_ = p.cmd.Process.Kill()
 		redistest.Receive(p, p.ended)

@@ -45,15 +45,8 @@ func (s *site) useEverything(urls ...string) {
 
 // deploy starts a deployment that does not take a stall for the failure of a master.
 func deploy(t *testing.T, kind string, config ...string) *redistest.Deployment {
-	const never = "3600000"
 	d := redistest.Deploy(t, kind, config...)
-	for _, addr := range d.Addrs {
-		client, set := redis.NewClient(&redis.Options{Addr: addr}), []any{"config", "set", "cluster-node-timeout", never}
-		if kind == redistest.Sentinel {
-			set = []any{"sentinel", "set", "main", "down-after-milliseconds", never}
-		}
-		must(t, errors.Join(client.Do(t.Context(), set...).Err(), client.Close()))
-	}
+	must(t, d.Steady())
 	return d
 }
 

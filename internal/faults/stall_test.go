@@ -8,32 +8,12 @@ import (
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-// A process that misses its beat for longer than stall has stalled.
-const beat, stall = 50 * time.Millisecond, 200 * time.Millisecond
-
 // watchForStalls reports each time for which this process did not run, so that the
 // judge can tell a Locker that was paused, even by a busy machine, from one that was wrong.
 func watchForStalls(report func(event)) (stop func()) {
-	stopping, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for last, done := now(), false; !done; {
-			select {
-			case <-time.After(beat):
-			case <-stopping:
-				done = true
-			}
-			woke := now()
-			if woke-last > int64(stall) {
-				report(event{Kind: "absent", Why: paused, From: last + int64(beat), To: woke})
-			}
-			last = woke
-		}
-	}()
-	return func() {
-		close(stopping)
-		<-stopped
-	}
+	return redistest.WatchForStalls(func(from, to time.Time) {
+		report(event{Kind: "absent", Why: paused, From: from.UnixNano(), To: to.UnixNano()})
+	})
 }
 
 // despiteStalls repeats a bounded wait for as long as stalls use up its patience.
@@ -43,7 +23,7 @@ func (s *suite) despiteStalls(wait func() bool) bool {
 		if wait() {
 			return true
 		}
-		time.Sleep(stall) // for one that has just ended to be reported
+		time.Sleep(redistest.Stall) // for one that has just ended to be reported
 		if s.history.stalled(began, now()) < redistest.Patience/10 {
 			return false
 		}

@@ -135,7 +135,7 @@ func TestRecordsComeBackThroughEveryClient(t *testing.T) {
 		t.Run(kind, func(t *testing.T) {
 			t.Parallel()
 			d := redistest.Deploy(t, kind)
-			if err := steady(d); err != nil {
+			if err := d.Steady(); err != nil {
 				t.Fatal(err)
 			}
 			for disguise := range disguises {

@@ -50,23 +50,8 @@ func onDemand(kind string) func() (*redistest.Deployment, error) {
 			return nil, err
 		}
 		launched <- d
-		return d, steady(d)
+		return d, d.Steady()
 	})
-}
-
-// steady keeps a deployment from taking a stall for the failure of a master.
-func steady(d *redistest.Deployment) (err error) {
-	const never = "3600000"
-	for _, node := range d.Nodes {
-		err = errors.Join(err, node.Admin.ConfigSet(bg, "cluster-node-timeout", never).Err())
-	}
-	if d.Kind == redistest.Sentinel {
-		for _, addr := range d.Addrs {
-			sentinel := redis.NewSentinelClient(&redis.Options{Addr: addr})
-			err = errors.Join(err, sentinel.Set(bg, "main", "down-after-milliseconds", never).Err(), sentinel.Close())
-		}
-	}
-	return err
 }
 
 func sharedTarget(t *testing.T, kind string) redistest.Target {
