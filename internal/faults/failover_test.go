@@ -3,6 +3,7 @@
 package faults
 
 import (
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -133,7 +134,13 @@ func (s *suite) newSleeper(master *redistest.Server, start string) sleeper {
 	proxy, target := redistest.NewProxy(s, master.Addr), s.Target
 	target.Via = map[string]string{master.Addr: proxy.Addr}
 	p := s.newParty(target)
+	marker := func() string { return master.Admin.Get(bg, master.Markers(s, "lock:")[0]).Val() }
 	s.serve(p, start)
+	s.await("the sleeper has seen no replica missing, for which it would go on looking", func() bool {
+		before := marker()
+		s.serve(p, start)
+		return marker() == before && strings.Fields(before)[10] == "0"
+	})
 	return sleeper{p, proxy}
 }
 
