@@ -13,8 +13,9 @@ linters:
   exclusions:
     presets: [std-error-handling]
     rules:
-      - path: _test\.go|^bench/|^internal/redistest/ # the bound is for the library
+      - path: _test\.go|^bench/|^internal/redistest/ # these get 18
         linters: [gocognit]
+        text: cognitive complexity 1[6-8] of
       - path: example_test\.go
         linters: [errcheck]
         source: ^\s*defer .*\.Unlock\(

@@ -18,69 +18,7 @@ import (
 // and on redlatch contend for one name.
 func TestRollingDeployFromEachPeer(t *testing.T) {
 	for _, peer := range contestants[1:] {
-		t.Run(peer.name, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
-			defer cancel()
-			server := redistest.Start(t)
-			old, err := peer.open(endpoint{addr: server.Addr})
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer old.close()
-			prefix := "lock:"
-			if peer.name == rueidisLib {
-				prefix = "rueidislock:0:"
-			}
-			l, err := core.New(server.Admin, core.WithPrefix(prefix))
-			if err != nil {
-				t.Fatal(err)
-			}
-			defer l.Close()
-
-			unlock, err := old.lock(ctx, "n")
-			if err != nil {
-				t.Fatal(err)
-			}
-			if _, err := l.TryLock(ctx, "n"); !errors.Is(err, core.ErrHeld) {
-				t.Fatalf("got %v while the old library holds the lock", err)
-			}
-			if info, err := l.Inspect(ctx, "n"); err != nil || !info.Holders[0].Foreign {
-				t.Fatalf("got %+v, %v", info, err)
-			}
-			if err := unlock(); err != nil {
-				t.Fatal(err)
-			}
-
-			increment := func(ctx context.Context) error {
-				n, _ := server.Admin.Get(ctx, "counter").Int()
-				return server.Admin.Set(ctx, "counter", n+1, 0).Err()
-			}
-			viaOld := func() error {
-				unlock, err := old.lock(ctx, "n")
-				if err != nil {
-					return err
-				}
-				return errors.Join(increment(ctx), unlock())
-			}
-			viaNew := func() error { return l.Do(ctx, "n", increment) }
-			// A lone semaphore holder: the key then has a marker in place of a token.
-			viaMarker := func() error { return l.Do(ctx, "n", increment, core.WithLimit(1)) }
-			var all sync.WaitGroup
-			for _, instance := range []func() error{viaOld, viaNew, viaMarker} {
-				all.Go(func() {
-					for range 100 {
-						if err := instance(); err != nil {
-							t.Error(err)
-							return
-						}
-					}
-				})
-			}
-			all.Wait()
-			if got := server.Admin.Get(ctx, "counter").Val(); got != "300" {
-				t.Errorf("the counter is %s, want 300", got)
-			}
-		})
+		t.Run(peer.name, func(t *testing.T) { deployOver(t, peer) })
 	}
 }
 
@@ -115,4 +53,72 @@ func TestTwoOfThreeKeysExcludeDefaultRueidislock(t *testing.T) {
 	}); !errors.Is(err, rueidislock.ErrNotLocked) {
 		t.Fatalf("rueidislock got %v while redlatch holds the lock", err)
 	}
+}
+
+func deployOver(t *testing.T, peer contestant) {
+	ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
+	defer cancel()
+	server := redistest.Start(t)
+	old, err := peer.open(endpoint{addr: server.Addr})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer old.close()
+	prefix := "lock:"
+	if peer.name == rueidisLib {
+		prefix = "rueidislock:0:"
+	}
+	l, err := core.New(server.Admin, core.WithPrefix(prefix))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer l.Close()
+
+	unlock, err := old.lock(ctx, "n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := l.TryLock(ctx, "n"); !errors.Is(err, core.ErrHeld) {
+		t.Fatalf("got %v while the old library holds the lock", err)
+	}
+	if info, err := l.Inspect(ctx, "n"); err != nil || !info.Holders[0].Foreign {
+		t.Fatalf("got %+v, %v", info, err)
+	}
+	if err := unlock(); err != nil {
+		t.Fatal(err)
+	}
+
+	increment := func(ctx context.Context) error {
+		n, _ := server.Admin.Get(ctx, "counter").Int()
+		return server.Admin.Set(ctx, "counter", n+1, 0).Err()
+	}
+	viaOld := func() error {
+		unlock, err := old.lock(ctx, "n")
+		if err != nil {
+			return err
+		}
+		return errors.Join(increment(ctx), unlock())
+	}
+	viaNew := func() error { return l.Do(ctx, "n", increment) }
+	// A lone semaphore holder: the key then has a marker in place of a token.
+	viaMarker := func() error { return l.Do(ctx, "n", increment, core.WithLimit(1)) }
+	hundredTimesEach(t, viaOld, viaNew, viaMarker)
+	if got := server.Admin.Get(ctx, "counter").Val(); got != "300" {
+		t.Errorf("the counter is %s, want 300", got)
+	}
+}
+
+func hundredTimesEach(t *testing.T, instances ...func() error) {
+	var all sync.WaitGroup
+	for _, instance := range instances {
+		all.Go(func() {
+			for range 100 {
+				if err := instance(); err != nil {
+					t.Error(err)
+					return
+				}
+			}
+		})
+	}
+	all.Wait()
 }

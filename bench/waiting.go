@@ -70,12 +70,7 @@ func contendOnce(clients []client, sent *atomic.Int64, span time.Duration) ([]fl
 					return
 				}
 				grants[i]++
-				if inside.Add(1) > 1 {
-					errs[i] = errors.New("two holders at once")
-				}
-				time.Sleep(time.Millisecond)
-				inside.Add(-1)
-				errs[i] = errors.Join(errs[i], unlock())
+				errs[i] = errors.Join(holdAlone(&inside), unlock())
 			}
 		})
 	}
@@ -141,4 +136,13 @@ func (r *run) crowdOnce(waiters int) ([]float64, error) {
 	err = release()
 	all.Wait()
 	return []float64{time.Since(start).Seconds() * 1e6 / float64(waiters), idle}, errors.Join(append(errs, err)...)
+}
+
+func holdAlone(inside *atomic.Int64) (err error) {
+	if inside.Add(1) > 1 {
+		err = errors.New("two holders at once")
+	}
+	time.Sleep(time.Millisecond)
+	inside.Add(-1)
+	return err
 }

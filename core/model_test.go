@@ -165,17 +165,7 @@ func (m *machine) steps() map[string]func(*rapid.T) {
 			k, holds := m.handle(t)
 			expect(t, k.lock.Extend(bg, time.Hour), holds, core.ErrLost)
 		},
-		"fence": func(t *rapid.T) {
-			k, holds := m.handle(t)
-			if !holds {
-				t.Skip()
-			}
-			fence, err := k.lock.Fence(bg)
-			if expect(t, err, k.mode == 0, core.ErrInvalid); err == nil && fence < m.names[k.name].fence {
-				t.Fatalf("fence %d follows %d", fence, m.names[k.name].fence)
-			}
-			m.names[k.name].fence = max(fence, m.names[k.name].fence)
-		},
+		"fence": m.stepFence,
 		"foreign": func(t *rapid.T) {
 			_, k := m.draw(t)
 			n := m.names[k.name]
@@ -185,19 +175,33 @@ func (m *machine) steps() map[string]func(*rapid.T) {
 				n.holders = []*ticket{{token: "foreign"}}
 			}
 		},
-		"once": func(t *rapid.T) {
-			l, k := m.draw(t)
-			stored, done := m.results[k.name]
-			if k.minHold {
-				expect(t, l.Forget(bg, k.name), done, core.ErrNotHeld)
-				delete(m.results, k.name)
-			} else if got := once(m.world, l, k.name, fmt.Sprint(k.mode)); !done && got == fmt.Sprint(k.mode) {
-				m.results[k.name] = got
-			} else if got != "replayed "+stored {
-				t.Fatalf("got %q; the model has %q", got, stored)
-			}
-		},
-		"": m.compare,
+		"once": m.stepOnce,
+		"":     m.compare,
+	}
+}
+
+func (m *machine) stepFence(t *rapid.T) {
+	k, holds := m.handle(t)
+	if !holds {
+		t.Skip()
+	}
+	fence, err := k.lock.Fence(bg)
+	if expect(t, err, k.mode == 0, core.ErrInvalid); err == nil && fence < m.names[k.name].fence {
+		t.Fatalf("fence %d follows %d", fence, m.names[k.name].fence)
+	}
+	m.names[k.name].fence = max(fence, m.names[k.name].fence)
+}
+
+func (m *machine) stepOnce(t *rapid.T) {
+	l, k := m.draw(t)
+	stored, done := m.results[k.name]
+	if k.minHold {
+		expect(t, l.Forget(bg, k.name), done, core.ErrNotHeld)
+		delete(m.results, k.name)
+	} else if got := once(m.world, l, k.name, fmt.Sprint(k.mode)); !done && got == fmt.Sprint(k.mode) {
+		m.results[k.name] = got
+	} else if got != "replayed "+stored {
+		t.Fatalf("got %q; the model has %q", got, stored)
 	}
 }
 

@@ -93,6 +93,13 @@ func TestLockAllCannotDeadlock(t *testing.T) {
 	everywhere(t, func(w *world) {
 		var all sync.WaitGroup
 		var inside sync.Mutex
+		alone := func(context.Context) error {
+			if !inside.TryLock() {
+				return errors.New("two holders")
+			}
+			defer inside.Unlock()
+			return w.rdb.Get(bg, w.prefix+"b").Err()
+		}
 		opts := []core.LockOption{core.WithWait(redistest.Patience)}
 		if w.dial == nil {
 			opts = append(opts, confirmed, forAnHour)
@@ -101,13 +108,7 @@ func TestLockAllCannotDeadlock(t *testing.T) {
 			l := w.locker()
 			all.Go(func() {
 				for range 10 {
-					if err := l.DoAll(bg, names, func(context.Context) error {
-						if !inside.TryLock() {
-							return errors.New("two holders")
-						}
-						defer inside.Unlock()
-						return w.rdb.Get(bg, w.prefix+"b").Err()
-					}, opts...); err != nil {
+					if err := l.DoAll(bg, names, alone, opts...); err != nil {
 						w.Error(err)
 					}
 				}

@@ -61,26 +61,7 @@ func TestMetricsAndSpans(t *testing.T) {
 	read := func() map[string]int64 {
 		var data metricdata.ResourceMetrics
 		ok(reader.Collect(ctx, &data))
-		got := map[string]int64{}
-		put := func(name string, set attribute.Set, n int64) {
-			for _, kv := range set.ToSlice() {
-				name += " " + kv.Value.AsString()
-			}
-			got[name] = n
-		}
-		for _, m := range data.ScopeMetrics[0].Metrics {
-			switch data := m.Data.(type) {
-			case metricdata.Sum[int64]:
-				for _, point := range data.DataPoints {
-					put(m.Name, point.Attributes, point.Value)
-				}
-			case metricdata.Histogram[float64]:
-				for _, point := range data.DataPoints {
-					put(m.Name, point.Attributes, int64(point.Count))
-				}
-			}
-		}
-		return got
+		return flatten(data)
 	}
 
 	first, err := l.Lock(ctx, "order:1", label)
@@ -134,4 +115,28 @@ func TestMetricsAndSpans(t *testing.T) {
 			t.Errorf("bad span %q from %v to %v", span.Name(), span.StartTime(), span.EndTime())
 		}
 	}
+}
+
+// flatten gives each point, or its count, by its name and attributes.
+func flatten(data metricdata.ResourceMetrics) map[string]int64 {
+	got := map[string]int64{}
+	put := func(name string, set attribute.Set, n int64) {
+		for _, kv := range set.ToSlice() {
+			name += " " + kv.Value.AsString()
+		}
+		got[name] = n
+	}
+	for _, m := range data.ScopeMetrics[0].Metrics {
+		switch data := m.Data.(type) {
+		case metricdata.Sum[int64]:
+			for _, point := range data.DataPoints {
+				put(m.Name, point.Attributes, point.Value)
+			}
+		case metricdata.Histogram[float64]:
+			for _, point := range data.DataPoints {
+				put(m.Name, point.Attributes, int64(point.Count))
+			}
+		}
+	}
+	return got
 }

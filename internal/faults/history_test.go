@@ -163,22 +163,7 @@ func (h *history) checkHolds() (violations []string, excused map[excuse]int) {
 		}
 	}
 	for name, holds := range byName {
-		// Each stretch without a gap is a history of its own.
-		for len(holds) > 0 {
-			var ops []porcupine.Operation
-			n := 0
-			for end := holds[0].last; n < len(holds) && holds[n].first <= end; n++ {
-				k := holds[n]
-				end = max(end, k.last)
-				ops = append(ops,
-					porcupine.Operation{Input: lockStep{k.mode, 1}, Call: k.asked, Return: k.first},
-					porcupine.Operation{Input: lockStep{k.mode, -1}, Call: k.last + 1, Return: k.last + 1})
-			}
-			if porcupine.CheckOperationsTimeout(lockModel, ops, time.Minute) != porcupine.Ok {
-				violations = append(violations, fmt.Sprintf("too many live holders of %q among %d, from %+v", name, n, *holds[0]))
-			}
-			holds = holds[n:]
-		}
+		violations = append(violations, checkName(name, holds)...)
 	}
 	return violations, excused
 }
@@ -344,4 +329,24 @@ func TestASecondRunAfterAFailureMustBeAskedFor(t *testing.T) {
 			t.Errorf("%s: got %q", what, got)
 		}
 	}
+}
+
+func checkName(name string, holds []*hold) (violations []string) {
+	// Each stretch without a gap is a history of its own.
+	for len(holds) > 0 {
+		var ops []porcupine.Operation
+		n := 0
+		for end := holds[0].last; n < len(holds) && holds[n].first <= end; n++ {
+			k := holds[n]
+			end = max(end, k.last)
+			ops = append(ops,
+				porcupine.Operation{Input: lockStep{k.mode, 1}, Call: k.asked, Return: k.first},
+				porcupine.Operation{Input: lockStep{k.mode, -1}, Call: k.last + 1, Return: k.last + 1})
+		}
+		if porcupine.CheckOperationsTimeout(lockModel, ops, time.Minute) != porcupine.Ok {
+			violations = append(violations, fmt.Sprintf("too many live holders of %q among %d, from %+v", name, n, *holds[0]))
+		}
+		holds = holds[n:]
+	}
+	return violations
 }

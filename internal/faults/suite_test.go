@@ -253,20 +253,9 @@ func (s *suite) lockKeys(all bool) (n int) {
 		keys, err := master.Admin.Keys(bg, "lock:*").Result()
 		s.ok(err)
 		for _, key := range keys {
-			limit, blocks := lease+50*time.Millisecond, true
-			switch key[len(key)-2:] {
-			case "\x1fm": // the marker is for good
+			limit, blocks := lifeOf(key)
+			if redistest.IsMarker(key) || limit == recordsLife && !all { // the marker is for good
 				continue
-			case "\x1fr", "\x1ft", "\x1ff":
-				if limit, blocks = 36*24*time.Hour, false; !all {
-					continue
-				}
-			case "\x1fq":
-				limit = 2550 * time.Millisecond
-			default:
-				if strings.Contains(key, witnessName) {
-					limit, blocks = witnessLease, false
-				}
 			}
 			if blocks {
 				n++
@@ -278,6 +267,21 @@ func (s *suite) lockKeys(all bool) (n int) {
 		}
 	}
 	return n
+}
+
+const recordsLife = 36 * 24 * time.Hour
+
+// lifeOf returns the most time that a key may have left, and whether it blocks someone.
+func lifeOf(key string) (limit time.Duration, blocks bool) {
+	switch kind := key[len(key)-2:]; {
+	case kind == "\x1fr", kind == "\x1ft", kind == "\x1ff":
+		return recordsLife, false
+	case kind == "\x1fq":
+		return 2550 * time.Millisecond, true
+	case strings.Contains(key, witnessName):
+		return witnessLease, false
+	}
+	return lease + 50*time.Millisecond, true
 }
 
 // windDown checks, while the workers live but hold nothing, that no key stays.

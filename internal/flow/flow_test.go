@@ -431,29 +431,31 @@ func TestVerdictsAndWaits(t *testing.T) {
 	for _, row := range table {
 		t.Run(row.name, func(t *testing.T) {
 			t.Parallel()
-			synctest.Test(t, func(t *testing.T) {
-				w := newWorld(t)
-				var ctx context.Context
-				ctx, w.hangUp = context.WithCancel(bg)
-				defer w.hangUp()
-				got := start(ctx, row.route(w))
-				if row.meanwhile != nil {
-					row.meanwhile(w)
-				}
-				w.equal("the call", <-got, row.first)
-				if w.trouble.Swap(nil) != nil {
-					time.Sleep(ttl) // for the Locker to find Redis back
-				}
-				if row.retry != "" {
-					w.equal("a retry", w.retry(), row.retry)
-				}
-				if !strings.Contains(w.logs.String(), row.logged) {
-					t.Errorf("the log lacks %q:\n%s", row.logged, w.logs.String())
-				}
-				if row.after != nil {
-					row.after(w)
-				}
-			})
+			synctest.Test(t, row.run)
 		})
+	}
+}
+
+func (row row) run(t *testing.T) {
+	w := newWorld(t)
+	var ctx context.Context
+	ctx, w.hangUp = context.WithCancel(bg)
+	defer w.hangUp()
+	got := start(ctx, row.route(w))
+	if row.meanwhile != nil {
+		row.meanwhile(w)
+	}
+	w.equal("the call", <-got, row.first)
+	if w.trouble.Swap(nil) != nil {
+		time.Sleep(ttl) // for the Locker to find Redis back
+	}
+	if row.retry != "" {
+		w.equal("a retry", w.retry(), row.retry)
+	}
+	if !strings.Contains(w.logs.String(), row.logged) {
+		t.Errorf("the log lacks %q:\n%s", row.logged, w.logs.String())
+	}
+	if row.after != nil {
+		row.after(w)
 	}
 }

@@ -237,25 +237,7 @@ func compare[H, M any](t *testing.T, handlers []handler[H], neighbours map[strin
 					tr := &trial{locker: locker, guards: g, name: fmt.Sprint(t.Name(), g)}
 					return tr, listen(t, router(tr, neighbour(tr), h.serve))
 				}
-				bare, s := start(nil)
-				want, wantSeen := s.post(t, strings.NewReader(form)), bare.takeNotes()
-				if bare.runs.Load() != 1 || wantSeen == "" {
-					t.Fatalf("the bare route ran %d times, gave %v, and its middleware saw %q", bare.runs.Load(), want, wantSeen)
-				}
-				for _, g := range everyGuard {
-					tr, s := start(g)
-					if got := s.post(t, strings.NewReader(form)); got.String() != want.String() || got.replayed {
-						t.Errorf("%v: the client\n got %v\nwant %v", g, got, want)
-					}
-					if seen := tr.takeNotes(); seen != wantSeen {
-						t.Errorf("%v: middleware further out\n saw %q\nwant %q", g, seen, wantSeen)
-					}
-					expected := h.retry
-					if len(g) == 1 && g[0] == "Lock" {
-						expected = runs
-					}
-					checkRetry(t, tr, expected, want, s.post(t, strings.NewReader(form)))
-				}
+				compareRoutes(t, h.retry, start)
 			})
 		}
 	}
@@ -293,4 +275,26 @@ func unframed(a answer) string {
 		a.header.Del(name)
 	}
 	return a.String()
+}
+
+func compareRoutes(t *testing.T, after retry, start func(guards) (*trial, *server)) {
+	bare, s := start(nil)
+	want, wantSeen := s.post(t, strings.NewReader(form)), bare.takeNotes()
+	if bare.runs.Load() != 1 || wantSeen == "" {
+		t.Fatalf("the bare route ran %d times, gave %v, and its middleware saw %q", bare.runs.Load(), want, wantSeen)
+	}
+	for _, g := range everyGuard {
+		tr, s := start(g)
+		if got := s.post(t, strings.NewReader(form)); got.String() != want.String() || got.replayed {
+			t.Errorf("%v: the client\n got %v\nwant %v", g, got, want)
+		}
+		if seen := tr.takeNotes(); seen != wantSeen {
+			t.Errorf("%v: middleware further out\n saw %q\nwant %q", g, seen, wantSeen)
+		}
+		expected := after
+		if len(g) == 1 && g[0] == "Lock" {
+			expected = runs
+		}
+		checkRetry(t, tr, expected, want, s.post(t, strings.NewReader(form)))
+	}
 }

@@ -227,6 +227,12 @@ func (d *Deployment) unsettled() string {
 			return view
 		}
 	}
+	return d.sentinelsDiffer(masters)
+}
+
+// sentinelsDiffer returns the view of a sentinel that is not up to date, or "".
+func (d *Deployment) sentinelsDiffer(masters []*Server) string {
+	ctx := context.Background()
 	for _, s := range d.sentinels {
 		sentinel := redis.NewSentinelClient(&redis.Options{Addr: s.Addr})
 		view, replicas := sentinel.Master(ctx, masterName).Val(), sentinel.Replicas(ctx, masterName).Val()

@@ -82,12 +82,7 @@ func (j *judge) checkRuns(name string) {
 		case i > 0 && c.attempt < least && (j.unremembered(j.beginningOf(runs[i-1]), c) || j.failureKeptOut(runs[i-1], c.answered)):
 			least = 1
 		}
-		if c.rerun && j.lossBetween(0, c.answered) { // an earlier attempt's record may be lost
-			most = max(most, 2)
-			if c.attempt < 2 && j.lossBetween(0, j.grantedAt(c, name)) && !j.metEmptyServer(c) {
-				least = max(least, 2)
-			}
-		}
+		least, most = j.allowForLoss(c, name, least, most)
 		if (c.attempt < least || c.attempt > most) && !j.earlierMarkCameBack(name, c.answered) && !j.storedAfterForget(name, c.answered) {
 			j.report("wrong attempt", c, c.answered, fmt.Sprintf("it is told %d, where %d was due", c.attempt, least))
 		}
@@ -241,4 +236,15 @@ func (j *judge) checkOwnResult(c *call) {
 	case !errors.Is(c.final, want) && (want != nil || !saysLost):
 		j.report("wrong error", c, c.done, fmt.Sprint("its function ", c.verdict, ", and it got ", c.final))
 	}
+}
+
+// allowForLoss takes the bounds of a run's number.
+func (j *judge) allowForLoss(c *call, name string, least, most int) (int, int) {
+	if c.rerun && j.lossBetween(0, c.answered) { // an earlier attempt's record may be lost
+		most = max(most, 2)
+		if c.attempt < 2 && j.lossBetween(0, j.grantedAt(c, name)) && !j.metEmptyServer(c) {
+			least = max(least, 2)
+		}
+	}
+	return least, most
 }

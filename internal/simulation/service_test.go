@@ -75,11 +75,7 @@ func (j *judge) checkOrder(name string) {
 			if joined != first[joined.call] || joined.role != queued || joined.first >= first[c.id].first || !earlier.mode.excludes(c.mode) {
 				continue
 			}
-			waited := j.waitFor(earlier, name).to
-			if !earlier.granted { // it may have had its turn, and its refusal be on the way
-				waited = min(waited, earlier.answered-promptly)
-			}
-			if waited <= c.answered || slices.ContainsFunc(j.stays[name], slipped) || j.excuse("place lost in trouble", j.troubled(earlier, joined.from, c.answered)) {
+			if j.surelyWaitedUntil(earlier, name) <= c.answered || slices.ContainsFunc(j.stays[name], slipped) || j.excuse("place lost in trouble", j.troubled(earlier, joined.from, c.answered)) {
 				continue
 			}
 			if j.excuse("place lost with the data", j.robbed(earlier, span{joined.from, c.answered}) || j.revived(c, name)) {
@@ -128,4 +124,11 @@ func (j *judge) slippedIn(name string, s stay) bool {
 		}
 	}
 	return j.excuse("newcomer after an expiry", last.lapsed && last.to <= s.from)
+}
+
+func (j *judge) surelyWaitedUntil(c *call, name string) instant {
+	if !c.granted { // it may have had its turn, and its refusal be on the way
+		return min(j.waitFor(c, name).to, c.answered-promptly)
+	}
+	return j.waitFor(c, name).to
 }

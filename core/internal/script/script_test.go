@@ -128,18 +128,23 @@ func TestFastPathsDoWhatTheGeneralOneDoes(t *testing.T) {
 	}{"release": {lockStates["mine"], lockStates}, "store": {claimStates["mine, my first mark"], claimStates}} {
 		tookFastPath := 0
 		for name, other := range c.states {
-			for place, states := range [][]state{{other, c.easy}, {c.easy, other}, {other}} {
-				got, fast := outcome(t, rdb, op, states, false)
-				if want, _ := outcome(t, rdb, op, states, true); got != want {
-					t.Errorf("%s with %s at %d gives\n%s\nwant\n%s", op, name, place, got, want)
-				}
-				if fast {
-					tookFastPath++
-				}
-			}
+			tookFastPath += comparePaths(t, rdb, op, name, [][]state{{other, c.easy}, {c.easy, other}, {other}})
 		}
 		if tookFastPath != 3 {
 			t.Errorf("%s took its fast path %d times, want only when all names are easy", op, tookFastPath)
 		}
 	}
+}
+
+func comparePaths(t *testing.T, rdb *redis.Client, op, name string, batches [][]state) (tookFastPath int) {
+	for place, states := range batches {
+		got, fast := outcome(t, rdb, op, states, false)
+		if want, _ := outcome(t, rdb, op, states, true); got != want {
+			t.Errorf("%s with %s at %d gives\n%s\nwant\n%s", op, name, place, got, want)
+		}
+		if fast {
+			tookFastPath++
+		}
+	}
+	return tookFastPath
 }

@@ -155,22 +155,10 @@ func TestNoOrderOfCommandsHidesBegunWork(t *testing.T) {
 				p.past = true
 			},
 			"late copies": func(t *rapid.T) {
-				if len(sent) == 0 {
-					t.Skip()
-				}
-				for _, i := range rapid.SliceOfN(rapid.IntRange(0, len(sent)-1), 1, 4).Draw(t, "which") {
-					sent[i]().Do(bg)
-				}
+				sendAgain(t, sent)
 			},
 			"": func(t *rapid.T) {
-				if begun == 0 {
-					return
-				}
-				record := f.rdb.Get(bg, f.name.Record()).Val()
-				number, _, _ := strings.Cut(strings.TrimPrefix(record, "1 running "), " ")
-				if marked, _ := strconv.Atoi(number); marked < begun || !strings.HasPrefix(record, "1 running ") {
-					t.Fatalf("attempt %d has begun, and the record is %q", begun, record)
-				}
+				isMarked(t, f.rdb.Get(bg, f.name.Record()).Val(), begun)
 			},
 		})
 	})
@@ -227,4 +215,24 @@ func TestResultReplacesAnEarlierFailureAfterItsLease(t *testing.T) {
 	f.gets(f.Suspend(f.name, rerun, 0), Done)
 	f.gets(f.Release(f.name, second), Done)
 	f.gets(f.Restore(f.name, rerun, "1 done 2 abc "+second[:36]+"\n"), Done)
+}
+
+// isMarked wants the record to be the mark of the attempt that began last, or of a later one.
+func isMarked(t *rapid.T, record string, begun int) {
+	if begun == 0 {
+		return
+	}
+	number, _, _ := strings.Cut(strings.TrimPrefix(record, "1 running "), " ")
+	if marked, _ := strconv.Atoi(number); marked < begun || !strings.HasPrefix(record, "1 running ") {
+		t.Fatalf("attempt %d has begun, and the record is %q", begun, record)
+	}
+}
+
+func sendAgain(t *rapid.T, sent []func() Command) {
+	if len(sent) == 0 {
+		t.Skip()
+	}
+	for _, i := range rapid.SliceOfN(rapid.IntRange(0, len(sent)-1), 1, 4).Draw(t, "which") {
+		sent[i]().Do(bg)
+	}
 }

@@ -21,33 +21,13 @@ func TestKeyParserAgreesWithTheStructuredFieldVectors(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		var vectors []struct {
-			Name     string
-			Raw      []string
-			Expected []json.RawMessage
-			MustFail bool `json:"must_fail"`
-			CanFail  bool `json:"can_fail"`
-		}
+		var vectors []vector
 		if err := json.Unmarshal(text, &vectors); err != nil {
 			t.Fatal(err)
 		}
 		for _, v := range vectors {
-			var want string
-			if !v.MustFail {
-				if err := json.Unmarshal(v.Expected[0], &want); err != nil {
-					t.Fatal(err)
-				}
-			}
-			got, ok := ClientKey(v.Raw)
-			if !strings.HasPrefix(v.Raw[0], `"`) || v.CanFail && !ok {
-				continue
-			}
-			checked++
-			if _, ok := ClientKey([]string{`"k";v=` + v.Raw[0]}); ok == v.MustFail && !v.CanFail {
-				t.Errorf("%s: %q as a parameter gave %t", v.Name, v.Raw, ok)
-			}
-			if valid := strings.TrimSpace(want) != "" && len(want) <= maxKey; ok != valid || ok && got != want {
-				t.Errorf("%s: %q gave %q, %t", v.Name, v.Raw, got, ok)
+			if v.check(t) {
+				checked++
 			}
 		}
 	}
@@ -102,4 +82,32 @@ func FuzzParseKey(f *testing.F) {
 			t.Fatalf("%q, quoted, was read as %q, %t", text, key, ok)
 		}
 	})
+}
+
+type vector struct {
+	Name     string
+	Raw      []string
+	Expected []json.RawMessage
+	MustFail bool `json:"must_fail"`
+	CanFail  bool `json:"can_fail"`
+}
+
+func (v vector) check(t *testing.T) (applies bool) {
+	var want string
+	if !v.MustFail {
+		if err := json.Unmarshal(v.Expected[0], &want); err != nil {
+			t.Fatal(err)
+		}
+	}
+	got, ok := ClientKey(v.Raw)
+	if !strings.HasPrefix(v.Raw[0], `"`) || v.CanFail && !ok {
+		return false
+	}
+	if _, ok := ClientKey([]string{`"k";v=` + v.Raw[0]}); ok == v.MustFail && !v.CanFail {
+		t.Errorf("%s: %q as a parameter gave %t", v.Name, v.Raw, ok)
+	}
+	if valid := strings.TrimSpace(want) != "" && len(want) <= maxKey; ok != valid || ok && got != want {
+		t.Errorf("%s: %q gave %q, %t", v.Name, v.Raw, got, ok)
+	}
+	return true
 }

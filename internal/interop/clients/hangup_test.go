@@ -55,19 +55,20 @@ func sparesTheApplication(t *testing.T, server *redistest.Server, call func(*cor
 			shared, err := wear(connect())
 			tr.ok(err)
 			var sent atomic.Int64
+			count := func(context.Context) (err error) {
+				for n := 0; n < 30 && err == nil; n++ {
+					sent.Add(1)
+					err = shared.Incr(bg, disguise).Err()
+				}
+				return err
+			}
 			for range 5 {
 				l := tr.locker(shared, patient)
 				tr.atOnce("the application's work", nil, func(i int, name string) error {
 					if i%16 == 0 {
 						return call(l)
 					}
-					return l.Do(bg, name, func(context.Context) (err error) {
-						for n := 0; n < 30 && err == nil; n++ {
-							sent.Add(1)
-							err = shared.Incr(bg, disguise).Err()
-						}
-						return err
-					}, anHour)
+					return l.Do(bg, name, count, anHour)
 				})
 			}
 			if ran, _ := server.Admin.Get(bg, disguise).Int64(); ran != sent.Load() {
