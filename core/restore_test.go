@@ -132,16 +132,23 @@ func TestAttemptThatWasTakenBackIsNotRemembered(t *testing.T) {
 	equal(w, w.recovered(l).Restored, 0)
 }
 
-func TestWhatIsReadInAPauseReplacesNothingInMemory(t *testing.T) {
-	w, server := private(t)
+// rollBackAKey restarts the server with a result that a survivor has since forgotten and replaced.
+// A gate holds up that one's restore.
+func (w *world) rollBackAKey(server *redistest.Server) (_ survivor, arrived <-chan struct{}, open func()) {
 	proxy := redistest.NewProxy(w, server.Addr)
 	l := w.survivorOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}))
 	once(w, l.Locker, "key", "forgotten")
 	w.ok(server.Admin.Save(bg).Err())
 	w.ok(l.Forget(bg, "key"))
 	once(w, l.Locker, "key", "receipt")
-	_, open := gate(w, proxy, "putBack")
+	arrived, open = gate(w, proxy, "putBack")
 	w.ok(server.Restart())
+	return l, arrived, open
+}
+
+func TestWhatIsReadInAPauseReplacesNothingInMemory(t *testing.T) {
+	w, server := private(t)
+	l, _, open := w.rollBackAKey(server)
 	once(w, l.Locker, "key", "again")
 	open()
 	w.outlive(server, l)
@@ -152,14 +159,7 @@ func TestWhatIsReadInAPauseReplacesNothingInMemory(t *testing.T) {
 
 func TestWhatIsReadWhileRecordsComeBackReplacesNothingInMemory(t *testing.T) {
 	w, server := private(t)
-	proxy := redistest.NewProxy(w, server.Addr)
-	l := w.survivorOn(w.client(redistest.Target{Addrs: []string{proxy.Addr}}))
-	once(w, l.Locker, "key", "forgotten")
-	w.ok(server.Admin.Save(bg).Err())
-	w.ok(l.Forget(bg, "key"))
-	once(w, l.Locker, "key", "receipt")
-	arrived, open := gate(w, proxy, "putBack")
-	w.ok(server.Restart())
+	l, arrived, open := w.rollBackAKey(server)
 	w.paused(errOf(l.TryLock(bg, "n")))
 	redistest.Receive(w, arrived)
 	w.endPause(server) // for locks

@@ -107,11 +107,15 @@ func (g *Guard) masterAt(o owner) *Master {
 
 // findOrAdd returns nil if the owner has no slot.
 func (g *Guard) findOrAdd(l *layout, o owner) *Master {
-	m := g.masterAt(o)
-	if slot, found := g.highestSlot(l, o, keys.Slots); m == nil && found {
-		m = &Master{guard: g, owner: o, slot: slot, placedAt: time.Now()}
-		g.masters = append(g.masters, m)
+	if m := g.masterAt(o); m != nil {
+		return m
 	}
+	slot, found := g.highestSlot(l, o, keys.Slots)
+	if !found {
+		return nil
+	}
+	m := &Master{guard: g, owner: o, slot: slot, placedAt: time.Now()}
+	g.masters = append(g.masters, m)
 	return m
 }
 

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/redlatch/redlatch/httplock/internal/form"
 )
 
 // Given returns a response that no handler has written as it would be stored, or says why HTTP
@@ -28,7 +30,7 @@ func Given(status int, header http.Header, body []byte) (*Stored, error) {
 		return nil, errors.New("the Content-Length is not that of the body")
 	}
 	for name, values := range canonical {
-		if name == "" || strings.ContainsFunc(name, notInName) || strings.ContainsFunc(strings.Join(values, ""), notInValue) {
+		if name == "" || strings.ContainsFunc(name, notInName) || strings.ContainsFunc(strings.Join(values, ""), form.IsControl) {
 			return nil, fmt.Errorf("the header %q has a byte that HTTP does not allow", name)
 		}
 	}
@@ -38,4 +40,3 @@ func Given(status int, header http.Header, body []byte) (*Stored, error) {
 func notInName(c rune) bool {
 	return c <= ' ' || c > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c)
 }
-func notInValue(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f }

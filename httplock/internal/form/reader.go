@@ -92,7 +92,7 @@ func hasBadField(header []byte) bool {
 			return false
 		}
 		name, value, found := bytes.Cut(field, []byte(":"))
-		if !found || len(name) == 0 || slices.ContainsFunc(name, notInName) || slices.ContainsFunc(value, notInValue) {
+		if !found || len(name) == 0 || slices.ContainsFunc(name, notInName) || bytes.ContainsFunc(value, IsControl) {
 			return true
 		}
 	}
@@ -102,4 +102,5 @@ func notInName(c byte) bool {
 	return c < ' ' || c > '~' || strings.IndexByte(`"(),/;<=>?@[\]{}`, c) >= 0
 }
 
-func notInValue(c byte) bool { return c < ' ' && c != '\t' || c == 0x7f }
+// IsControl reports whether a character is one that no header's value may have.
+func IsControl(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f }

@@ -158,7 +158,7 @@ func (q *Request) saysCompressed() bool {
 }
 
 func isText(sent []byte) bool {
-	return utf8.Valid(sent) && !bytes.ContainsFunc(bytes.TrimSpace(sent), func(c rune) bool { return c < ' ' && c != '\t' || c == 0x7f })
+	return utf8.Valid(sent) && !bytes.ContainsFunc(bytes.TrimSpace(sent), form.IsControl)
 }
 
 // members returns the values of {json:path}.
