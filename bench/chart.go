@@ -13,7 +13,7 @@ type panel struct {
 }
 
 func draw(panels []panel) []byte {
-	const width, labels, bars, line = 720, 250, 400, 24
+	const width, labels, bars, line = 760, 290, 400, 24
 	var body bytes.Buffer
 	y := 0
 	for _, p := range panels {

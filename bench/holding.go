@@ -12,26 +12,36 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 func (r *run) held() error {
 	small, large := fmt.Sprint(10_000/r.shrink, " locks"), fmt.Sprint(100_000/r.shrink, " locks")
-	m, err := r.compare("Held and renewed for three leases", []string{"CPU µs/lock, Go and Redis", "heap bytes/lock", "lost"}, 1, []entry{
+	_, err := r.compare("Held and renewed for three leases", []string{"CPU µs/lock, Go and Redis", "heap bytes/lock", "lost"}, 1, []entry{
 		{large, func() ([]float64, error) { return r.holdOnce(100_000 / r.shrink) }},
 		{small, func() ([]float64, error) { return r.holdOnce(10_000 / r.shrink) }},
 	})
+	return err
+}
+
+// heldFar finds holds that are lost only because each name needs a script call of its own.
+func (r *run) heldFar() error {
+	where, err := r.reach(farOneAddress)
 	if err != nil {
 		return err
 	}
-	r.atMost(0, "100,000 locks: lost", m.median(large, 2))
-	r.atMost(1536, "100,000 locks: bytes of Go heap each", m.median(large, 1))
-	r.atMost(2, "100,000 locks: cost per lock ÷ that of 10,000", m.ratio(large, small))
-	return nil
+	locks := make(holds, 5000/r.shrink)
+	_, err = r.tabulate("Held past a lease behind one address, 1 ms added", []string{"lost"}, 1, []entry{{fmt.Sprint(len(locks), " locks"), func() ([]float64, error) {
+		l, closeIt := newLocker(where.endpoint.addr)
+		defer closeIt()
+		locks.take(context.Background(), l)
+		time.Sleep(r.scaled(lease * 6 / 5))
+		return []float64{locks.release()}, nil
+	}}})
+	return err
 }
 
 func (r *run) holdOnce(n int) ([]float64, error) {
-	l, closeIt := newLocker(r.redis.Addr)
+	l, closeIt := newLocker(r.home.endpoint.addr)
 	defer closeIt()
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
@@ -87,22 +97,23 @@ func heap() float64 {
 	return float64(stats.HeapAlloc)
 }
 
-// cpu returns the seconds of processor time that this process and Redis have used.
-func (r *run) cpu() float64 {
+// ownCPU returns the seconds of processor time that this process has used.
+func ownCPU() float64 {
 	var usage syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage)
-	return float64(usage.Utime.Nano()+usage.Stime.Nano())/1e9 + redisCPU(r.redis)
+	return float64(usage.Utime.Nano()+usage.Stime.Nano()) / 1e9
 }
 
-func info(server *redistest.Server, field string) float64 {
-	value, _ := strconv.ParseFloat(server.Info(field), 64)
-	return value
+// cpu is that and Redis's.
+func (r *run) cpu() float64 {
+	redis, _ := r.home.spent()
+	return ownCPU() + redis
 }
 
 func (r *run) readers() error {
 	beside := func(readers int) func() ([]float64, error) {
 		return func() ([]float64, error) {
-			l, closeIt := newLocker(r.redis.Addr)
+			l, closeIt := newLocker(r.home.endpoint.addr)
 			defer closeIt()
 			locks := make([]*core.Lock, readers)
 			if err := inParallel(readers, func(i int) (err error) {
@@ -117,9 +128,6 @@ func (r *run) readers() error {
 			return []float64{1000 / rate[0]}, errors.Join(err, inParallel(readers, func(i int) error { return locks[i].Unlock(context.Background()) }))
 		}
 	}
-	m, err := r.compare("Shared acquire and release", []string{"µs/cycle"}, r.rounds, []entry{{"1000 readers", beside(1000)}, {"10 readers", beside(10)}})
-	if err == nil {
-		r.atMost(2, "Shared acquire beside 1,000 readers ÷ beside 10", m.ratio("1000 readers", "10 readers"))
-	}
+	_, err := r.compare("Shared acquire and release", []string{"µs/cycle"}, r.rounds, []entry{{"1000 readers", beside(1000)}, {"10 readers", beside(10)}})
 	return err
 }

@@ -11,48 +11,51 @@ import (
 	"regexp"
 	"runtime"
 	"runtime/pprof"
-	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
-
-	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 // run is one run's settings and findings.
 type run struct {
-	redis       *redistest.Server
 	rounds      int
 	span        time.Duration // of one measurement
 	shrink      int           // divides the large counts in a smoke run
 	contestants *regexp.Regexp
-	targets     []target
-	panels      []panel
+
+	sites map[string]*site // by their network's name
+	home  *site            // that of loopback
+
+	results []result
+	waits   findings // on a hot name
 }
 
-var scenarios = []struct {
+type scenario struct {
 	name string
 	run  func(*run) error
-}{
-	{"lone", (*run).lone},
-	{"many", (*run).many},
-	{"guard", (*run).guard},
-	{"hot", (*run).hot},
-	{"delay", (*run).delayed},
-	{"cluster", (*run).cluster},
-	{"oneaddress", (*run).oneAddress},
-	{"crowd", (*run).crowd},
-	{"held", (*run).held},
-	{"readers", (*run).readers},
-	{"http", (*run).http},
-	{"idempotent", (*run).idempotent},
-	{"strain/silent", (*run).silent},
-	{"strain/outage", (*run).outage},
-	{"strain/retries", (*run).retries},
-	{"strain/uplink", (*run).uplink},
-	{"strain/release", (*run).handOff},
-	{"strain/cancel", (*run).cancelled},
-	{"strain/bodies", (*run).bodies},
+}
+
+// scenarios are the races, and then what is not measured as a rate.
+func scenarios() (all []scenario) {
+	for _, c := range races {
+		all = append(all, scenario{c.name, func(r *run) error { return r.race(c) }})
+	}
+	return append(all, []scenario{
+		{"wait/hot", (*run).hot},
+		{"wait/crowd", (*run).crowd},
+		{"wait/spread", (*run).spread},
+		{"hold/many", (*run).held},
+		{"hold/far", (*run).heldFar},
+		{"hold/readers", (*run).readers},
+		{"hold/record", (*run).recordSize},
+		{"strain/silent", (*run).silent},
+		{"strain/outage", (*run).outage},
+		{"strain/retries", (*run).retries},
+		{"strain/uplink", (*run).uplink},
+		{"strain/release", (*run).handOff},
+		{"strain/cancel", (*run).cancelled},
+		{"strain/bodies", (*run).bodies},
+	}...)
 }
 
 func main() {
@@ -66,16 +69,13 @@ func execute() error {
 	if role := os.Getenv(roleEnv); role != "" {
 		return play(role)
 	}
-	var names []string
-	for _, scenario := range scenarios {
-		names = append(names, scenario.name)
-	}
-	r, only := &run{shrink: 1, contestants: regexp.MustCompile("")}, regexp.MustCompile("")
-	flag.IntVar(&r.rounds, "rounds", 21, "interleaved rounds for each median")
-	flag.DurationVar(&r.span, "time", 200*time.Millisecond, "length of one measurement")
-	flag.TextVar(only, "only", only, "run the scenarios that match this `regexp`: "+strings.Join(names, ", "))
+	r := &run{shrink: 1, contestants: regexp.MustCompile(""), sites: map[string]*site{}}
+	only := regexp.MustCompile("^(lock|lockall|fence|shared|limit|once|wrap|guard|http|wait)/")
+	flag.IntVar(&r.rounds, "rounds", 7, "interleaved rounds for each median")
+	flag.DurationVar(&r.span, "time", 100*time.Millisecond, "length of one measurement")
+	flag.TextVar(only, "only", only, "run the scenarios that match this `regexp`; hold/ and strain/ have more")
 	flag.TextVar(r.contestants, "contestants", r.contestants, "run the contestants that match this `regexp`, such as ^redlatch$")
-	smoke := flag.Bool("smoke", false, "run everything briefly; the figures mean nothing")
+	smoke := flag.Bool("smoke", false, "run briefly; the figures mean nothing")
 	chart := flag.String("chart", "", "draw the chart into this SVG `file`")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
@@ -99,16 +99,23 @@ func execute() error {
 	if err := r.all(only); err != nil || *chart == "" {
 		return err
 	}
-	return os.WriteFile(*chart, draw(r.panels), 0o644)
+	return os.WriteFile(*chart, draw([]panel{
+		{"256 callers, distinct names: thousand cycles a second (more is better)", r.found("lock/many")},
+		{"32 waiters on one name: 99th percentile of the wait, ms (less is better)", r.waits},
+	}), 0o644)
 }
 
 func (r *run) all(only *regexp.Regexp) (err error) {
-	if r.redis, err = redistest.Launch(); err != nil {
+	defer func() {
+		for _, s := range r.sites {
+			s.close()
+		}
+	}()
+	if r.home, err = r.reach(loopback); err != nil {
 		return err
 	}
-	defer r.redis.Close()
-	fmt.Printf("%s, Redis %s, %d cores; medians of %d rounds.\n", runtime.Version(), r.redis.Info("redis_version"), runtime.NumCPU(), r.rounds)
-	for _, scenario := range scenarios {
+	fmt.Printf("%s, Redis %s, %d cores; medians of %d rounds.\n", runtime.Version(), r.home.masters[0].Info("redis_version"), runtime.NumCPU(), r.rounds)
+	for _, scenario := range scenarios() {
 		if !only.MatchString(scenario.name) {
 			continue
 		}
@@ -116,6 +123,6 @@ func (r *run) all(only *regexp.Regexp) (err error) {
 			return fmt.Errorf("%s: %w", scenario.name, err)
 		}
 	}
-	r.printTargets()
+	r.printSummary()
 	return nil
 }

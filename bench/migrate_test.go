@@ -17,8 +17,8 @@ import (
 // A rolling deploy as docs/migrating.md describes it: instances on the old library
 // and on redlatch contend for one name.
 func TestRollingDeployFromEachPeer(t *testing.T) {
-	for _, peer := range contestants[1:] {
-		t.Run(peer.name, func(t *testing.T) { deployOver(t, peer) })
+	for _, who := range contestants[1:] {
+		t.Run(who.name, func(t *testing.T) { deployOver(t, who) })
 	}
 }
 
@@ -55,17 +55,18 @@ func TestTwoOfThreeKeysExcludeDefaultRueidislock(t *testing.T) {
 	}
 }
 
-func deployOver(t *testing.T, peer contestant) {
+func deployOver(t *testing.T, who contestant) {
 	ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
 	defer cancel()
 	server := redistest.Start(t)
-	old, err := peer.open(endpoint{addr: server.Addr})
+	s := &session{endpoint: endpoint{addr: server.Addr}}
+	defer s.close()
+	old, err := who.open(s)
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer old.close()
 	prefix := "lock:"
-	if peer.name == rueidisLib {
+	if who.name == rueidisLib {
 		prefix = "rueidislock:0:"
 	}
 	l, err := core.New(server.Admin, core.WithPrefix(prefix))
@@ -74,7 +75,7 @@ func deployOver(t *testing.T, peer contestant) {
 	}
 	defer l.Close()
 
-	unlock, err := old.lock(ctx, "n")
+	unlock, err := old(ctx, "n")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -93,7 +94,7 @@ func deployOver(t *testing.T, peer contestant) {
 		return server.Admin.Set(ctx, "counter", n+1, 0).Err()
 	}
 	viaOld := func() error {
-		unlock, err := old.lock(ctx, "n")
+		unlock, err := old(ctx, "n")
 		if err != nil {
 			return err
 		}

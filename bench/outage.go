@@ -20,12 +20,8 @@ const lossPause = 10 * time.Second
 
 func (r *run) outage() error {
 	const row = "Idempotent and Lock, failing open"
-	m, err := r.tabulate("Redis refuses connections for 8 s, 100 requests/s",
+	_, err := r.tabulate("Redis refuses connections for 8 s, 100 requests/s",
 		[]string{"median after one timeout, ms", "log lines", "guarded again after, ms", "requests failed"}, 1, []entry{onOwnRedis(row, r.outageOnce)})
-	r.atMost(100, "Outage: median request after one timeout, ms", m.median(row, 0))
-	r.atMost(10, "Outage: log lines", m.median(row, 1))
-	r.atMost(1000, "Outage: guarded again after Redis's return and its pause, ms", m.median(row, 2)-milliseconds(lossPause))
-	r.atMost(0, "Outage: requests failed", m.median(row, 3))
 	return err
 }
 

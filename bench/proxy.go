@@ -24,10 +24,6 @@ type proxy struct {
 // wire is the state of one connection.
 type wire struct{ subscribed, silent atomic.Bool }
 
-// startDelay starts a proxy that adds 1 ms to each round trip. It is a process of
-// its own, so that it does not queue behind the contestants' goroutines.
-func startDelay(target string) (*child, error) { return spawn(delayRole, target) }
-
 func serveDelay(listener net.Listener, target string) error {
 	return (&proxy{target: target, delay: time.Millisecond}).serve(listener)
 }

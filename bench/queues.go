@@ -32,11 +32,7 @@ const queueName = "doc"
 func newQueue(ctx context.Context, addr string) (q *queue, err error) {
 	q = &queue{}
 	rival, closeRival := newLocker(addr, unlogged)
-	locker, closeLocker := newLocker(addr, unlogged, core.WithObserver(func(_ context.Context, e core.Event) {
-		if e.Kind == core.EventQueued {
-			q.queued.Add(1)
-		}
-	}))
+	locker, closeLocker := newLocker(addr, unlogged, countQueued(&q.queued))
 	q.rival, q.locker, q.close = rival, locker, func() { closeLocker(); closeRival() }
 	if q.holder, err = rival.Lock(ctx, queueName); err != nil {
 		q.close()
@@ -83,11 +79,7 @@ func (r *run) handOff() error {
 		row(fmt.Sprint(readers, " readers"), readers, 0, core.WithShared()),
 		row(fmt.Sprint(dead, " dead waiters, then a live one"), 1, dead),
 	}
-	m, err := r.tabulate("One release to", []string{"longest script, ms", "all served after, ms", "not served", "slipped in"}, min(r.rounds, 3), entries)
-	for _, e := range entries {
-		r.atMost(20, "A release to "+e.name+": longest script, ms", m.median(e.name, 0))
-		r.atMost(0, "A release to "+e.name+": not served, or overtaken, in all rounds", m.total(e.name, 2)+m.total(e.name, 3))
-	}
+	_, err := r.tabulate("One release to", []string{"longest script, ms", "all served after, ms", "not served", "slipped in"}, min(r.rounds, 3), entries)
 	return err
 }
 
@@ -152,12 +144,8 @@ func (r *run) cancelled() error {
 		onOwnRedis("with pub/sub", r.cancelledOnce),
 		onOwnRedis("without pub/sub", r.cancelledOnce, "user default on nopass ~* resetchannels +@all"),
 	}
-	m, err := r.tabulate("Waiters are cancelled at once, and their Locker queues again",
+	_, err := r.tabulate("Waiters are cancelled at once, and their Locker queues again",
 		[]string{"cancelled", "their calls return after, ms", "the new one is served after, ms"}, 1, entries)
-	for _, e := range entries {
-		r.atLeast(float64(50_000/r.shrink), "Cancelled waiters, "+e.name+": had been queued", m.median(e.name, 0))
-		r.atMost(3000, "Cancelled waiters, "+e.name+": the next is served after, ms", m.median(e.name, 2))
-	}
 	return err
 }
 

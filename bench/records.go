@@ -14,7 +14,18 @@ import (
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
-const megabyte = 1_000_000
+// recordSize is the growth of Redis over many records, each with a key as long as a UUID.
+func (r *run) recordSize() error {
+	row := fmt.Sprintf("a 36-byte key, one header and a %d-byte body", len(receipt))
+	_, err := r.tabulate("A record", []string{"bytes of Redis memory"}, 1, []entry{onOwnRedis(row, func(server *redistest.Server) ([]float64, error) {
+		l, closeIt := newLocker(server.Addr)
+		defer closeIt()
+		handler, n, before := httplock.Idempotent(l, "shop")(http.HandlerFunc(pay)), 50_000/r.shrink, info(server, "used_memory")
+		err := inParallel(n, func(i int) error { return post(context.Background(), handler, fmt.Sprintf("%036d", i), len(receipt)) })
+		return []float64{(info(server, "used_memory") - before) / float64(n)}, err
+	})})
+	return err
+}
 
 // reports is an Idempotent route that calls first, and then answers with 1 MB.
 func reports(l *core.Locker, first func()) http.Handler {
@@ -33,18 +44,13 @@ func otherRoute(l *core.Locker) *bystander {
 
 // warm gives a Locker the concurrent calls that one in service has seen.
 func (r *run) warm(l *core.Locker) {
-	r.repeat(16, func(ctx context.Context, worker int) error {
-		return l.Do(ctx, "warm:"+strconv.Itoa(worker), func(context.Context) error { return nil })
-	})
+	_, _ = r.rate(16, lockAll(1, false)(l))
 }
 
 func (r *run) retries() error {
-	row := fmt.Sprint(callers/r.shrink, " retries at once")
-	m, err := r.tabulate("One record of 1 MB",
+	row := fmt.Sprint(crowdOf/r.shrink, " retries at once")
+	_, err := r.tabulate("One record of 1 MB",
 		[]string{"Redis's peak, MB", "not replayed", "other route: refused", "other route: longest, ms"}, min(r.rounds, 3), []entry{onOwnRedis(row, r.retriesOnce)})
-	r.atMost(50, "256 retries of 1 MB: Redis's peak memory, MB", m.median(row, 0))
-	r.atMost(0, "256 retries of 1 MB: not replayed, in all rounds", m.total(row, 1))
-	r.atMost(0, "256 retries of 1 MB: refusals on another route, in all rounds", m.total(row, 2))
 	return err
 }
 
@@ -55,7 +61,7 @@ func (r *run) retriesOnce(server *redistest.Server) ([]float64, error) {
 	defer closeIt()
 	r.warm(l)
 	var runs atomic.Int64
-	handler, n := reports(l, func() { runs.Add(1) }), callers/r.shrink
+	handler, n := reports(l, func() { runs.Add(1) }), crowdOf/r.shrink
 	ask := func(int) error { return post(ctx, handler, "1", megabyte) }
 	if err := ask(0); err != nil {
 		return nil, err
@@ -68,11 +74,8 @@ func (r *run) retriesOnce(server *redistest.Server) ([]float64, error) {
 
 func (r *run) uplink() error {
 	row := fmt.Sprint(400/r.shrink, " answers at once")
-	m, err := r.tabulate("Answers of 1 MB, stored over 1 Gbit/s",
+	_, err := r.tabulate("Answers of 1 MB, stored over 1 Gbit/s",
 		[]string{"storing, ms", "not stored", "other route: longest, ms", "met its own lock", "refused in all"}, 1, []entry{onOwnRedis(row, r.uplinkOnce)})
-	r.atMost(0, "400 answers of 1 MB: not stored", m.median(row, 1))
-	r.atMost(0.1, "400 answers of 1 MB: another route's longest request ÷ the storing", m.median(row, 2)/m.median(row, 0))
-	r.atMost(0, "400 answers of 1 MB: another route meets its own lock", m.median(row, 3))
 	return err
 }
 

@@ -3,11 +3,22 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"strconv"
 	"strings"
 )
+
+const (
+	payment = `{"amount":1999,"currency":"EUR","order":"A-1001"}`
+	receipt = `{"id":"pay_0001","status":"paid","amount":1999,"currency":"EUR"}`
+)
+
+func pay(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = io.WriteString(w, receipt)
+}
 
 // refusal is a status other than 200.
 type refusal int

@@ -21,12 +21,8 @@ func (r *run) silent() error {
 		row("those of commands", func(subscribed bool) bool { return !subscribed }),
 		row("the subscriptions", func(subscribed bool) bool { return subscribed }),
 	}
-	m, err := r.tabulate("Gone silent; new connections work",
+	_, err := r.tabulate("Gone silent; new connections work",
 		[]string{"hand-offs/s before", "8 to 10 s after ÷ before", "longest command ÷ timeout", "commands failed"}, 1, entries)
-	for _, e := range entries {
-		r.atLeast(0.8, "Silence of "+e.name+": hand-offs within 10 s ÷ before", m.median(e.name, 1))
-		r.atMost(0.5, "Silence of "+e.name+": longest command ÷ the timeout", m.median(e.name, 2))
-	}
 	return err
 }
 

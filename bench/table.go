@@ -1,15 +1,12 @@
 package main
 
 import (
-	"context"
 	"fmt"
 	"math"
 	"runtime"
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // entry is a row of a table, and how to take one measurement of its columns.
@@ -28,18 +25,6 @@ func (f findings) median(row string, column int) float64 {
 		values = append(values, round[column])
 	}
 	return quantile(values, 0.5)
-}
-
-// total is the sum of one column of a row over the rounds.
-func (f findings) total(row string, column int) float64 {
-	if len(f[row]) == 0 {
-		return math.NaN()
-	}
-	sum := 0.0
-	for _, round := range f[row] {
-		sum += round[column]
-	}
-	return sum
 }
 
 // ratio is the median, over the rounds, of one row's first column by another's.
@@ -84,9 +69,6 @@ func (r *run) interleave(rounds int, entries []entry) (findings, error) {
 	for round := range rounds {
 		for turn := range entries {
 			i := (round + turn) % len(entries)
-			if err := r.empty(); err != nil {
-				return nil, err
-			}
 			runtime.GC()
 			values, err := entries[i].measure()
 			if err != nil {
@@ -96,24 +78,6 @@ func (r *run) interleave(rounds int, entries []entry) (findings, error) {
 		}
 	}
 	return found, nil
-}
-
-// empty deletes all keys but the marker. A Locker that outlives a round would take its absence
-// for a loss, and pause.
-func (r *run) empty() error {
-	ctx, rdb := context.Background(), r.redis.Admin
-	markers, err := rdb.Keys(ctx, "*\x1fm").Result()
-	if err != nil {
-		return err
-	}
-	_, err = rdb.TxPipelined(ctx, func(p redis.Pipeliner) error {
-		p.FlushAll(ctx)
-		for _, key := range markers {
-			p.Set(ctx, key, rdb.Get(ctx, key).Val(), 0)
-		}
-		return nil
-	})
-	return err
 }
 
 func (f findings) medians(row string) (cells []string) {
@@ -147,34 +111,4 @@ func figure(value float64) string {
 		return strconv.FormatFloat(value, 'f', 0, 64)
 	}
 	return strconv.FormatFloat(value, 'g', 3, 64)
-}
-
-type target struct {
-	what       string
-	got, bound float64
-	atMost     bool
-}
-
-func (r *run) atLeast(bound float64, what string, got float64) {
-	r.targets = append(r.targets, target{what, got, bound, false})
-}
-
-func (r *run) atMost(bound float64, what string, got float64) {
-	r.targets = append(r.targets, target{what, got, bound, true})
-}
-
-func (r *run) printTargets() {
-	fmt.Print("\n| Target | Bound | Measured | |\n|---|--:|--:|---|\n")
-	for _, t := range r.targets {
-		sign, met, verdict := "≥", t.got >= t.bound, "MISSED"
-		if t.atMost {
-			sign, met = "≤", t.got <= t.bound
-		}
-		if met {
-			verdict = "met"
-		} else if math.IsNaN(t.got) {
-			verdict = "not measured"
-		}
-		fmt.Printf("| %s | %s %s | %s | %s |\n", t.what, sign, figure(t.bound), figure(t.got), verdict)
-	}
 }

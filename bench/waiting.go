@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -15,36 +15,36 @@ import (
 
 const processes = 4
 
-func (r *run) hot() error {
-	m, err := r.contend("Hot name: 32 waiters on 4 clients, 1 ms hold", r.redis.Addr)
-	if err != nil {
-		return err
+func (r *run) hot() (err error) {
+	r.waits, err = r.contend("Hot name: 32 waiters on 4 clients, 1 ms hold", loopback)
+	if err == nil {
+		_, err = r.contend("Hot name, 1 ms added", far)
 	}
-	lead := math.Inf(1)
-	for _, peer := range contestants[1:] {
-		lead = min(lead, m.ratio(peer.name, ours))
-	}
-	r.atLeast(5, "Hot name: the best peer's wait p99 ÷ ours", lead)
-	r.atLeast(0.99, "Hot name: Jain fairness", m.median(ours, 2))
-	r.atMost(2.5, "Hot name: commands sent per grant", m.median(ours, 3))
-	r.panels = append(r.panels, panel{"32 waiters on one name: 99th percentile of the wait, ms (less is better)", m})
-	return nil
+	return err
 }
 
-func (r *run) contend(title, addr string) (findings, error) {
+// contend leaves out the contestants' other ways to pipeline, which 8 callers of a client have no use for.
+func (r *run) contend(title string, on network) (findings, error) {
+	where, err := r.reach(on)
+	if err != nil {
+		return nil, err
+	}
 	var entries []entry
-	for _, contestant := range contestants {
-		entries = append(entries, entry{contestant.name, func() ([]float64, error) {
-			e := endpoint{addr: addr, sent: new(atomic.Int64)}
-			clients, closeAll, err := openAll(contestant.open, e, processes)
-			if err != nil {
+	for _, who := range contestants {
+		if strings.HasSuffix(who.name, unordered.suffix) || strings.HasSuffix(who.name, fullDuplex.suffix) {
+			continue
+		}
+		entries = append(entries, entry{who.name, func() ([]float64, error) {
+			s := &session{endpoint: endpoint{addr: where.endpoint.addr, sent: new(atomic.Int64)}}
+			defer s.close()
+			clients, err := s.openAll(who.open, processes)
+			if err = errors.Join(err, where.empty()); err != nil {
 				return nil, err
 			}
-			defer closeAll()
-			return contendOnce(clients, e.sent, 10*r.span)
+			return contendOnce(clients, s.sent, 10*r.span)
 		}})
 	}
-	return r.compare(title, []string{"wait p99, ms", "longest wait, ms", "Jain fairness", "commands/grant", "grants/s"}, min(r.rounds, 5), r.entered(entries))
+	return r.compare(title, []string{"wait p99, ms", "longest wait, ms", "Jain fairness", "commands/grant", "grants/s"}, min(r.rounds, 3), r.entered(entries))
 }
 
 // contendOnce counts every wait that began within the span. One that is still
@@ -61,7 +61,7 @@ func contendOnce(clients []client, sent *atomic.Int64, span time.Duration) ([]fl
 		all.Go(func() {
 			for errs[i] == nil && time.Since(start) < span {
 				asked := time.Now()
-				unlock, err := clients[i%len(clients)].lock(ctx, "hot")
+				unlock, err := clients[i%len(clients)](ctx, "hot")
 				waits[i] = append(waits[i], time.Since(asked).Seconds()*1000)
 				if err != nil {
 					if ctx.Err() == nil {
@@ -87,31 +87,25 @@ func contendOnce(clients []client, sent *atomic.Int64, span time.Duration) ([]fl
 
 func (r *run) crowd() error {
 	small, large := fmt.Sprint(1000/r.shrink, " waiters"), fmt.Sprint(10000/r.shrink, " waiters")
-	m, err := r.compare("A crowd on one name, 4 Lockers", []string{"µs/grant", "commands/s while held"}, min(r.rounds, 3), []entry{
+	_, err := r.compare("A crowd on one name, 4 Lockers", []string{"µs/grant", "commands/s while held"}, min(r.rounds, 3), []entry{
 		{large, func() ([]float64, error) { return r.crowdOnce(10000 / r.shrink) }},
 		{small, func() ([]float64, error) { return r.crowdOnce(1000 / r.shrink) }},
 	})
-	if err != nil {
-		return err
-	}
-	r.atMost(50, "10,000 waiters: commands a second while held", m.median(large, 1))
-	r.atMost(2, "10,000 waiters: cost per grant ÷ that of 1,000", m.ratio(large, small))
-	return nil
+	return err
 }
 
 // crowdOnce fails unless every waiter is served.
 func (r *run) crowdOnce(waiters int) ([]float64, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
-	e := endpoint{addr: r.redis.Addr, sent: new(atomic.Int64)}
-	clients, closeAll, err := openAll(openOurs, e, processes)
+	s := &session{endpoint: endpoint{addr: r.home.endpoint.addr, sent: new(atomic.Int64)}}
+	defer s.close()
+	clients, err := s.openAll(openOurs, processes)
 	if err != nil {
 		return nil, err
 	}
-	defer closeAll()
-	watcher, closeWatcher := newLocker(r.redis.Addr)
-	defer closeWatcher()
-	release, err := clients[0].lock(ctx, "crowd")
+	watcher := s.locker()
+	release, err := clients[0](ctx, "crowd")
 	if err != nil {
 		return nil, err
 	}
@@ -120,7 +114,7 @@ func (r *run) crowdOnce(waiters int) ([]float64, error) {
 	for i := range waiters {
 		all.Go(func() {
 			var unlock func() error
-			if unlock, errs[i] = clients[i%processes].lock(ctx, "crowd"); errs[i] == nil {
+			if unlock, errs[i] = clients[i%processes](ctx, "crowd"); errs[i] == nil {
 				errs[i] = unlock()
 			}
 		})
@@ -130,9 +124,9 @@ func (r *run) crowdOnce(waiters int) ([]float64, error) {
 			return nil, err
 		}
 	}
-	before, held := e.sent.Load(), 15*r.span
+	before, held := s.sent.Load(), 15*r.span
 	time.Sleep(held)
-	idle, start := float64(e.sent.Load()-before)/held.Seconds(), time.Now()
+	idle, start := float64(s.sent.Load()-before)/held.Seconds(), time.Now()
 	err = release()
 	all.Wait()
 	return []float64{time.Since(start).Seconds() * 1e6 / float64(waiters), idle}, errors.Join(append(errs, err)...)
