@@ -4,9 +4,11 @@
 package hidden
 
 import (
+	"bytes"
 	"cmp"
 	"encoding"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -21,7 +23,9 @@ func Marshal[T any](value *T) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := (walk{madeUpTypes: map[reflect.Type]bool{}}).value(reflect.ValueOf(value)); err != nil {
+	// JSON has U+FFFD, escaped or not, wherever a text was not UTF-8.
+	wellSpelt := !bytes.Contains(text, []byte(`\ufffd`)) && !bytes.Contains(text, []byte("\uFFFD"))
+	if err := (walk{madeUpShapes: map[shape]bool{}, wellSpelt: wellSpelt}).value(reflect.ValueOf(value)); err != nil {
 		return nil, err
 	}
 	return text, nil
@@ -31,10 +35,14 @@ func Marshal[T any](value *T) ([]byte, error) {
 // holds. But a type should fail on its first use, not when some field is first set, so
 // where there is no element the walk makes one up.
 type walk struct {
-	madeUpTypes map[reflect.Type]bool
-	depth       int
-	andBack     bool // the JSON is to be decoded too
+	madeUpShapes map[shape]bool
+	depth        int
+	andBack      bool // the JSON is to be decoded too
+	wellSpelt    bool // all text is known to be UTF-8
+	forAll       bool // it speaks for all values of the shape, and so fails at an interface
 }
+
+var errDepends = errors.New("that depends on the value")
 
 // maxDepth ends a cycle that encoding/json has not met, as it leaves that field out.
 const maxDepth = 10_000
@@ -43,16 +51,25 @@ func (w walk) value(v reflect.Value) error {
 	if w.depth++; w.depth > maxDepth {
 		return fmt.Errorf("%v has a cycle, or is nested too deeply", v.Type())
 	}
+	if w.wellSpelt && shapeOf(v).hidesNothing() {
+		return nil
+	}
 	if v.Kind() != reflect.Pointer && v.Kind() != reflect.Interface && encodesItself(v.Type(), v.CanAddr()) && !w.decodesByField(v.Type()) {
 		return besideMarshaler(v.Type())
 	}
+	return w.parts(v)
+}
+
+func (w walk) parts(v reflect.Value) error {
 	switch v.Kind() {
 	case reflect.String:
 		if !utf8.ValidString(v.String()) {
 			return fmt.Errorf("JSON cannot tell %.40q from other text that is not UTF-8: use a []byte", v.String())
 		}
 	case reflect.Interface:
-		if !v.IsNil() {
+		if w.forAll {
+			return errDepends
+		} else if !v.IsNil() {
 			return w.value(v.Elem())
 		}
 	case reflect.Pointer:
@@ -78,10 +95,10 @@ func (w walk) decodesByField(t reflect.Type) bool {
 }
 
 func (w walk) madeUp(v reflect.Value) error {
-	if w.madeUpTypes[v.Type()] {
+	if w.madeUpShapes[shapeOf(v)] {
 		return nil
 	}
-	w.madeUpTypes[v.Type()] = true
+	w.madeUpShapes[shapeOf(v)] = true
 	return w.value(v)
 }
 
@@ -103,6 +120,11 @@ func (w walk) mapping(v reflect.Value) error {
 			return err
 		}
 	}
+	if w.forAll {
+		if err := w.madeUp(reflect.Zero(v.Type().Key())); err != nil {
+			return err
+		}
+	}
 	return w.madeUp(reflect.Zero(v.Type().Elem()))
 }
 
@@ -113,7 +135,7 @@ func (w walk) fields(v reflect.Value, names map[string]bool) error {
 		if meantToBeLeftOut(field) {
 			continue
 		}
-		name := taggedName(field)
+		name := taggedNames.of(field.Tag, taggedName)
 		embedded := field.Anonymous && bare(field.Type).Kind() == reflect.Struct
 		flattened := embedded && name == ""
 		// Of two members with one name, JSON keeps one at most. A type that is flattened
@@ -171,8 +193,10 @@ func besideMarshaler(t reflect.Type) error {
 // unusable matches a character for which encoding/json ignores the name in a tag.
 var unusable = regexp.MustCompile("[\"'`\\\\]|[^ -~\\pL\\p{Nd}]")
 
-func taggedName(field reflect.StructField) string {
-	name, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+var taggedNames memo[reflect.StructTag, string]
+
+func taggedName(tag reflect.StructTag) string {
+	name, _, _ := strings.Cut(tag.Get("json"), ",")
 	if unusable.MatchString(name) {
 		return ""
 	}
@@ -181,13 +205,6 @@ func taggedName(field reflect.StructField) string {
 
 func meantToBeLeftOut(field reflect.StructField) bool {
 	return field.Tag.Get("json") == "-" || field.Name == "_" || !field.IsExported() && field.Type.Size() == 0
-}
-
-// encodesItself follows encoding/json, which uses a pointer's methods only where it can
-// take the address.
-func encodesItself(t reflect.Type, addressable bool) bool {
-	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]()) ||
-		addressable && encodesItself(reflect.PointerTo(t), false)
 }
 
 func bare(t reflect.Type) reflect.Type {

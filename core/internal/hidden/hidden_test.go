@@ -30,6 +30,7 @@ type (
 	money struct{ cents int }
 	ring  struct {
 		Back *ring `json:",omitzero"`
+		More any
 	}
 )
 
@@ -52,6 +53,7 @@ func problem[T any](value T) string {
 func TestWhatIsWhole(t *testing.T) {
 	for name, got := range map[string]string{
 		"a string":            problem("é"),
+		"a true U+FFFD":       problem([]string{"\uFFFD", `\ufffd`}),
 		"bytes":               problem([]byte{0xff}),
 		"nil":                 problem[any](nil),
 		"a recursive type":    problem(tree{Left: &tree{}}),
@@ -93,6 +95,16 @@ func TestWhatIsHidden(t *testing.T) {
 		"an unusable tag":  {problem(euros{}), `two have the name "Cents"`},
 		"not UTF-8":        {problem([]string{"\xff"}), "UTF-8"},
 		"in a key":         {problem(map[string]int{"\xff": 1}), "UTF-8"},
+		"in a later item":  {problem([]struct{ V any }{{1}, {secret{1}}}), "field cents"},
+		"later text":       {problem([]struct{ S []string }{{}, {[]string{"\uFFFD", "\xff"}}}), "UTF-8"},
+		"quoted text": {problem(struct {
+			S string `json:",string"`
+		}{"\xff"}), "UTF-8"},
+		"a key's own": {problem(map[Stamped]int{{}: 1}), "embeds time.Time"},
+		"addressable once": {problem(struct {
+			List []big.Int
+			Map  map[int]big.Int
+		}{Map: map[int]big.Int{1: {}}}), "big.Int"},
 		"two of one name": {problem(struct {
 			Open
 			Other

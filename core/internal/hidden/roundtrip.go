@@ -13,7 +13,7 @@ import (
 // InType fails if a T has a field that JSON does not carry there and back. What only a value
 // shows is left to [MarshalReversibly].
 func InType[T any]() error {
-	return walk{madeUpTypes: map[reflect.Type]bool{}, andBack: true}.value(reflect.ValueOf(new(T)))
+	return walk{madeUpShapes: map[shape]bool{}, andBack: true}.value(reflect.ValueOf(new(T)))
 }
 
 // MarshalReversibly is json.Marshal that fails unless json.Unmarshal would give *value back.
@@ -96,6 +96,8 @@ func (c comparison) collections(was, is reflect.Value) error {
 		return unless(false, was)
 	case was.Kind() != reflect.Array && c.followed(was, is, was.Len()):
 		return nil
+	case reflect.DeepEqual(was.Interface(), is.Interface()): // as most are, and this finds that far sooner
+		return nil
 	case was.Kind() == reflect.Map:
 		return c.maps(was, is)
 	}
@@ -146,8 +148,8 @@ func spelling(key reflect.Value) any {
 }
 
 func (c comparison) structs(was, is reflect.Value) error {
-	fields, private := exportedFields(was.Type(), nil)
-	for _, field := range fields {
+	layout := layouts.of(was.Type(), func(t reflect.Type) layout { return layoutOf(t, nil) })
+	for _, field := range layout.exported {
 		if meantToBeLeftOut(field) {
 			continue
 		}
@@ -156,29 +158,35 @@ func (c comparison) structs(was, is reflect.Value) error {
 		}
 	}
 	// Only the type could say which differences in its private fields are harmless.
-	if private && !reflect.DeepEqual(without(was, fields).Interface(), without(is, fields).Interface()) {
+	if layout.private && !reflect.DeepEqual(without(was, layout.exported).Interface(), without(is, layout.exported).Interface()) {
 		return fmt.Errorf("JSON would change an unexported field of %v: if that is harmless, give the type an Equal method", was.Type())
 	}
 	return nil
 }
 
-// exportedFields includes those of an embedded struct of an unexported type. It also reports
-// whether there are other fields that count.
-func exportedFields(t reflect.Type, path []int) (fields []reflect.StructField, private bool) {
+// A layout is a struct's fields.
+type layout struct {
+	exported []reflect.StructField // with those of an embedded struct of an unexported type
+	private  bool                  // there are others that count
+}
+
+var layouts memo[reflect.Type, layout]
+
+func layoutOf(t reflect.Type, path []int) (l layout) {
 	for field := range t.Fields() {
 		field.Index = append(path[:len(path):len(path)], field.Index...)
 		switch {
 		case field.IsExported():
-			fields = append(fields, field)
+			l.exported = append(l.exported, field)
 		case meantToBeLeftOut(field):
 		case field.Anonymous && field.Type.Kind() == reflect.Struct:
-			promoted, more := exportedFields(field.Type, field.Index)
-			fields, private = append(fields, promoted...), private || more
+			promoted := layoutOf(field.Type, field.Index)
+			l = layout{append(l.exported, promoted.exported...), l.private || promoted.private}
 		default:
-			private = true
+			l.private = true
 		}
 	}
-	return fields, private
+	return l
 }
 
 func without(v reflect.Value, fields []reflect.StructField) reflect.Value {
@@ -203,7 +211,9 @@ func byOwnRule(was, is reflect.Value) (same, known bool) {
 		return false, false
 	}
 	if t.ConvertibleTo(instant) { // a type that is defined as a time lacks its methods
-		was, is = was.Convert(instant), is.Convert(instant)
+		a, _ := reflect.TypeAssert[time.Time](was.Convert(instant))
+		b, _ := reflect.TypeAssert[time.Time](is.Convert(instant))
+		return a.Equal(b), true
 	}
 	// With a name that is not a constant, the linker would keep every method in the program.
 	receiver := pointerToCopy(was)
