@@ -148,7 +148,7 @@ func (s shape) read(body []byte) {
 	switch s.contentType {
 	case isJSON:
 		ordered.digest(request(s.contentType), body) // the other bodies cost every version alike
-		_, _ = jsonscan.Lookup(body, []string{"id"}, jsonscan.Options{ByValue: true})
+		_, _ = jsonscan.Check(body).Lookup([]string{"id"}, jsonscan.Options{ByValue: true})
 	case isMultipart, isFormData:
 		for range form.Parts(body, "b", form.Named("id")) {
 			continue
@@ -220,7 +220,7 @@ func BenchmarkLookupEach(b *testing.B) {
 	long := shape{"long-cart", isJSON, `{"items":[`, `0]}`, always(`{"sku":1},`)}
 	for _, s := range []shape{repeated, long} {
 		measure(b, s, func(body []byte) {
-			_, _ = jsonscan.Lookup(body, []string{"items", "*", "sku"}, jsonscan.Options{All: true})
+			_, _ = jsonscan.Check(body).Lookup([]string{"items", "*", "sku"}, jsonscan.Options{All: true})
 		})
 	}
 }
@@ -229,7 +229,7 @@ func BenchmarkLookup(b *testing.B) {
 	path := []string{"id"}
 	for _, s := range shapes {
 		if s.contentType == isJSON {
-			measure(b, s, func(body []byte) { _, _ = jsonscan.Lookup(body, path, jsonscan.Options{ByValue: true}) })
+			measure(b, s, func(body []byte) { _, _ = jsonscan.Check(body).Lookup(path, jsonscan.Options{ByValue: true}) })
 		}
 	}
 }

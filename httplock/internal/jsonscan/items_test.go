@@ -12,7 +12,7 @@ import (
 // agreesWithBinding reports whether Lookup found values, which must then be those that a
 // handler binds with encoding/json.
 func agreesWithBinding(t *testing.T, doc []byte) bool {
-	matches, err := Lookup(doc, []string{"a", Each, "id"}, Options{All: true})
+	matches, err := Check(doc).Lookup([]string{"a", Each, "id"}, Options{All: true})
 	var bound struct {
 		A []struct{ ID json.RawMessage }
 	}

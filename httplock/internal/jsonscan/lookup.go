@@ -27,7 +27,7 @@ var (
 	errNotAll    = errors.New("stands for every item of an array, which only LockAll can take")
 )
 
-// Options say how [Lookup] reads a document.
+// Options say how [Document.Lookup] reads a document.
 type Options struct {
 	// All lets the step [Each] stand for every item of an array.
 	All bool
@@ -44,16 +44,27 @@ type Match struct {
 	Items []int // for each step Each, the item's index; 0 if it was a member's name
 }
 
+// A Document is a text that has been checked, once for all lookups.
+type Document struct {
+	text  []byte
+	valid bool
+}
+
+// Check returns text as a Document. If that is not valid, each lookup says so.
+func Check(text []byte) *Document {
+	text = bytes.TrimPrefix(text, []byte("\uFEFF"))
+	return &Document{text, json.Valid(text)}
+}
+
 // Lookup returns what is at a path. A step is a member's name, which matches in any letter
 // case, as for encoding/json. In an array it is an index or, with All, [Each]. So there
 // is one Match without All, and at least one with it. Where repeated members let decoders
 // disagree about the values, it is an error.
-func Lookup(doc []byte, path []string, options Options) ([]Match, error) {
-	doc = bytes.TrimPrefix(doc, []byte("\uFEFF"))
-	if !json.Valid(doc) {
+func (d *Document) Lookup(path []string, options Options) ([]Match, error) {
+	if !d.valid {
 		return nil, ErrInvalid
 	}
-	f := finder{scanner: scanner{doc: doc}, Options: options}
+	f := finder{scanner: scanner{doc: d.text}, Options: options}
 	if err := f.find(path); err != nil {
 		return nil, err
 	}

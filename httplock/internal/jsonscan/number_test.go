@@ -13,7 +13,7 @@ import (
 func zeros(n int) string { return strings.Repeat("0", n) }
 
 func lookupByValue(doc string) (string, error) {
-	matches, err := Lookup([]byte(doc), []string{"id"}, Options{ByValue: true})
+	matches, err := Check([]byte(doc)).Lookup([]string{"id"}, Options{ByValue: true})
 	if err != nil {
 		return "", err
 	}

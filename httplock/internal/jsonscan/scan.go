@@ -36,12 +36,7 @@ func (s *scanner) token() []byte {
 	switch first {
 	case '{', '}', '[', ']':
 	case '"':
-		for ; s.doc[s.at] != '"'; s.at++ {
-			if s.doc[s.at] == '\\' {
-				s.at++
-			}
-		}
-		s.at++
+		s.at = closingQuote(s.doc, start) + 1
 	default:
 		for s.at < len(s.doc) && s.doc[s.at] > ' ' && s.doc[s.at] != ',' && s.doc[s.at] != '}' && s.doc[s.at] != ']' {
 			s.at++
@@ -50,19 +45,34 @@ func (s *scanner) token() []byte {
 	return s.doc[start:s.at]
 }
 
-// skip passes over the next value.
+// skip passes over the next value. Inside a nested one, only quotes and brackets matter.
 func (s *scanner) skip() {
-	for depth := 0; ; {
-		switch s.token()[0] {
+	if first := s.token()[0]; first != '{' && first != '[' {
+		return
+	}
+	doc, at := s.doc, s.at
+	for depth := 1; depth > 0; at++ {
+		switch doc[at] {
+		case '"':
+			at = closingQuote(doc, at)
 		case '{', '[':
 			depth++
 		case '}', ']':
 			depth--
 		}
-		if depth == 0 {
-			return
+	}
+	s.at = at
+}
+
+// closingQuote returns the place of the quote that ends the string which begins at start.
+func closingQuote(doc []byte, start int) int {
+	at := start + 1
+	for ; doc[at] != '"'; at++ {
+		if doc[at] == '\\' {
+			at++
 		}
 	}
+	return at
 }
 
 // colonFollows reports whether the string that was just read is a member's name.

@@ -22,7 +22,7 @@ func decode(doc []byte) (value any, err error) {
 const bom = "\uFEFF"
 
 func lookupOne(doc []byte, path []string) (string, error) {
-	matches, err := Lookup(doc, path, Options{})
+	matches, err := Check(doc).Lookup(path, Options{})
 	if err != nil {
 		return "", err
 	}

@@ -178,7 +178,10 @@ func (q *Request) members(path []string) ([]pattern.Value, error) {
 	default:
 		return nil, errors.New("cannot be read: the Content-Type is not JSON")
 	}
-	values, err := jsonscan.Lookup(sent, path, jsonscan.Options{All: q.Each, ByValue: !q.Keyed})
+	if q.document == nil {
+		q.document = jsonscan.Check(sent)
+	}
+	values, err := q.document.Lookup(path, jsonscan.Options{All: q.Each, ByValue: !q.Keyed})
 	switch {
 	case len(sent) == 0 && q.Webhook:
 		err = ErrMissing

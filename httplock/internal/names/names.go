@@ -84,6 +84,8 @@ type Request struct {
 	Route     string
 	Content   body.Content
 	Framework Framework
+
+	document *jsonscan.Document // the Content, once a placeholder has needed it
 }
 
 // Names returns those that the patterns give, each once. An error ends a sentence that starts with "The".
