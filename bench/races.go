@@ -44,6 +44,7 @@ var races = slices.Concat(
 
 		{"once/first", "A first Once, 200 B", loopback, callers, onces(200, first)},
 		{"once/first/far", "A first Once, 200 B, 1 ms added", far, callers, onces(200, first)},
+		{"once/first/cluster", "A first Once, 200 B, Cluster", cluster, callers, onces(200, first)},
 		{"once/first/100k", "A first Once, 100 kB", loopback, few, onces(100*kilobyte, first)},
 		{"once/replay", "A replay, 200 B", loopback, callers, onces(200, replays)},
 		{"once/replay/100k", "A replay, 100 kB", loopback, few, onces(100*kilobyte, replays)},

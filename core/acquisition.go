@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -42,13 +43,30 @@ type acquisition struct {
 	request request
 	began   time.Time
 
-	// Redis may have a grant or a place in the queue for the first namesTouched names,
-	// and has shown one for the first namesShown. There are no gaps, because a turn that
-	// is shown nothing is the last.
-	namesTouched, namesShown int
+	traces   []trace  // for each name, until it is abandoned
+	oneTrace [1]trace // backs them if there is one name
 
 	queued bool        // it has had to wait
 	last   store.Reply // that ended the last turn. Invariant: final once the hold has begun.
+}
+
+// A trace is what Redis has of an acquisition on one name: a grant, or a place in the queue.
+type trace uint8
+
+const (
+	noTrace  trace = iota
+	possible       // a command may have run, or may yet run, without a reply to show it
+	shown
+)
+
+// leaves notes what a reply says of the i'th name, on top of what earlier ones have.
+func (a *acquisition) leaves(i int, isShown, isPossible bool) {
+	switch {
+	case isShown:
+		a.traces[i] = shown
+	case isPossible:
+		a.traces[i] = max(a.traces[i], possible)
+	}
 }
 
 // newHold returns the hold of a new token, for names that are sorted and distinct.
@@ -68,25 +86,27 @@ func (l *Locker) newHold(ctx context.Context, s *settings, names []string) (*hol
 }
 
 func newAcquisition(ctx context.Context, h *hold, r request) *acquisition {
-	return &acquisition{ctx: ctx, hold: h, request: r, began: time.Now()}
+	a := &acquisition{ctx: ctx, hold: h, request: r, began: time.Now()}
+	a.traces = slices.Grow(a.oneTrace[:0], len(h.names))[:len(h.names)]
+	return a
 }
 
-// run returns a Lock or an error. It returns neither if Redis answered with a record
-// in place of a grant, as only a claim can be: that is then in a.last, and it is for
-// the caller to tell the observer what it means.
-func (a *acquisition) run() (k *Lock, err error) {
+// run gets the names by take, and returns a Lock or an error. It returns neither if Redis
+// answered with a record in place of a grant, as only a claim can be: that is then in a.last,
+// and it is for the caller to tell the observer what it means.
+func (a *acquisition) run(take func(*acquisition) error) (k *Lock, err error) {
 	l := a.hold.locker
 	l.acquiring.Add(1)
 	defer l.acquiring.Add(-1)
 	defer func() {
-		if k == nil { // after a record, or a panic of the observer's
+		if k == nil { // after a record, a rush, or a panic of the observer's
 			a.abandon(err)
 		}
 	}()
 
-	err = a.takeTurns()
-	if err == nil && a.last.Outcome == store.Recorded {
-		return nil, nil
+	err = take(a)
+	if err == nil && a.last.Outcome == store.Recorded || errors.Is(err, errOutOfTurn) {
+		return nil, err
 	}
 	if err == nil {
 		err = a.hold.begin()
@@ -113,19 +133,21 @@ func (a *acquisition) lostEarly(loss error) error {
 	return because(ErrUnavailable, reason)
 }
 
+// takeTurns takes the names in order. One turn can get many.
 func (a *acquisition) takeTurns() error {
-	ctx, h := a.ctx, a.hold
-	if len(h.names) > 1 {
-		own, done := context.WithCancel(ctx)
-		defer done()      // or the hold would keep a child of the caller's context
-		ctx = h.bind(own) // losing one name ends the wait for the next
+	h := a.hold
+	if err := a.takeTurn(a.ctx, 0); err != nil || len(h.names) == 1 || h.namesHeld() == len(h.names) {
+		return err
 	}
-	for i := range h.names {
-		if err := a.takeTurn(ctx, i); err != nil {
+	own, done := context.WithCancel(a.ctx)
+	defer done()       // or the hold would keep a child of the caller's context
+	ctx := h.bind(own) // losing one name ends the wait for the next
+	for next := h.namesHeld(); next < len(h.names); next = h.namesHeld() {
+		if err := a.takeTurn(ctx, next); err != nil {
 			return err
 		}
 	}
-	if len(h.names) > 1 && (h.fixed || h.minHold > 0) {
+	if h.fixed || h.minHold > 0 {
 		return a.startAnew(ctx)
 	}
 	return nil
@@ -147,9 +169,14 @@ func (a *acquisition) startAnew(ctx context.Context) error {
 	}
 }
 
-// ask is the request's command for the i'th name.
+// ask is the request's command for the i'th name, and for those that follow if they are Ahead.
 func (a *acquisition) ask(i int, how store.Approach) store.Command {
-	return a.request.ask(a.hold.names[i], how).OnLate(func() { a.undoLate(a.hold.names[i]) })
+	end := i + 1 + len(how.Ahead)
+	return a.request.ask(a.hold.names[i], how).OnLate(func() {
+		for _, name := range a.hold.names[i:end] {
+			a.undoLate(name)
+		}
+	})
 }
 
 // lockRequest is the request for a lock in any mode.

@@ -28,7 +28,8 @@ func (k *Lock) Fence(ctx context.Context) (int64, error) {
 }
 
 // FenceOf is [Lock.Fence] for one name of an exclusive lock, such as one from
-// [Locker.LockAll]. It returns [ErrInvalid] for a name that the lock does not have.
+// [Locker.LockAll]. The first call draws the fences of all names in one round trip. It returns
+// [ErrInvalid] for a name that the lock does not have.
 func (k *Lock) FenceOf(ctx context.Context, name string) (int64, error) {
 	if k == nil {
 		return 0, errNilLock
@@ -53,7 +54,7 @@ func (k *Lock) fence(ctx context.Context, i int) (int64, error) {
 	fence := &(*k.fences.Load())[i]
 	var failure error
 	if fence.Load() == 0 && h.endIfOverdue() == nil {
-		failure = h.drawFence(ctx, i, fence)
+		failure = h.drawFences(ctx, *k.fences.Load(), i)
 	}
 	if err := h.endIfOverdue(); err != nil {
 		return 0, err
@@ -64,18 +65,28 @@ func (k *Lock) fence(ctx context.Context, i int) (int64, error) {
 	return fence.Load(), nil
 }
 
-// drawFence sets the fence of the i'th name, ends the hold, or returns an error.
-func (h *hold) drawFence(ctx context.Context, i int, fence *atomic.Int64) error {
+// drawFences sets the fence of the wanted name, ends the hold, or returns an error. Whoever wants
+// one name's usually wants all, so the others that are missing come in the same round trip.
+func (h *hold) drawFences(ctx context.Context, fences []atomic.Int64, wanted int) (failure error) {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	switch reply := h.locker.store.Fence(h.names[i], h.token).Do(ctx); reply.Outcome {
-	case store.Granted:
-		fence.CompareAndSwap(0, reply.Fence) // of concurrent calls, all return the first
-	case store.Refused:
-		h.refused()
-	default:
-		return unavailable(ctx, reply.Err)
+	var missing []int
+	for i := range fences {
+		if i == wanted || fences[i].Load() == 0 {
+			missing = append(missing, i)
+		}
 	}
-	return nil
+	draw := func(i int) store.Command { return h.locker.store.Fence(h.names[missing[i]], h.token) }
+	store.DoEach(ctx, nil, len(missing), draw, func(i int, reply store.Reply) {
+		switch {
+		case reply.Outcome == store.Granted:
+			fences[missing[i]].CompareAndSwap(0, reply.Fence) // of concurrent calls, all return the first
+		case reply.Outcome == store.Refused:
+			h.refused()
+		case missing[i] == wanted:
+			failure = unavailable(ctx, reply.Err)
+		}
+	})
+	return failure
 }

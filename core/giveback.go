@@ -36,30 +36,37 @@ func (a *acquisition) abandon(cause error) {
 	// Unregistering comes first. A late command that has come back by now ran before
 	// the withdrawal, and one that comes back later is undone by undoLate.
 	h.giveUp()
-	touched := h.names[:a.namesTouched]
-	a.namesTouched = 0
-	if len(touched) == 0 {
-		return
-	}
-	answered := make(chan struct{}, len(touched))
-	for i, name := range touched {
-		withdrawal := a.withdraw(name)
-		if i >= a.namesShown {
-			withdrawal = withdrawal.JustInCase()
-		}
-		withdrawal.GoThen(func(store.Reply) { answered <- struct{}{} })
-	}
-	if !errors.Is(cause, ErrHeld) && a.last.Pause == nil {
+	answered, sent := a.withdrawAll()
+	if sent == 0 || !errors.Is(cause, ErrHeld) && a.last.Pause == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(a.ctx, min(h.locker.timeout, maxWithdrawWait))
 	defer cancel()
-	for range touched {
+	for range sent {
 		select {
 		case <-answered:
 		case <-ctx.Done():
 		}
 	}
+}
+
+// withdrawAll sends a withdrawal for each trace. answered receives once for each.
+func (a *acquisition) withdrawAll() (answered chan struct{}, sent int) {
+	var withdrawals []store.Command
+	for i, left := range a.traces {
+		switch left {
+		case shown:
+			withdrawals = append(withdrawals, a.withdraw(a.hold.names[i]))
+		case possible:
+			withdrawals = append(withdrawals, a.withdraw(a.hold.names[i]).JustInCase())
+		}
+	}
+	a.traces = nil
+	if len(withdrawals) > 0 {
+		answered = make(chan struct{}, len(withdrawals))
+		store.GoEach(withdrawals, func(store.Reply) { answered <- struct{}{} })
+	}
+	return answered, len(withdrawals)
 }
 
 // undoLate runs on one of the batcher's goroutines, when a copy of ask comes back

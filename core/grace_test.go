@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/script"
 	"github.com/redlatch/redlatch/internal/bridge"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -264,9 +265,10 @@ func TestLockAllThatOutwaitsAGraceSaysThatItWaits(t *testing.T) {
 	w.longInUse(server)
 	l, proxy := w.proxied(hourOfGrace)
 	w.ok(w.take(l, "a").Unlock(bg))
+	w.ok(w.rdb.ZAdd(bg, keys.Of(w.prefix, "b").Queue, redis.Z{Score: 1, Member: "a dead waiter"}).Err()) // so b has a turn of its own
 	var asks atomic.Int64
 	proxy.Set(func(request []byte) redistest.Fault {
-		if redistest.Carries(request, "acquire") && asks.Add(1) == 3 { // after one for each name
+		if redistest.Carries(request, "acquire") && asks.Add(1) == 2 { // after that
 			w.promote(server)
 		}
 		return redistest.Pass
@@ -287,9 +289,11 @@ func TestLockAllMeetsAGraceOnANameThatItHas(t *testing.T) {
 	marker := master.Markers(t, outside.prefix)[0]
 	clocked(t, d.Target, func(w *world) {
 		w.prefix = outside.prefix
-		var changed atomic.Bool
+		w.ok(w.rdb.Set(bg, w.prefix+b, "spoils the rush", time.Hour).Err())
+		var asks atomic.Int64
 		l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-			if carries(cmds, w.prefix+b) && !changed.Swap(true) {
+			if carries(cmds, w.prefix+b) && asks.Add(1) == 2 { // in its turn
+				w.rdb.Del(bg, w.prefix+b)
 				w.rdb.Del(bg, marker)
 			}
 			return send(cmds)

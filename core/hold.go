@@ -85,18 +85,22 @@ func (h *hold) endIfOverdue() error { return phaseErrors[h.update((*lease.Lease)
 // live reports whether the hold has yet to be ended, be it overdue or not.
 func (h *hold) live() bool { return h.update(func(*lease.Lease, time.Time) {}).Live() }
 
-// add takes the next name, which Redis granted for length at some time after start.
+// add takes the next n names, which Redis granted for length at some time after start.
 // It reports false if that may be over by now.
-func (h *hold) add(start time.Time, length time.Duration) (added bool) {
+func (h *hold) add(n int, start time.Time, length time.Duration) (added bool) {
+	var first int
 	h.update(func(l *lease.Lease, now time.Time) {
 		h.watchIfLong(h.grantLength())
-		added = l.Add(start, length, now)
+		first = l.Names()
+		added = l.Add(n, start, length, now)
 		if added && l.Names() < len(h.names) {
-			h.setTimer(now) // it must stay alive while the next name is awaited
+			h.setTimer(now) // they must stay alive while the next name is awaited
 		}
 	})
 	if added && h.grantLength() > loss.Pause && h.locker.store.Guard().NoticedSince(start) { // too late for askLongHolds
-		h.askIfKept(h.namesHeld() - 1)
+		for i := range n {
+			h.askIfKept(first + i)
+		}
 	}
 	return added
 }
@@ -229,7 +233,7 @@ func (h *hold) renewNow(ctx context.Context, length time.Duration, renewal func(
 	}
 	h.update(func(*lease.Lease, time.Time) { h.watchIfLong(length) })
 	var failure error
-	store.DoEach(ctx, len(h.names), renewal, func(i int, reply store.Reply) {
+	store.DoEach(ctx, nil, len(h.names), renewal, func(i int, reply store.Reply) {
 		h.noteRenewal(i, length, reply)
 		if reply.Outcome == store.Unanswered {
 			failure = unavailable(ctx, reply.Err)

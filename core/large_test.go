@@ -41,19 +41,47 @@ func TestRecordsAroundTheLargeSizeReplayWhole(t *testing.T) {
 	})
 }
 
+// readsRecord reports whether a command reads all of a record, plainly or by the script.
+func readsRecord(cmds ...redis.Cmder) bool {
+	return carries(cmds, "read") || slices.ContainsFunc(cmds, func(cmd redis.Cmder) bool {
+		return cmd.Name() == "get" && strings.HasSuffix(cmd.Args()[1].(string), "\x1fr")
+	})
+}
+
+// A Cluster client may send a plain GET to a replica.
+func TestLargeRecordIsReadFromTheMasterIfAReplicaIsBehind(t *testing.T) {
+	w := standalone(t)
+	once(w, w.locker(), "k", large+"old")
+	old := w.rdb.Get(bg, w.recordKey("k")).Val()
+	w.ok(w.locker().Forget(bg, "k"))
+	once(w, w.locker(), "k", large+"new")
+	var gets atomic.Int64
+	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if cmds[0].Name() != "get" || !readsRecord(cmds...) || gets.Add(1) > 1 {
+			return send(cmds)
+		}
+		cmds[0].(interface{ SetVal(any) }).SetVal(old)
+		return nil
+	})
+	equal(w, once(w, l, "k", "again") == "replayed "+large+"new", true)
+	equal(w, gets.Load(), 1)
+}
+
 func TestRetriesOfALargeRecordShareOneRead(t *testing.T) {
 	const retries = 256
 	w := standalone(t)
 	once(w, w.locker(), "k", large)
 	var claims, reads atomic.Int64
 	l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-		if carries(cmds, "read") {
+		if readsRecord(cmds...) {
 			redistest.Poll(func() bool { return claims.Load() >= retries })
 		}
 		err := send(cmds)
 		for _, cmd := range cmds {
 			claims.Add(int64(carried(cmd, "claim")))
-			reads.Add(int64(carried(cmd, "read")))
+			if readsRecord(cmd) {
+				reads.Add(1)
+			}
 		}
 		return err
 	})
@@ -76,7 +104,7 @@ func TestRetriesOfALargeRecordShareOneRead(t *testing.T) {
 func (w *world) beforeRead(do func()) *core.Locker {
 	first := sync.OnceFunc(do)
 	return w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-		if carries(cmds, "read") {
+		if readsRecord(cmds...) {
 			first()
 		}
 		return send(cmds)
@@ -113,7 +141,7 @@ func TestLargeRecordThatCannotBeReadIsKnownToExist(t *testing.T) {
 	onFakeClock(t, func(w *world) {
 		once(w, w.locker(), "k", large)
 		l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
-			if carries(cmds, "read") {
+			if readsRecord(cmds...) {
 				return errOpen
 			}
 			return send(cmds)

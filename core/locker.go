@@ -106,6 +106,10 @@ func (l *Locker) Lock(ctx context.Context, name string, opts ...LockOption) (*Lo
 // LockAll is [Locker.Lock] for up to 1,000 names. It takes each once, in sorted
 // order, so that callers cannot deadlock, and keeps none if it fails. WithWait
 // bounds the whole call. Losing one name loses the Lock.
+//
+// On one server, free names take one round trip. On shards they take one each, unless the
+// call may wait for a second or more. Then it first asks for all at once, and gives back what
+// it got if any was busy.
 func (l *Locker) LockAll(ctx context.Context, names []string, opts ...LockOption) (*Lock, error) {
 	s, err := configure(opts)
 	if err != nil {
@@ -123,11 +127,7 @@ func (l *Locker) LockAll(ctx context.Context, names []string, opts ...LockOption
 	if len(names) > 1 {
 		names = slices.Compact(slices.Sorted(slices.Values(names)))
 	}
-	h, err := l.newHold(ctx, s, names)
-	if err != nil {
-		return nil, err
-	}
-	return newAcquisition(ctx, h, lockRequest{h}).run()
+	return l.acquire(ctx, s, names)
 }
 
 // Unlock releases a hold by its name and [Lock.Token], from any process. It

@@ -68,7 +68,7 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 	defer l.unfinished.attempts.Add(-1)
 	c := newClaim(h, key, fingerprint)
 	a := newAcquisition(ctx, h, c)
-	k, err := a.run()
+	k, err := a.run((*acquisition).takeTurns)
 	switch {
 	case err != nil:
 		return nil, false, err

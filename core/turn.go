@@ -9,7 +9,8 @@ import (
 	"github.com/redlatch/redlatch/core/internal/waitlist"
 )
 
-// A turn is an acquisition's way to one name.
+// A turn is an acquisition's way to one name. Where it can, its first command also takes the free
+// names that follow.
 //
 //	granted, but                    queued; or no answer,
 //	too late to use ┌──┐            once it has been queued
@@ -60,7 +61,7 @@ const maxSlowGrants = 3
 
 var errSlow = errors.New("the lease ran out before the grant could be used")
 
-// takeTurn adds the i'th name to the hold, unless a record answers in its place.
+// takeTurn adds the i'th name to the hold, and perhaps more, unless a record answers in its place.
 func (a *acquisition) takeTurn(ctx context.Context, i int) (err error) {
 	h, start := a.hold, a.began
 	if i > 0 {
@@ -69,6 +70,9 @@ func (a *acquisition) takeTurn(ctx context.Context, i int) (err error) {
 	waiter, othersWait := h.locker.waiters.Register(h.names[i].Lock, h.token, h.ttl, h.room())
 	t := turn{acquisition: a, index: i, waiter: waiter, start: start, asked: start, patience: ctx}
 	t.how = store.Approach{Queue: start.Sub(a.began) < h.wait, Fresh: !othersWait, First: true}
+	if i+1 < len(h.names) && h.locker.store.OneKeyspace() {
+		t.how.Ahead = h.names[i+1:]
+	}
 	defer t.leave()
 
 	for next := ask; next != won && err == nil; {
@@ -86,21 +90,17 @@ func (t *turn) leave() {
 	if t.endPatience != nil {
 		t.endPatience()
 	}
-	if t.inRedis || t.inDoubt {
-		t.namesTouched++
-	}
-	if t.inRedis {
-		t.namesShown++
-	}
+	t.leaves(t.index, t.inRedis, t.inDoubt)
 }
 
 func (t *turn) ask() (step, error) {
 	reply := t.acquisition.ask(t.index, t.how).DoUnless(t.patience, t.hold.locker.closed)
+	tooWide := len(t.how.Ahead) > 0 && reply.TooWide()
 	t.note(reply)
 	if err := t.interrupted(); err != nil {
 		return 0, err
 	}
-	if t.outlastsPause(reply) {
+	if tooWide || t.outlastsPause(reply) {
 		return ask, nil
 	}
 	switch reply.Outcome {
@@ -134,7 +134,10 @@ func (t *turn) ask() (step, error) {
 
 // note keeps what a reply means for cleaning up, however the turn goes on.
 func (t *turn) note(reply store.Reply) {
-	t.last, t.how.Fresh, t.how.First = reply, false, false
+	for i := range t.how.Ahead {
+		t.leaves(t.index+1+i, i < reply.Ahead, reply.Doubt)
+	}
+	t.last, t.how = reply, store.Approach{Queue: t.how.Queue}
 	t.inDoubt = t.inDoubt || reply.Doubt
 	t.served = reply.Outcome == store.Granted || reply.Outcome == store.Recorded
 	switch reply.Outcome {
@@ -161,7 +164,7 @@ func (t *turn) useGrant(reply store.Reply) (step, error) {
 	if reply.Doubt && t.how.Queue {
 		t.undoAfterwards(t.hold.names[t.index])
 	}
-	if t.hold.add(reply.Sent, t.hold.grantLength()) {
+	if t.hold.add(1+reply.Ahead, reply.Sent, t.hold.grantLength()) {
 		return won, nil
 	}
 	t.slowGrants++
@@ -230,5 +233,5 @@ func (t *turn) trustHandoff() bool {
 		t.last.Outcome != store.Queued || !t.hold.locker.store.Guard().Calm() {
 		return false
 	}
-	return t.hold.add(t.start, length)
+	return t.hold.add(1, t.start, length)
 }

@@ -202,10 +202,13 @@ func (k *caller) noteGrant(ctx context.Context) {
 func (k *caller) doWork(lock *core.Lock) {
 	// These calls outlive the hold's context, so that their errors are the lock's.
 	if k.fence {
-		k.use(fence, func() (err error) {
-			k.number, err = lock.Fence(context.Background())
-			return err
-		})
+		k.fences = map[string]int64{}
+		for _, name := range k.names {
+			k.use(fence, func() (err error) {
+				k.fences[name], err = lock.FenceOf(context.Background(), name)
+				return err
+			})
+		}
 	}
 	if k.extend > 0 {
 		k.workFor(k.extendAfter)

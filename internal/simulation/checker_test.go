@@ -18,6 +18,8 @@ const (
 	lone
 	runner
 	replayer
+	_ // which has its Locker probe
+	shopper
 )
 
 // sample is a short history without faults, for the tests to spoil.
@@ -36,6 +38,8 @@ func sample(t *testing.T) *history {
 	add(5*time.Second, "lone", func(r *request) { r.minHold, r.again = 200*ms, true })
 	add(0, oncePrefix+"k", func(r *request) { r.api, r.verdict = viaOnce, succeeds })
 	add(time.Second, oncePrefix+"k", func(r *request) { r.api, r.verdict = viaOnce, succeeds })
+	add(6*time.Second, "x", func(r *request) { r.names, r.wait = []string{"x", "y"}, 0 })
+	add(7*time.Second, "x", func(r *request) { r.names = []string{"x", "y"} })
 	return simulate(t, p.plan)
 }
 
@@ -74,7 +78,7 @@ var spoilers = []struct {
 		}
 	}},
 	{"uncovered", func(_ *history, c []*call) { c[lone].over += 10 * ms }},
-	{"fence fell", func(_ *history, c []*call) { c[firstWaiter].number = c[firstHolder].number }},
+	{"fence fell", func(_ *history, c []*call) { c[firstWaiter].fences = c[firstHolder].fences }},
 	{"lease too long", func(_ *history, c []*call) { c[lone].ttl /= 2 }},
 	{"lease shortened", func(h *history, _ []*call) {
 		h.changeEntries("n", firstHolder, func(s *step, e *entry) {
@@ -83,7 +87,7 @@ var spoilers = []struct {
 			}
 		})
 	}},
-	{"lease revived", func(h *history, _ []*call) { h.steps["lone"][0].cmd.asks = nil }},
+	{"lease revived", func(h *history, _ []*call) { h.steps["lone"][0].cmd = command{} }},
 	{"minimum hold cut", func(_ *history, c []*call) { c[lone].minHold += 10 * ms }},
 	{"not extended", func(_ *history, c []*call) { c[firstHolder].extend += 10 * ms }},
 	{"held too long", func(_ *history, c []*call) { c[lone].maxHold = 40 * ms }},
@@ -110,6 +114,9 @@ var spoilers = []struct {
 	{"never served", func(_ *history, c []*call) { c[refused].wait, c[refused].answered = never, giveUp }},
 	{"not served", func(_ *history, c []*call) { c[secondWaiter].answered += time.Second }},
 	{"out of order", func(_ *history, c []*call) { c[firstWaiter].answered = c[secondWaiter].done }},
+	{"out of turn", func(h *history, _ []*call) {
+		h.changeEntries("x", shopper, func(_ *step, e *entry) { e.role = standingIn })
+	}},
 	{"queue jumped", func(h *history, _ []*call) {
 		for _, s := range h.steps["n"] {
 			slices.Reverse(s.queue)
@@ -218,7 +225,7 @@ func TestALateRenewalExcusesOnlyALockerThatIsCutOff(t *testing.T) {
 		left := h.calls[secondWaiter]
 		h.steps["n"] = h.steps["n"][:len(h.steps["n"])-1] // its release
 		h.changeEntries("n", secondWaiter, func(_ *step, e *entry) { e.until = left.done + 5*time.Second })
-		renewed := entry{secondWaiter, holding, left.done + 5*time.Second + c.prolongs}
+		renewed := entry{call: secondWaiter, role: holding, until: left.done + 5*time.Second + c.prolongs}
 		h.steps["n"] = append(h.steps["n"], step{at: left.done + ms, cmd: command{words: []string{"renew"}}, holders: []entry{renewed}})
 		for at := left.done; at < left.done+c.cutOff; at += promptly {
 			h.hits = append(h.hits, hit{node: left.node, at: at, over: at + ms})

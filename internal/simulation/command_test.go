@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -24,7 +25,7 @@ const (
 
 // purposes has the script's operations, and the SET that stands for an acquire.
 var purposes = map[string]purpose{
-	"set": asking, "acquire": asking, "claim": asking, "read": asking,
+	"set": asking, "acquire": asking, "acquireRun": asking, "claim": asking, "read": asking,
 	"renew": renewing, "renewShared": renewing, "keep": renewing,
 	"release": freeing, "leave": freeing, "unclaim": freeing, "decline": freeing, "store": freeing, "restore": freeing, "serve": freeing,
 	"fence":   fencing,
@@ -51,41 +52,27 @@ type command struct {
 	names   []string
 	keys    []string // other than the lock keys
 	tokens  []string
-	asks    []int // the calls for which it acquires or claims
 	calls   []int // all whose tokens it carries
+	bids    []bid
+	asks    []int // the calls for which it acquires or claims
+}
+
+// A bid is a command's acquire or claim.
+type bid struct {
+	token string
+	names []string // A run goes on to each of them only if it has the one before.
 }
 
 // parseCommand reads a RESP array, none of whose strings has a line break.
 func parseCommand(frame string, sent instant) command {
 	lines := strings.Split(frame, "\r\n")
-	cmd := command{sent: sent, verb: strings.ToLower(lines[2])}
-	var current purpose
-	marker := false
+	var args []string
 	for i := 2; i < len(lines); i += 2 {
-		arg := lines[i]
-		name, isKey := strings.CutPrefix(arg, keyPrefix)
-		switch id, isToken := callOf(arg); {
-		case purposes[arg] != "":
-			current = purposes[arg]
-			cmd.words = append(cmd.words, arg)
-			if cmd.purpose == "" {
-				cmd.purpose = current
-			}
-		case isToken:
-			cmd.tokens, cmd.calls = append(cmd.tokens, arg), append(cmd.calls, id)
-			cmd.words = append(cmd.words, fmt.Sprint("#", id))
-			if current == asking {
-				cmd.asks = append(cmd.asks, id)
-			}
-		case arg == markerKey:
-			marker = true
-		case isKey && strings.HasSuffix(name, "\x1fp"): // a probe holds up no call, so its fate excuses nothing
-		case isKey && strings.HasPrefix(name, "{"):
-			cmd.keys = append(cmd.keys, arg)
-		case isKey && !strings.HasPrefix(name, "wake:") && !slices.Contains(cmd.names, name):
-			cmd.names = append(cmd.names, name)
-		}
+		args = append(args, lines[i])
 	}
+	cmd := command{sent: sent, verb: strings.ToLower(args[0])}
+	locks, marker := cmd.readKeys(args)
+	cmd.readOperations(args, locks)
 	switch {
 	case cmd.verb == "info", cmd.verb == "get" && marker:
 		cmd.purpose, cmd.words = witnessing, []string{cmd.verb}
@@ -93,6 +80,46 @@ func parseCommand(frame string, sent instant) command {
 		cmd.purpose, cmd.words = watching, []string{"watch"}
 	}
 	return cmd
+}
+
+// readKeys returns the name of each lock key, of which an operation has one and a run several.
+func (c *command) readKeys(args []string) (locks []string, marker bool) {
+	for _, arg := range args {
+		switch name, isKey := strings.CutPrefix(arg, keyPrefix); {
+		case arg == markerKey:
+			marker = true
+		case !isKey || strings.HasPrefix(name, "wake:"):
+		case strings.HasSuffix(name, "\x1fp"): // a probe holds up no call, so its fate excuses nothing
+		case strings.HasPrefix(name, "{"):
+			c.keys = append(c.keys, arg)
+		default:
+			locks = append(locks, name)
+			if !slices.Contains(c.names, name) {
+				c.names = append(c.names, name)
+			}
+		}
+	}
+	return locks, marker
+}
+
+func (c *command) readOperations(args, locks []string) {
+	var current purpose
+	var names []string
+	for i, arg := range args {
+		if purposes[arg] != "" {
+			n := min(1, len(locks))
+			if arg == "acquireRun" {
+				n, _ = strconv.Atoi(args[i+1])
+			}
+			current, names, locks = purposes[arg], locks[:n], locks[n:]
+			c.purpose, c.words = cmp.Or(c.purpose, current), append(c.words, arg)
+		} else if id, isToken := callOf(arg); isToken {
+			c.tokens, c.calls, c.words = append(c.tokens, arg), append(c.calls, id), append(c.words, fmt.Sprint("#", id))
+			if current == asking {
+				c.bids, c.asks = append(c.bids, bid{arg, names}), append(c.asks, id)
+			}
+		}
+	}
 }
 
 // callOf returns the call that a token belongs to.

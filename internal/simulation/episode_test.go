@@ -23,6 +23,20 @@ func (p *planner) contend(at instant) {
 	}
 }
 
+// carts has callers want several of a few names, at once or with gaps between them.
+func (p *planner) carts(at instant) {
+	stem, _ := p.fresh()
+	spread := oneOf(p, 5*ms, 300*ms, 2*time.Second)
+	for range 5 {
+		var wanted []string
+		for _, i := range p.Perm(6)[:2+p.IntN(3)] {
+			wanted = append(wanted, fmt.Sprint(stem, "-", i))
+		}
+		slices.Sort(wanted)
+		p.add(p.locking(at+p.upTo(spread), wanted...))
+	}
+}
+
 // stream has callers pass through a name with gaps between them, so that most find
 // no queue.
 func (p *planner) stream(at instant) {

@@ -38,7 +38,8 @@ type call struct {
 	lost    bool  // its context ended with ErrLost
 	final   error // of Unlock, DoAll or Once, if it was granted
 	uses    []use
-	number  int64 // from Fence
+	fences  map[string]int64 // by name
+	rush    bool             // it is no call of its own, but the try that another gave up: see separateRushes
 
 	attempt  int
 	began    instant // the work of its Once function, or never
@@ -87,8 +88,9 @@ const (
 
 // An entry is a call's place in Redis.
 type entry struct {
-	call int
-	role role
+	call  int
+	token string
+	role  role
 
 	// until is the end of its lease, or of its Locker's sign of life. Redis tells it
 	// in whole milliseconds, so the true end may be up to one later.

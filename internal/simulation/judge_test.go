@@ -69,6 +69,7 @@ func judgeHistory(h *history) *judge {
 		j.checkExclusion(name)
 		j.checkFences(name)
 		j.checkLeases(name)
+		j.checkTurns(name)
 		j.checkOrder(name)
 		j.checkQueue(name)
 		j.checkLeftovers(name)
@@ -84,6 +85,9 @@ func judgeHistory(h *history) *judge {
 }
 
 func (j *judge) checkCall(c *call) {
+	if c.rush {
+		return
+	}
 	if c.done == never {
 		j.report("never returned", c, c.at, "the call hangs")
 		return
@@ -195,11 +199,17 @@ func (h *history) stepAt(name string, at instant) *step {
 	return &steps[after-1]
 }
 
-// asks returns the steps in which Redis was asked to give name to the call.
+// asks returns the steps in which Redis was asked to give name to the call. A run that
+// stopped before the name did not ask.
 func (h *history) asks(c *call, name string) (asks []*step) {
 	for i := range h.steps[name] {
-		if s := &h.steps[name][i]; slices.Contains(s.cmd.asks, c.id) {
-			asks = append(asks, s)
+		s := &h.steps[name][i]
+		_, has := s.find(c.id, holding)
+		for k, b := range s.cmd.bids {
+			if place := slices.Index(b.names, name); s.cmd.asks[k] == c.id && (place == 0 || place > 0 && has) {
+				asks = append(asks, s)
+				break
+			}
 		}
 	}
 	return asks

@@ -55,7 +55,7 @@ func lossPlan() plan {
 func runAgain(h *history) {
 	c := h.calls[paidRetry]
 	c.granted, c.replayed, c.attempt = true, false, 1
-	h.stepAt(c.names[0], never).holders = []entry{{c.id, holding, c.done + time.Second}}
+	h.stepAt(c.names[0], never).holders = []entry{{call: c.id, role: holding, until: c.done + time.Second}}
 }
 
 // answerFrom turns a call into one that met a record.
@@ -67,7 +67,7 @@ func answerFrom(h *history, c *call, r record, refusal error) {
 	h.steps[name] = slices.DeleteFunc(h.steps[name], func(s step) bool { return s.at >= c.at })
 	h.steps[name] = append(h.steps[name],
 		step{at: c.at - ms, cmd: command{words: []string{"putBack"}}, record: r},
-		step{at: c.at, cmd: command{asks: []int{c.id}}, record: r})
+		step{at: c.at, cmd: command{asks: []int{c.id}, bids: []bid{{names: c.names}}}, record: r})
 }
 
 // putBack adds a restore of a record, after all else.

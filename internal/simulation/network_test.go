@@ -123,6 +123,8 @@ func (l *link) deliver() {
 			l.replies <- packet{reset: true}
 		case p.cmd.verb == "subscribe" && l.plan.nodes[l.node].deaf:
 			l.replies <- packet{frame: "-NOPERM no permissions to access a channel\r\n"}
+		case l.plan.nodes[l.node].sharded && strings.HasSuffix(p.frame, "\r\nreturn 1\r\n$1\r\n0\r\n"):
+			l.replies <- packet{frame: "-ERR a script needs a key\r\n"}
 		case p.cmd.verb == "subscribe" || relayed != nil:
 			if relayed == nil {
 				relayed = make(chan struct{})

@@ -47,6 +47,7 @@ type node struct {
 	timeout time.Duration
 	latency time.Duration // at most, each way, without a fault
 	deaf    bool          // Redis refuses its subscription
+	sharded bool          // it looks like a proxy, so names never share a script call
 	faulty  bool          // faults may be aimed at it
 	closeAt instant
 }
@@ -142,12 +143,13 @@ func newPlan(seed uint64) plan {
 			timeout: oneOf(p, defaultTimeout, defaultTimeout, 300*ms),
 			latency: oneOf(p, ms/5, ms, 4*ms),
 			deaf:    p.chance(0.25),
+			sharded: p.chance(0.3),
 			faulty:  !faultFree && i > 0, // the first has no excuse for anything
 			closeAt: never,
 		}
 		p.nodes = append(p.nodes, n)
 	}
-	inEveryPlan := []func(instant){p.crowd, p.burst, p.holdLong, p.relay, p.cutOff, p.cutOff, p.cutOffOnce, p.straggle, p.straggle, p.overtake}
+	inEveryPlan := []func(instant){p.crowd, p.burst, p.holdLong, p.relay, p.cutOff, p.cutOff, p.cutOffOnce, p.straggle, p.straggle, p.overtake, p.carts, p.carts}
 	for i := range episodes {
 		at, first := p.upTo(horizon), len(p.requests)
 		episode := oneOf(p, p.contend, p.contend, p.contend, p.contend, p.duplicate, p.duplicate, p.stream, p.handOver, p.handOver)
@@ -238,7 +240,7 @@ func (p *planner) locking(at instant, names ...string) request {
 	if p.chance(0.25) {
 		r.extend, r.extendAfter = oneOf(p, r.ttl/2, r.ttl*3), p.upTo(r.work)
 	}
-	r.fence = r.mode == exclusive && len(names) == 1 && p.chance(0.5)
+	r.fence = r.mode == exclusive && p.chance(0.5)
 	if p.chance(0.2) {
 		r.api = viaDo
 	} else {

@@ -44,7 +44,7 @@ func (h *history) print(names []string, within span) string {
 
 	var text strings.Builder
 	for i, n := range h.nodes {
-		fmt.Fprintf(&text, "node %d: timeout %v, latency %v, pub/sub %t, Close at %s\n", i, n.timeout, n.latency, !n.deaf, clock(n.closeAt))
+		fmt.Fprintf(&text, "node %d: timeout %v, latency %v, pub/sub %t, sharded %t, Close at %s\n", i, n.timeout, n.latency, !n.deaf, n.sharded, clock(n.closeAt))
 	}
 	for _, l := range lines {
 		if within.from <= l.at && l.at <= within.to && l.at != never {

@@ -146,6 +146,7 @@ func (r *observedRedis) entry(token string, until instant) entry {
 	if released {
 		e.role = standingIn
 	}
+	e.token = token
 	var ok bool
 	if e.call, ok = callOf(token); !ok {
 		r.must(errors.New("Redis holds a token of no call: " + token))

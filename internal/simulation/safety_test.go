@@ -45,11 +45,11 @@ func (j *judge) checkCover(c *call) {
 func (j *judge) checkFences(name string) {
 	var last *call
 	for _, c := range j.holdersOf(name) {
-		if c.number == 0 {
+		if c.fences[name] == 0 {
 			continue
 		}
-		if last != nil && c.number <= last.number {
-			j.report("fence fell", c, c.answered, fmt.Sprintf("it got %d after #%d got %d", c.number, last.id, last.number))
+		if last != nil && c.fences[name] <= last.fences[name] {
+			j.report("fence fell", c, c.answered, fmt.Sprintf("it got %d after #%d got %d", c.fences[name], last.id, last.fences[name]))
 		}
 		last = c
 	}

@@ -20,10 +20,6 @@ func (j *judge) waitFor(c *call, name string) span {
 	wait := span{c.at, min(c.answered, j.quitAt(c))}
 	if i > 0 {
 		wait.from = j.firstAsk(c, name)
-		// A command that several calls share counts as an ask on each of their names.
-		if k := slices.IndexFunc(j.stays[c.names[i-1]], func(s stay) bool { return s.call == c.id && s.role == holding }); k >= 0 {
-			wait.from = max(wait.from, j.stays[c.names[i-1]][k].from)
-		}
 	}
 	if i+1 < len(c.names) {
 		wait.to = min(wait.to, j.firstAsk(c, c.names[i+1]))

@@ -112,6 +112,8 @@ func (y *tally) String() string {
 
 func (c *call) outcome() string {
 	switch {
+	case c.rush:
+		return "a rush was given up"
 	case c.settles() && c.refusal == nil:
 		return string(c.api) + " took effect"
 	case c.settles():

@@ -55,6 +55,7 @@ func simulate(t *testing.T, p plan) *history {
 	}).Stop()
 	h := newHistory(p)
 	h.stuck = inBubble(t, func() { (&world{plan: &h.plan, start: time.Now(), history: h}).run() })
+	h.separateRushes()
 	return h
 }
 

@@ -94,7 +94,7 @@ func (b *Batcher) learn(attempts []attempt) {
 		switch a := &attempts[i]; {
 		case a.reply.Unfinished:
 			b.config.Unfinished(a.op.Keys)
-		case a.verdict == tryAlone && redis.HasErrorPrefix(a.reply.Err, "CROSSSLOT"):
+		case IsCrossSlot(a.reply.Err):
 			b.config.CrossSlot()
 		case a.verdict == tryAgain:
 			failed = true
@@ -106,6 +106,9 @@ func (b *Batcher) learn(attempts []attempt) {
 }
 
 func lacksScript(err error) bool { return err != nil && redis.HasErrorPrefix(err, "NOSCRIPT") }
+
+// IsCrossSlot reports whether a call was refused for having the keys of several slots.
+func IsCrossSlot(err error) bool { return err != nil && redis.HasErrorPrefix(err, "CROSSSLOT") }
 
 // Shield makes a call into the Redis client on a goroutine of ours, where the panic
 // of one of the user's hooks would end the process. It returns that as an error.

@@ -42,7 +42,7 @@ type Config struct {
 	// asked by a worker that has several Ops, and must not block.
 	OneKeyspace func() bool
 
-	// CrossSlot is told that a shared call was refused for its keys' slots. It must
+	// CrossSlot is told that a call was refused for its keys' slots. It must
 	// not block.
 	CrossSlot func()
 
@@ -89,17 +89,34 @@ func New(config Config) *Batcher {
 	}
 }
 
-// Go sends op without waiting for it. then, if not nil, gets the reply, and must
-// not block.
-func (b *Batcher) Go(op *Op, then func(Reply)) {
-	op.then = then
-	b.submit(op)
+// Go sends Ops without waiting for them. No worker leaves with only the first few.
+func (b *Batcher) Go(ops ...*Op) {
+	deadline, nodes := time.Now().Add(b.config.Timeout), make([]*redis.Client, 0, 1)
+	for _, op := range ops {
+		if op.Deadline.IsZero() {
+			op.Deadline = deadline
+		}
+		op.bytes, nodes = op.size(), append(nodes, b.knownNode(op))
+	}
+	var refused []*Op
+	b.mu.Lock()
+	for i, op := range ops {
+		if !b.enqueue(op, nodes[i]) {
+			refused = append(refused, op)
+		}
+	}
+	b.mu.Unlock()
+	for _, op := range refused {
+		op.deliver()
+	}
 }
 
-// Start sends op, for a later [Batcher.Wait].
-func (b *Batcher) Start(op *Op) {
-	op.awaited = true
-	b.submit(op)
+// Start is Go for Ops that each get a later [Batcher.Wait].
+func (b *Batcher) Start(ops ...*Op) {
+	for _, op := range ops {
+		op.awaited = true
+	}
+	b.Go(ops...)
 }
 
 // Wait returns op's reply. If ctx ends or stop is closed first, it gives op up: no
@@ -170,20 +187,6 @@ func (b *Batcher) StopLingering() {
 	defer b.mu.Unlock()
 	b.linger = 0
 	b.nudge()
-}
-
-func (b *Batcher) submit(op *Op) {
-	if op.Deadline.IsZero() {
-		op.Deadline = time.Now().Add(b.config.Timeout)
-	}
-	op.bytes = op.size()
-	node := b.knownNode(op)
-	b.mu.Lock()
-	accepted := b.enqueue(op, node)
-	b.mu.Unlock()
-	if !accepted {
-		op.deliver()
-	}
 }
 
 // enqueue puts op in its lane for node. If that refuses it, it gives op up and

@@ -443,11 +443,13 @@ func TestFullLaneRefusesOnlyWhatNothingElseBounds(t *testing.T) {
 		}
 		var refusedAt []int
 		for i := range MaxBacklog + 1 {
-			r.Go(release(), func(reply Reply) {
+			op := release()
+			op.Then = func(reply Reply) {
 				if errors.Is(reply.Err, ErrBacklog) {
 					refusedAt = append(refusedAt, i)
 				}
-			})
+			}
+			r.Go(op)
 		}
 		if fmt.Sprint(refusedAt) != fmt.Sprint([]int{MaxBacklog}) || r.Quiet() {
 			r.Errorf("refused were %v, and quiet is %t", refusedAt, r.Quiet())

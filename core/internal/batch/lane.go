@@ -12,6 +12,7 @@ const (
 	MaxBacklog = 1 << 15
 
 	maxBatch      = 128     // then the slowest kind of Op blocks Redis for about 5 ms
+	maxBatchKeys  = 1024    // which is as much, for Ops of many names
 	maxBatchBytes = 1 << 20 // and a script's arguments and replies stay small
 
 	// Bulk is the size above which an Op travels apart, so that it holds up no small one.
@@ -62,15 +63,15 @@ func (ln *lane) refusal(op *Op, timeout time.Duration) error {
 // takeBatch moves Ops from the front of the queue into flight.
 func (ln *lane) takeBatch() (ops []*Op, bytes int) {
 	ops = make([]*Op, 0, min(len(ln.queue), maxBatch))
-	passed := 0
+	passed, keys := 0, 0
 	for _, op := range ln.queue {
-		if len(ops) == maxBatch || bytes > maxBatchBytes {
+		if len(ops) == maxBatch || keys > maxBatchKeys || bytes > maxBatchBytes {
 			break
 		}
 		passed++
 		if op.state == queued {
 			op.state = flying
-			ops, bytes = append(ops, op), bytes+op.bytes
+			ops, keys, bytes = append(ops, op), keys+len(op.Keys), bytes+op.bytes
 		}
 	}
 	ln.queue = slices.Delete(ln.queue, 0, passed)

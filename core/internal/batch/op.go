@@ -65,17 +65,22 @@ type Op struct {
 	// of the script. Its OK stands for the reply 1. After anything else the script decides.
 	Shortcut []any
 
+	// Begins is set if the Shortcut reads. Then it is a text that begins so which is the reply.
+	Begins string
+
 	// Late is called when an attempt that may have run comes back after it was given
 	// up on, whether or not another attempt has been answered. It must not block.
 	Late func()
 
+	// Then, if set, gets the reply of an Op that nobody waits for. It must not block.
+	Then func(Reply)
+
 	text [12]string // backs Keys and Args, which saves allocating them
 
-	// These do not change after submit.
+	// These do not change once it is sent.
 	bytes   int // of its arguments and its reply
 	awaited bool
 	replied chan struct{} // receives once reply is final, if it is awaited
-	then    func(Reply)   // is called otherwise
 
 	// The rest is guarded by Batcher.mu.
 	state         state
@@ -159,8 +164,8 @@ func (op *Op) giveUp(cause error) {
 func (op *Op) deliver() {
 	if op.awaited {
 		op.replied <- struct{}{} // there is room: it happens once
-	} else if op.then != nil {
-		op.then(op.reply)
+	} else if op.Then != nil {
+		op.Then(op.reply)
 	}
 }
 

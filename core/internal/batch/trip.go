@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -192,6 +193,8 @@ func (t *trip) interpret(replicas int) {
 		switch {
 		case t.shortcut && errors.Is(err, redis.Nil):
 			c.attempts[0].verdict = needsScript
+		case t.shortcut && value != nil && c.attempts[0].op.Begins != "":
+			c.attempts[0].answerRead(value)
 		case err != nil:
 			c.fail(err)
 		case value == nil:
@@ -258,6 +261,15 @@ func (c call) answerEach(value any) {
 	}
 	for i, value := range values {
 		c.attempts[i].answer(value)
+	}
+}
+
+// answerRead takes the value of a Shortcut that reads, which a replica may have been asked for.
+func (a *attempt) answerRead(value any) {
+	if text, _ := value.(string); strings.HasPrefix(text, a.op.Begins) {
+		a.answer(text)
+	} else {
+		a.verdict = needsScript
 	}
 }
 

@@ -4,7 +4,7 @@
 //
 // A Lease covers all the names of one acquisition, and moves through these phases:
 //
-//	            Add, for each name
+//	            Add, for the names
 //	              ┌──────┐
 //	              ▼      │    Begin             Release
 //	New ───► Acquiring ──┴────────────► Held ───────────► Released
@@ -71,6 +71,7 @@ type Lease struct {
 	// trustedUntil has an entry for each name, in the order of Add.
 	// Invariant: each is before that name's lease ends in Redis, and never falls.
 	trustedUntil []time.Time
+	safeUntil    time.Time // Invariant: no later than any of them. It spares most calls a look at each.
 
 	renewAt   time.Time // set by the first Add
 	heldSince time.Time // zero unless the Lease is or was Held
@@ -97,9 +98,9 @@ func (l *Lease) TrustedUntil(i int) time.Time { return l.trustedUntil[i] }
 // HeldSince is the time of Begin, or zero if the Lease was never Held.
 func (l *Lease) HeldSince() time.Time { return l.heldSince }
 
-// Add takes the next name, which Redis granted for length at some time after
+// Add takes the next n names, which Redis granted for length at some time after
 // start. It reports false, and changes nothing, if that may be over by now.
-func (l *Lease) Add(start time.Time, length time.Duration, now time.Time) bool {
+func (l *Lease) Add(n int, start time.Time, length time.Duration, now time.Time) bool {
 	end := trustEnd(start, length)
 	if !now.Before(end) {
 		return false
@@ -111,7 +112,13 @@ func (l *Lease) Add(start time.Time, length time.Duration, now time.Time) bool {
 	if l.Names() == 0 || renewAt.Before(l.renewAt) {
 		l.renewAt = renewAt
 	}
-	l.trustedUntil = append(l.trustedUntil, end)
+	if l.Names() == 0 || end.Before(l.safeUntil) {
+		l.safeUntil = end
+	}
+	l.trustedUntil = slices.Grow(l.trustedUntil, n)
+	for range n {
+		l.trustedUntil = append(l.trustedUntil, end)
+	}
 	return true
 }
 
@@ -137,7 +144,7 @@ func (l *Lease) Renewed(i int, start time.Time, length time.Duration, now time.T
 func (l *Lease) EndIfOverdue(now time.Time) {
 	switch {
 	case !l.phase.Live() || l.Names() == 0:
-	case !now.Before(l.firstEnd()):
+	case !now.Before(l.safeUntil) && !now.Before(l.firstEnd()):
 		l.phase = Expired
 	case l.limited() && now.Sub(l.heldSince) >= l.terms.MaxHold:
 		l.phase = TooLong
@@ -204,7 +211,10 @@ func (l *Lease) NextDue(now time.Time) time.Duration {
 }
 
 // firstEnd is the end of the whole Lease: losing one name loses all.
-func (l *Lease) firstEnd() time.Time { return slices.MinFunc(l.trustedUntil, time.Time.Compare) }
+func (l *Lease) firstEnd() time.Time {
+	l.safeUntil = slices.MinFunc(l.trustedUntil, time.Time.Compare)
+	return l.safeUntil
+}
 
 // renews holds for a Fixed Lease too while it is Acquiring, since its first names
 // must outlast the wait for the others.

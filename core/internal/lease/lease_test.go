@@ -17,7 +17,7 @@ func at(d time.Duration) time.Time { return time.Unix(1000, 0).Add(d) }
 // held returns a Lease of one name that was asked for at 0 and granted at once.
 func held(terms Terms) *Lease {
 	l := New(terms)
-	l.Add(at(0), terms.TTL, at(0))
+	l.Add(1, at(0), terms.TTL, at(0))
 	l.Begin(at(0))
 	return &l
 }
@@ -46,9 +46,9 @@ func TestTrustEndsEarlyByTheSmallerMargin(t *testing.T) {
 
 func TestGrantCountsFromItsRequest(t *testing.T) {
 	l := New(Terms{TTL: ttl})
-	equal(t, l.Add(at(0), ttl, at(trusted)), false)
+	equal(t, l.Add(1, at(0), ttl, at(trusted)), false)
 	equal(t, l.Names(), 0)
-	equal(t, l.Add(at(0), ttl, at(5*time.Second)), true)
+	equal(t, l.Add(1, at(0), ttl, at(5*time.Second)), true)
 	endsAt(t, &l, trusted, Expired)
 }
 
@@ -70,8 +70,8 @@ func TestLateRenewalRevivesNothing(t *testing.T) {
 func TestShortestNameEndsAll(t *testing.T) {
 	for renewed := range 2 {
 		l := New(Terms{TTL: ttl})
-		l.Add(at(0), ttl, at(0))
-		l.Add(at(0), ttl, at(0))
+		l.Add(1, at(0), ttl, at(0))
+		l.Add(1, at(0), ttl, at(0))
 		l.Renewed(renewed, at(time.Second), ttl, at(time.Second))
 		endsAt(t, &l, trusted, Expired)
 	}
@@ -79,7 +79,7 @@ func TestShortestNameEndsAll(t *testing.T) {
 
 func TestOverdueLeaseDoesNotBegin(t *testing.T) {
 	l := New(Terms{TTL: ttl})
-	l.Add(at(0), ttl, at(0))
+	l.Add(1, at(0), ttl, at(0))
 	l.Begin(at(trusted))
 	equal(t, l.Phase(), Expired)
 	equal(t, l.HeldSince().IsZero(), true)
@@ -87,7 +87,7 @@ func TestOverdueLeaseDoesNotBegin(t *testing.T) {
 
 func TestMaxHoldCountsFromBegin(t *testing.T) {
 	l := New(Terms{TTL: ttl, MaxHold: time.Second})
-	l.Add(at(0), ttl, at(0))
+	l.Add(1, at(0), ttl, at(0))
 	l.Begin(at(1500 * ms))
 	equal(t, l.NextDue(at(1500*ms)), time.Second)
 	endsAt(t, &l, 2500*ms, TooLong)
@@ -111,15 +111,15 @@ func TestUnansweredRenewalsComeCloserTogether(t *testing.T) {
 
 func TestShortGrantIsSoonMadeWhole(t *testing.T) {
 	l := New(Terms{TTL: ttl})
-	l.Add(at(0), ttl, at(0))
-	l.Add(at(0), 2500*ms, at(100*ms))
-	l.Add(at(100*ms), ttl, at(100*ms))
+	l.Add(1, at(0), ttl, at(0))
+	l.Add(1, at(0), 2500*ms, at(100*ms))
+	l.Add(1, at(100*ms), ttl, at(100*ms))
 	equal(t, l.NextDue(at(100*ms)), firstRenewal)
 }
 
 func TestFixedLeaseIsRenewedOnlyWhileAcquiring(t *testing.T) {
 	l := New(Terms{TTL: ttl, Fixed: true})
-	l.Add(at(0), ttl, at(0))
+	l.Add(1, at(0), ttl, at(0))
 	_, due := l.StartRenewal(at(ttl / 3))
 	equal(t, due, true)
 	l.Begin(at(ttl / 3))

@@ -20,7 +20,7 @@ local function withhold(token, mode, ttl, channel, record)
       ticket = enqueue(token, mode, ttl, channel)
     end
   end
-  return {state, string.format('%d', ticket)}
+  return {state, whole(ticket)}
 end
 
 -- Reports whether it has given token the lock, which was free.
@@ -40,7 +40,7 @@ end
 -- Sending it again is how a waiter shows life, notices a grant and confirms one.
 local function acquire(token, mode, ttl, channel, min, begins)
   if locksShut then return withhold(token, mode, ttl, channel) end
-  local queued = call('EXISTS', Q) == 1
+  local queued = not unawaited and call('EXISTS', Q) == 1
   if not queued and mode == '' and min == '0' and takeFree(token, ttl) then return 1 end
 
   local value = call('GET', K)
@@ -52,7 +52,7 @@ local function acquire(token, mode, ttl, channel, min, begins)
   end
   if queued and channel ~= '' then beat(channel) end
   if not full and (queued or value == RESERVED) then value, queued = serve(value) end
-  if holds(value, token) or (not queued and admits(value, mode)) then
+  if (not queued and admits(value, mode)) or holds(value, token) then
     -- A late copy of a plain SET NX can grant a token that is still in the queue.
     if queued then call('ZREM', Q, entry(token, mode, ttl, channel)) end
     min = tonumber(min)
@@ -68,4 +68,23 @@ local function acquire(token, mode, ttl, channel, min, begins)
   if channel == '' then return 0 end
   if not queued then beat(channel) end
   return -enqueue(token, mode, ttl, channel)
+end
+operations.acquire = acquire
+
+-- acquireRun: KEYS K Q H of each name; ARGV how many names, and then as for acquire.
+-- Answers as acquire does for the first name. If token gets that, it goes on in order to the first
+-- that is held or awaited, and returns how many it has. As many acquires could have done just that,
+-- so it cannot deadlock, and of two that want the same names one gets all.
+function operations.acquireRun(names, token, mode, ttl, channel, min)
+  local got = acquire(token, mode, ttl, channel, min)
+  if got ~= 1 then return got end
+  local queues = {}
+  for i = 1, names - 1 do queues[i] = KEYS[passed + 3 * i + 2] end
+  local quiet = call('EXISTS', unpack(queues)) == 0
+  unawaited = true
+  for i = 1, #queues do
+    K, Q, H = KEYS[passed + 3 * i + 1], queues[i], KEYS[passed + 3 * i + 3]
+    if not quiet and call('EXISTS', Q) == 1 or acquire(token, mode, ttl, '', min) ~= 1 then return i end
+  end
+  return #queues + 1
 end

@@ -19,7 +19,7 @@ end
 
 -- Returns full. The write changes nothing, and any other failure is left for a real one to meet.
 local function isFull(holders)
-  if full == nil then allocate('ZADD', holders, 'XX', 0, '') end
+  if full == nil then allocate('ZADD', holders, 'XX', '0', '') end
   return full
 end
 

@@ -1,48 +1,8 @@
--- The operations of a Once attempt, in the order of its life.
-
--- Returns the reply that stands for what load found: the record and 0, or the start and the size
--- of a large one, and then what is left of its life.
-local function recorded(record)
-  local life = string.format('%d', call('PTTL', X))
-  if #record <= LARGE then return {record, '0', life} end
-  return {string.sub(record, 1, 256), tostring(call('STRLEN', X)), life}
-end
-
--- claim: KEYS K Q H X; ARGV token, ttl, channel, fingerprint, the mark's life, rerun.
--- Returns the record if it settles the call. Otherwise it answers as acquire does, with the
--- attempt's number in place of 1. In a pause a mark settles nothing: its result may be on its way back.
-local function claim(token, ttl, channel, fingerprint, life, rerun)
-  local record, state, attempt, stored, id = load()
-  if record and (stored ~= fingerprint or (state ~= 'running' and state ~= 'failed')) then
-    if channel ~= '' and call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
-    return recorded(record)
-  end
-  if claimsShut then return withhold(token, '', ttl, channel, record) end
-  local first = not record and channel == '' and not prefaced and takeFree(token, ttl)
-  local repeated, barred = id == string.sub(token, 1, 36), state == 'running' and rerun == ''
-  local got = first and 1 or acquire(token, '', ttl, channel, '0', not repeated and not barred)
-  if got ~= 1 then return got end
-
-  if repeated then return tonumber(attempt) end
-  if barred then
-    -- This token holds the claim, so the mark's maker does not: its outcome is unknown.
-    release(token)
-    return recorded(record)
-  end
-  attempt = (record and id ~= NOBODY) and attempt + 1 or 1
-  call('SET', X, newMark(token, attempt, fingerprint, 0, record), 'PX', markExpiry(life, state))
-  return attempt
-end
-
--- read: KEYS K Q H X.
--- Returns the whole record, or 0 if there is none.
-local function read()
-  return call('GET', X) or 0
-end
+-- The operations of a Once attempt that has its claim, in the order of its life.
 
 -- keep: KEYS a key that only routes the call, X; ARGV token, the mark's life.
 -- Prolongs a running attempt's record, which must outlast its claim.
-local function keep(token, life)
+function operations.keep(token, life)
   X = Q -- main.lua names the keys by position
   if not markOf(token) then return 0 end
   return call('PEXPIRE', X, markExpiry(life, 'running'))
@@ -53,7 +13,7 @@ end
 -- Takes the mark back while its attempt only waits, and keeps the claim. Sent again, it
 -- prolongs the record, as keep would. It returns 0 and does nothing if the claim is
 -- gone, or if the attempt has resumed since this was sent.
-local function suspend(token, life, retention, resumed)
+function operations.suspend(token, life, retention, resumed)
   if call('GET', K) ~= token then return 0 end
   local attempt, pluses, before, fingerprint = markOf(token)
   if attempt and pluses > tonumber(resumed) then return 0 end
@@ -68,7 +28,7 @@ end
 -- Marks the attempt again, whether its suspend has run or is still on its way. It
 -- returns 0 if the claim is gone, or if an earlier attempt's result has come meanwhile.
 -- It always writes, because WAIT covers only a connection's own writes.
-local function resume(token, life, resumed, attempt, fingerprint)
+function operations.resume(token, life, resumed, attempt, fingerprint)
   if call('GET', K) ~= token then return 0 end
   attempt, resumed = tonumber(attempt), tonumber(resumed)
   local record, state = load()
@@ -84,7 +44,7 @@ end
 
 -- disclaim: KEYS K Q H X; ARGV token, retention.
 -- Ends an attempt whose work never began, so that it does not count. Returns 1.
-local function disclaim(token, retention)
+function operations.disclaim(token, retention)
   takeBack(retention, markOf(token))
   release(token)
   return 1
@@ -93,7 +53,7 @@ end
 -- unclaim: KEYS K Q H X; ARGV token, ttl, channel, the attempt that began or 0, retention.
 -- Undoes a claim, fingerprint and all, and answers as leave does. The attempt that
 -- began keeps its mark.
-local function unclaim(token, ttl, channel, began, retention)
+function operations.unclaim(token, ttl, channel, began, retention)
   local was = leave(token, '', ttl, channel)
   unmarkAfter(token, began, retention)
   return was
@@ -106,7 +66,7 @@ end
 -- an attempt. A release would make these look real to the next holder. So that
 -- case is left to the waiter's own leave or unclaim, which takes back all of it. So is a
 -- lease that is longer than a hand-off's: it may have been extended from elsewhere.
-local function decline(token)
+function operations.decline(token)
   local left = isMode(call('GET', K)) and score(H, token) - now() or call('PTTL', K)
   if left > LIFE or score(H, SEP .. token) ~= 0 or markOf(token) then return 0 end
   return release(token)
@@ -119,7 +79,7 @@ end
 -- If there is none, store does nothing and returns -1: it may be a late copy, whose
 -- record has been forgotten since. restore is for a sender that is still waiting. For a
 -- result, a record that was suspended and never resumed is as good as none.
-local function store(token, new, retention, evenIfMissing)
+function operations.store(token, new, retention, evenIfMissing)
   local ending, attempt, fingerprint = string.match(new, '^1 (%l+) (%d+) (%x+) ')
   if attempt and unmarkAfter(token, attempt, retention) then -- which hid the attempts that came after this one
     release(token)
@@ -137,6 +97,6 @@ local function store(token, new, retention, evenIfMissing)
   return ours and 1 or 0
 end
 
-local function restore(token, new, retention)
-  return store(token, new, retention, true)
+function operations.restore(token, new, retention)
+  return operations.store(token, new, retention, true)
 end

@@ -29,7 +29,7 @@ end
 
 -- putBack: KEYS K Q H X T; ARGV a record, its life, whether it is a mark made with rerun.
 -- Returns 1 if it has written the record, and 0 if that is there, beaten or forgotten.
-local function putRecordBack(new, life, rerun)
+function operations.putBack(new, life, rerun)
   local state, attempt, _, id = fieldsOf(new)
   local old, oldState, oldAttempt, _, oldID = load()
   if isBuried(id, state == 'failed' or rerun ~= '') then return 0 end
@@ -41,7 +41,7 @@ end
 
 -- forgetAgain: KEYS K Q H X T; ARGV the uuid of a record that was forgotten, its life.
 -- Puts its tombstone back. Returns 1 if the record had come back too, and is gone now, else 0.
-local function forgetAgain(id, life)
+function operations.forgetAgain(id, life)
   reserve(0)
   bury(id, life)
   local _, state, _, _, oldID = load()

@@ -6,8 +6,8 @@ end
 
 -- One sign of life stands for all of a Locker's waiters on this name.
 local function beat(channel)
-  if call('ZADD', Q, -(now() + LIFE), channel) == 1 then
-    call('ZREMRANGEBYSCORE', Q, string.format('(-%d', now()), 0)
+  if call('ZADD', Q, whole(-now() - LIFE), channel) == 1 then
+    call('ZREMRANGEBYSCORE', Q, '(' .. whole(-now()), 0)
   end
   call('PEXPIRE', Q, LIFE)
 end
@@ -17,9 +17,9 @@ local function enqueue(token, mode, ttl, channel)
   local member = entry(token, mode, ttl, channel)
   local ticket = score(Q, member)
   if ticket == 0 then
-    local last = tonumber(call('ZRANGE', Q, -1, -1, 'WITHSCORES')[2] or 0)
+    local last = tonumber(call('ZRANGE', Q, '-1', '-1', 'WITHSCORES')[2] or 0)
     ticket = math.max(last + 1, micros())
-    call('ZADD', Q, ticket, member)
+    call('ZADD', Q, whole(ticket), member)
   end
   return ticket
 end
@@ -27,7 +27,7 @@ end
 -- A script blocks Redis, so one call serves only so much of its queues. Dropping a
 -- dead waiter costs 1 and a grant 5, which makes about 5 ms in all. Each serve may take
 -- one step even so. One that is left with more to do sets unfinished, for main.lua.
-local budget, unfinished = 1000, false
+local budget = 1000
 
 -- Hands the lock to the waiters at the front for as long as there is room, unless
 -- the master is paused. Their own re-checks do it after that.
@@ -42,7 +42,7 @@ local function serve(value)
   end
   local stepped = false
   while true do
-    local member = call('ZRANGEBYSCORE', Q, 1, '+inf', 'LIMIT', 0, 1)[1]
+    local member = call('ZRANGEBYSCORE', Q, '1', '+inf', 'LIMIT', '0', '1')[1]
     if not member then
       call('DEL', Q)
       return value, false
@@ -69,7 +69,7 @@ end
 
 -- serve: KEYS K Q H.
 -- Carries an unfinished hand-off on, and returns 1.
-local function carryOn()
+function operations.serve()
   overdraw()
   serve(call('GET', K))
   return 1

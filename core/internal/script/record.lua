@@ -17,16 +17,27 @@ local function fieldsOf(record)
   return string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
 end
 
+-- What the last record that load found has left, and its size.
+local lifeLeft, size
+
 -- Returns the record, or false, and its fields if this release can read them. Of a
--- record of over LARGE bytes, which script.go sets, it reads just one byte more.
+-- record of over LARGE bytes, which script.go sets, it reads only the start.
 local function load()
-  local record = try('GETRANGE', X, 0, LARGE)
+  lifeLeft = call('PTTL', X)
+  if lifeLeft == -2 then return false end
+  local record = try('GETRANGE', X, '0', '1023')
   if type(record) == 'table' then
     if not string.find(record.err, 'WRONGTYPE') then error(record.err, 0) end
+    size = 0
     return 'not a string'
   end
-  if record == '' and call('EXISTS', X) == 0 then return false end
-  return record, fieldsOf(record)
+  size = #record
+  if size == 1024 then
+    size = call('STRLEN', X)
+    if size <= LARGE then record = call('GET', X) end
+  end
+  if size == 0 and call('EXISTS', X) == 0 then return false end -- the embedded server's keys can expire in a script
+  return record, fieldsOf(record or '')
 end
 
 -- Returns the record's attempt, if it is the mark of one that token began. Then come
@@ -54,7 +65,7 @@ end
 -- unknown outcome may be put back with it, and its call may have had a longer retention.
 local function markExpiry(life, state)
   if state ~= 'running' then return life end
-  return string.format('%d', math.max(tonumber(life), call('PTTL', X)))
+  return whole(math.max(tonumber(life), call('PTTL', X)))
 end
 
 -- Replaces a mark with the head that was before it.

@@ -4,8 +4,12 @@
 local function release(token, force)
   local value = call('GET', K)
   local mine = holds(value, token)
-  if call('EXISTS', Q, H) == 0 then
-    return mine and call('DEL', K) or 0
+  local beside = call('EXISTS', Q, H)
+  if beside == 0 then return mine and call('DEL', K) or 0 end
+  local awaited = beside == 2 or not (mine and isMode(value)) -- since then there is an H
+  if not awaited and call('ZCARD', H) == 1 then -- it is the last, and has no minimum hold
+    call('DEL', K, H)
+    return 1
   end
 
   if not mine then
@@ -27,9 +31,10 @@ local function release(token, force)
       value = false
     end
   end
-  serve(value)
+  if awaited then serve(value) end
   return mine and 1 or 0
 end
+operations.release = release
 
 -- leave: KEYS K Q H; ARGV token, mode, ttl, channel.
 -- Undoes an acquire, whatever became of it. A minimum hold does not apply.
@@ -37,3 +42,4 @@ local function leave(token, mode, ttl, channel)
   call('ZREM', Q, entry(token, mode, ttl, channel))
   return release(token, true)
 end
+operations.leave = leave

@@ -55,12 +55,20 @@ var Source = assemble()
 func assemble() string {
 	var source strings.Builder
 	fmt.Fprintf(&source, "local LIFE, LARGE, SPARE = %d, %d, %d\n", Life.Milliseconds(), LargeRecord, Spare)
-	for _, name := range []string{"recipe", "state", "memory", "queue", "acquire", "release", "renew", "fence", "record", "once", "settle", "putback", "inspect", "main"} {
-		text, err := files.ReadFile(name + ".lua")
-		if err != nil {
-			panic(err)
-		}
-		source.Write(text)
+	for _, name := range []string{"recipe", "state", "memory", "main"} {
+		source.Write(read(name))
+	}
+	// Each needs only those before it, and is made only for a batch that they have not finished.
+	for _, name := range []string{"renew", "fence", "queue", "acquire", "release", "record", "claim", "once", "inspect", "settle", "putback"} {
+		fmt.Fprintf(&source, "%sdo local reply = proceed() if reply then return reply end end\n", read(name))
 	}
 	return source.String()
+}
+
+func read(name string) []byte {
+	text, err := files.ReadFile(name + ".lua")
+	if err != nil {
+		panic(err)
+	}
+	return text
 }

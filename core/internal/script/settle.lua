@@ -33,14 +33,14 @@ local function bury(id, life)
   end
   table.sort(ids, function(a, b) return earlier(b, a) end)
   local buried = table.concat(ids, ' ', 1, math.min(#ids, MAXBURIED)) .. ' '
-  life = string.format('%d', math.max(tonumber(life), call('PTTL', T)))
+  life = whole(math.max(tonumber(life), call('PTTL', T)))
   overdraw()
   call('SET', T, buried, 'PX', life)
 end
 
 -- peek: KEYS K Q H X.
 -- Returns the start of the record and whether the claim is held, or 0 if there is none.
-local function peek()
+function operations.peek()
   local record = load()
   if not record then return 0 end
   return {string.sub(record, 1, 256), claimed() and '1' or '0'}
@@ -49,7 +49,7 @@ end
 -- resolve: KEYS K Q H X; ARGV the uuid and the attempt of a mark, a record.
 -- Puts the record in the mark's place. Returns its life if the record is there now, else 0.
 -- A repeat writes too, because WAIT covers only a connection's own writes.
-local function resolve(id, attempt, new)
+function operations.resolve(id, attempt, new)
   local unknown = markOf(id) == tonumber(attempt) and not claimed()
   if not unknown and try('GET', X) ~= new then return 0 end
   write(new, 'KEEPTTL')
@@ -60,12 +60,12 @@ end
 -- Deletes the record only if it has this digest, so that a late copy cannot delete a newer
 -- one. Returns 1 if there is no record now, -1 while the claim is held, and otherwise strings:
 -- the record's digest, its uuid if it is an attempt's or else '', and its life.
-local function forget(digest, buriedID, life)
+function operations.forget(digest, buriedID, life)
   local record, state, _, _, id = load()
   if (state == 'running' or state == 'failed') and claimed() then return -1 end
-  local found = record and redis.sha1hex(#record > LARGE and read() or record)
+  local found = record and redis.sha1hex(size > LARGE and call('GET', X) or record)
   if found and found ~= digest then
-    return {found, id ~= NOBODY and id or '', string.format('%d', call('PTTL', X))}
+    return {found, id ~= NOBODY and id or '', whole(lifeLeft)}
   end
   if buriedID ~= '' then bury(buriedID, life) end
   call('DEL', X)

@@ -13,6 +13,9 @@
 -- Times are milliseconds on Redis's clock. K outlives every lease in H. Those leases
 -- count only while K holds a mode; a minimum hold counts for an exclusive holder too.
 local K, Q, H, X, T
+local passed = 0 -- how many of KEYS belong to the operations before this one
+local unfinished -- the operation has left a hand-off to be carried on: see queue.lua
+local unawaited  -- it has seen already that the name has no queue
 local SEP, RESERVED = '\31', 'redlatch hand-off'
 
 -- The sender has found that this master may have lost data, so it is to grant no lock, or no claim.
@@ -21,6 +24,7 @@ local locksShut = ARGV[1] == 'paused'
 local claimsShut = locksShut or ARGV[1] == 'restoring'
 local prefaced = claimsShut or ARGV[1] == 'reopened'
 
+-- One call has one time, as it does anyway on later servers.
 local clock
 local function micros()
   if not clock then
@@ -33,6 +37,11 @@ end
 
 local function now()
   return math.floor(micros() / 1000)
+end
+
+-- Redis would spell a number as a float, which takes longer than most commands.
+local function whole(number)
+  return string.format('%d', number)
 end
 
 local function score(key, member)
@@ -61,18 +70,17 @@ local function admits(value, mode)
   if not value then return true end
   if mode == '' or value ~= mode then return false end
   local limit = string.match(mode, '%d+$')
-  return not limit or call('ZCOUNT', H, now(), '+inf') < tonumber(limit)
+  return not limit or call('ZCOUNT', H, whole(now()), '+inf') < tonumber(limit)
 end
 
--- Forgets what has run out in H and makes K last as long as the longest lease.
--- Ended leases have scores from 0 to now, and ended minimum holds from -now to 0.
+-- Makes K and H last as long as the longest lease, or deletes them if all have ended.
 local function cover(mode)
-  call('ZREMRANGEBYSCORE', H, string.format('(-%d', now()), string.format('(%d', now()))
-  local left = tonumber(call('ZRANGE', H, -1, -1, 'WITHSCORES')[2] or 0) - now() + 1
+  local left = tonumber(call('ZRANGE', H, '-1', '-1', 'WITHSCORES')[2] or 0) - now() + 1
   if left <= 0 then
     call('DEL', K, H)
     return false
   end
+  left = whole(left)
   call('SET', K, mode, 'PX', left)
   call('PEXPIRE', H, left)
   return mode
@@ -82,13 +90,18 @@ end
 local function grant(value, token, mode, lease)
   if mode == '' then
     if value then lease = math.max(lease, call('PTTL', K)) end
-    call('SET', K, token, 'PX', lease)
+    call('SET', K, token, 'PX', whole(lease))
     return token
   end
-  if not value then
-    call('SET', K, mode, 'PX', lease)
-    call('DEL', H) -- holders whose K was deleted under them must not come back
+  if value then -- Ended leases have scores from 0 to now, and ended minimum holds from -now to 0.
+    call('ZREMRANGEBYSCORE', H, '(' .. whole(-now()), '(' .. whole(now()))
+    call('ZADD', H, 'GT', whole(now() + lease), token)
+    return cover(mode)
   end
-  call('ZADD', H, math.max(now() + lease, score(H, token)), token)
-  return cover(mode)
+  local left = whole(lease + 1)
+  call('SET', K, mode, 'PX', left)
+  call('DEL', H) -- holders whose K was deleted under them must not come back
+  call('ZADD', H, whole(now() + lease), token)
+  call('PEXPIRE', H, left)
+  return mode
 end

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
@@ -31,6 +32,7 @@ type Reply struct {
 	Err     error // Invariant: set if and only if the Outcome is Unanswered.
 
 	Ticket  int64  // if Queued: the place in the queue
+	Ahead   int    // if an Acquire is Granted: how many of the Approach's further names are too
 	Attempt int    // if a claim is Granted: its number
 	Fence   int64  // if a fence is Granted
 	Record  string // if Recorded. That of a Claim may be only its start: see [Store.Fetch].
@@ -71,6 +73,9 @@ type Reply struct {
 	// of the queue. Between them, it and the script may both grant the token and queue it.
 	Crossed bool
 }
+
+// TooWide reports whether an Acquire was not run because its names Ahead live elsewhere after all.
+func (r Reply) TooWide() bool { return batch.IsCrossSlot(r.Err) }
 
 // A Command is one operation that is ready to be sent, once. It is tried until Redis
 // answers or the Store's timeout passes.
@@ -136,23 +141,28 @@ func (c Command) DoUnless(ctx context.Context, stop <-chan struct{}) Reply {
 	return c.reply(c.store.batch.Wait(ctx, stop, c.op))
 }
 
-// DoEach is [Command.Do] for the commands 0 to n-1, which are sent together. It gives
+// DoEach is [Command.DoUnless] for the commands 0 to n-1, which are sent together. It gives
 // each reply to use, in that order.
-func DoEach(ctx context.Context, n int, command func(i int) Command, use func(i int, reply Reply)) {
-	commands := make([]Command, 0, 1)
+func DoEach(ctx context.Context, stop <-chan struct{}, n int, command func(i int) Command, use func(i int, reply Reply)) {
+	if n == 0 {
+		return
+	}
+	commands, ops := slices.Grow(make([]Command, 0, 1), n), slices.Grow(make([]*batch.Op, 0, 1), n)
 	for i := range n {
 		commands = append(commands, command(i))
-		commands[i].store.batch.Start(commands[i].op)
+		ops = append(ops, commands[i].op)
 	}
+	batcher := commands[0].store.batch
+	batcher.Start(ops...)
 	for i, c := range commands {
-		use(i, c.reply(c.store.batch.Wait(ctx, nil, c.op)))
+		use(i, c.reply(batcher.Wait(ctx, stop, c.op)))
 	}
 }
 
 // Go sends the Command in the background.
 func (c Command) Go() {
 	if c.after == nil {
-		c.store.batch.Go(c.op, nil)
+		c.store.batch.Go(c.op)
 		return
 	}
 	c.GoThen(func(Reply) {})
@@ -160,13 +170,21 @@ func (c Command) Go() {
 
 // GoThen is Go that gives the reply to then, which must not block. It may be called
 // before GoThen returns.
-func (c Command) GoThen(then func(Reply)) {
-	c.store.batch.Go(c.op, func(raw batch.Reply) {
-		reply := c.reply(raw)
-		if then(reply); c.after != nil {
-			c.after(reply)
+func (c Command) GoThen(then func(Reply)) { GoEach([]Command{c}, then) }
+
+// GoEach is [Command.GoThen] for at least one Command. They are sent together.
+func GoEach(commands []Command, then func(Reply)) {
+	ops := make([]*batch.Op, len(commands))
+	for i, c := range commands {
+		ops[i] = c.op
+		c.op.Then = func(raw batch.Reply) {
+			reply := c.reply(raw)
+			if then(reply); c.after != nil {
+				c.after(reply)
+			}
 		}
-	})
+	}
+	commands[0].store.batch.Go(ops...)
 }
 
 func (c Command) reply(raw batch.Reply) Reply {

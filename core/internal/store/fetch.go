@@ -35,7 +35,8 @@ func (s *Store) Fetch(ctx context.Context, name keys.Set, claimed Reply) Reply {
 	f, first := s.fetches.join(id)
 	if first {
 		read := s.onName(batch.Acquire, name, name.Record(), readRecord, "read")
-		read.op.ReplySize = claimed.recordSize
+		// A plain GET spares Redis copying the record into Lua, and hashing it there.
+		read.op.ReplySize, read.op.Shortcut, read.op.Begins = claimed.recordSize, []any{"get", name.Record()}, id.start
 		read.GoThen(func(reply Reply) {
 			if reply.Outcome == Recorded && !strings.HasPrefix(reply.Record, id.start) {
 				reply = Reply{Outcome: Refused}

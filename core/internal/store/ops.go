@@ -31,17 +31,40 @@ type Approach struct {
 	// First says that the token has not asked for the name yet. It then fails at once
 	// if the name's server is known to be down.
 	First bool
+
+	// Ahead are further names, which an Acquire that is Granted takes too, in order, for as long
+	// as they are free. That needs [Store.OneKeyspace].
+	Ahead []keys.Set
 }
 
 // Acquire is Granted, Refused or Queued. Sent again it keeps the token's place, shows
 // that this Store is alive, and notices and confirms a hand-off.
 func (s *Store) Acquire(name keys.Set, bid Bid, how Approach) Command {
+	if len(how.Ahead) > 0 {
+		return s.acquireRun(name, bid, how)
+	}
 	ttl := millis(bid.TTL)
 	c := s.onName(batch.Acquire, name, "", readAcquire, "acquire", bid.Token, bid.Mode, ttl, s.replyTo(how), millis(bid.MinHold)).at(batch.Locking)
 	if how.Fresh && bid.Mode == "" && bid.MinHold == 0 {
 		c.op.Shortcut, c.plain = []any{"set", name.Lock, batch.Conceal(bid.Token), "nx", "px", ttl}, true
 	}
 	return s.asking(c, how)
+}
+
+func (s *Store) acquireRun(name keys.Set, bid Bid, how Approach) Command {
+	names := 1 + len(how.Ahead)
+	all := append(make([]string, 0, 3*names), name.Lock, name.Queue, name.Holders)
+	for _, next := range how.Ahead {
+		all = append(all, next.Lock, next.Queue, next.Holders)
+	}
+	read := func(raw batch.Reply) Reply {
+		if raw.Number > 1 && raw.Number <= int64(names) {
+			return Reply{Outcome: Granted, Ahead: int(raw.Number) - 1}
+		}
+		return readAcquire(raw)
+	}
+	return s.asking(s.command(batch.Acquire, all, read,
+		"acquireRun", strconv.Itoa(names), bid.Token, bid.Mode, millis(bid.TTL), s.replyTo(how), millis(bid.MinHold)).at(batch.Locking), how)
 }
 
 // Leave takes back all that Acquire may have done: a place in the queue, a grant and

@@ -5,11 +5,19 @@ import (
 	"time"
 )
 
-// The bounds on how often a line asks Redis again.
+// How often a line asks Redis again. Among over a thousand lines each asks less often, which keeps
+// them to 4,000 calls a second in all, for as long as a sign of life still spans two of its calls.
 const (
-	slowestRecheck = 250 * time.Millisecond
 	fastestRecheck = 5 * time.Millisecond
+	usualRecheck   = 250 * time.Millisecond
+	slowestRecheck = time.Second
+	recheckPerLine = time.Second / 4000
 )
+
+// pace is how often a line asks if none of its waiters needs more.
+func (l *List) pace() time.Duration {
+	return min(slowestRecheck, max(usualRecheck, time.Duration(len(l.lines))*recheckPerLine))
+}
 
 // keptTicket is that of a waiter for which a paused master keeps a grant. Each of them must go on
 // asking, or its grant lapses.
@@ -51,7 +59,7 @@ type line struct {
 func (l *List) lineFor(key string) *line {
 	ln := l.lines[key]
 	if ln == nil {
-		ln = &line{list: l, recheck: slowestRecheck, unanswered: map[*Waiter]bool{}}
+		ln = &line{list: l, recheck: l.pace(), unanswered: map[*Waiter]bool{}}
 		ln.timer = time.AfterFunc(ln.recheck, ln.tick)
 		l.lines[key] = ln
 	}
@@ -78,9 +86,9 @@ func (ln *line) tick() {
 	ln.timer.Reset(ln.recheck)
 }
 
-// neededRecheck lets a line slow down once its most demanding waiter has left.
+// neededRecheck lets a line slow down once its most demanding waiter has left, and follow the pace.
 func (ln *line) neededRecheck() time.Duration {
-	needed := slowestRecheck
+	needed := ln.list.pace()
 	for e := ln.waiters.Front(); e != nil && needed > ln.recheck; e = e.Next() {
 		needed = min(needed, e.Value.(*Waiter).recheck)
 	}

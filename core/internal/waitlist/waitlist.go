@@ -101,6 +101,13 @@ func (l *List) Waiting() bool {
 	return len(l.lines) > 0
 }
 
+// Awaits reports whether any token is seated for key.
+func (l *List) Awaits(key string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.lines[key] != nil
+}
+
 // Hand passes on the message that Redis has handed key to token. It reports false
 // if the token is not registered: then nobody here will use or release that grant.
 func (l *List) Hand(key, token string) bool {

@@ -62,13 +62,13 @@ func (s *scene) collects(i int, wantHanded bool, wantFailure error) {
 func TestOnlyTheLowestTicketRechecks(t *testing.T) {
 	play(t, func(s *scene) {
 		s.seat(time.Hour, 30, 10, 20)
-		s.wakes(slowestRecheck - 1)
+		s.wakes(usualRecheck - 1)
 		s.wakes(1, 1)
 		s.waiters[1].Seat(10)
 		s.wakes(0)
 		s.waiters[1].Leave(false)
 		s.wakes(0)
-		s.wakes(slowestRecheck, 2)
+		s.wakes(usualRecheck, 2)
 		s.RecheckAll()
 		s.wakes(0, 2)
 	})
@@ -80,18 +80,18 @@ func TestWaitersThatExpectStraysTakeTurnsToRecheck(t *testing.T) {
 		s.waiters[2].ExpectStray()
 		s.waiters[3].ExpectStray()
 		for _, next := range []int{2, 3, 2} {
-			s.wakes(slowestRecheck, 0)
+			s.wakes(usualRecheck, 0)
 			s.waiters[0].Seat(10)
 			s.wakes(0, next)
 			s.waiters[next].Seat(s.waiters[next].ticket)
 			s.wakes(0)
 		}
 		s.waiters[3].Leave(false)
-		s.wakes(slowestRecheck, 0)
+		s.wakes(usualRecheck, 0)
 		s.waiters[0].Seat(10)
 		s.wakes(0, 2)
 
-		s.wakes(slowestRecheck, 0)
+		s.wakes(usualRecheck, 0)
 		s.waiters[0].Seat(50) // Redis had dropped them, and they must rejoin in order
 		s.wakes(0, 1)
 	})
@@ -105,7 +105,7 @@ func TestLineRechecksAsOftenAsItsShortestLeaseNeeds(t *testing.T) {
 		s.wakes(30*time.Millisecond, 0)
 		s.waiters[1].Leave(false)
 		s.wakes(30*time.Millisecond, 0)
-		s.wakes(slowestRecheck - 1)
+		s.wakes(usualRecheck - 1)
 		s.seat(time.Millisecond, 3)
 		s.wakes(fastestRecheck - 1)
 		s.wakes(1, 0)
@@ -187,8 +187,8 @@ func TestEveryUnansweredWaiterAsksAgainAtTheNextRecheck(t *testing.T) {
 		}
 		s.waiters[4].Leave(false)
 		s.wakes(0)
-		s.wakes(slowestRecheck, 0, 2, 3)
-		s.wakes(slowestRecheck, 0)
+		s.wakes(usualRecheck, 0, 2, 3)
+		s.wakes(usualRecheck, 0)
 	})
 }
 
@@ -246,7 +246,7 @@ func TestEachWaiterWhoseGrantIsKeptAsksAgain(t *testing.T) {
 			defer w.Leave(false)
 			waiters = append(waiters, w)
 		}
-		time.Sleep(slowestRecheck)
+		time.Sleep(usualRecheck)
 		synctest.Wait()
 		for i, w := range waiters {
 			if woken := len(w.Woken()) == 1; woken != (i < 2) {
@@ -254,4 +254,41 @@ func TestEachWaiterWhoseGrantIsKeptAsksAgain(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestAmongManyLinesEachAsksLessOften(t *testing.T) {
+	for lines, want := range map[int]time.Duration{1000: 250 * time.Millisecond, 2000: time.Second / 2, 4000: time.Second, 20_000: time.Second} {
+		play(t, func(s *scene) {
+			var others []*Waiter
+			for i := range lines - 2 {
+				w, _ := s.Register(fmt.Sprint(i), "token", time.Hour, 1)
+				w.Seat(2)
+				others = append(others, w)
+			}
+			hurried, _ := s.Register("short", "token", 300*time.Millisecond, 1)
+			hurried.Seat(2)
+			s.seat(time.Hour, 2)
+			time.Sleep(time.Second)
+			<-s.waiters[0].Woken()
+			<-s.waiters[0].Woken()
+			s.wakes(want - 1)
+			s.wakes(1, 0)
+
+			<-hurried.Woken()
+			<-hurried.Woken()
+			start := time.Now()
+			if <-hurried.Woken(); time.Since(start) != 100*time.Millisecond {
+				t.Errorf("among %d lines, a short lease is asked for every %v", lines, time.Since(start))
+			}
+
+			for _, w := range append(others, hurried) {
+				w.Leave(false)
+			}
+			time.Sleep(time.Second)
+			<-s.waiters[0].Woken()
+			<-s.waiters[0].Woken()
+			s.wakes(usualRecheck, 0)
+			s.waiters[0].Leave(false)
+		})
+	}
 }

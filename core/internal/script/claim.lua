@@ -1,0 +1,40 @@
+-- How a Once call begins.
+
+-- Returns the reply that stands for what load found: the record and 0, or the start and the size
+-- of a large one, and then what is left of its life.
+local function recorded(record)
+  if size <= LARGE then return {record, '0', whole(lifeLeft)} end
+  return {string.sub(record, 1, 256), whole(size), whole(lifeLeft)}
+end
+
+-- claim: KEYS K Q H X; ARGV token, ttl, channel, fingerprint, the mark's life, rerun.
+-- Returns the record if it settles the call. Otherwise it answers as acquire does, with the
+-- attempt's number in place of 1. In a pause a mark settles nothing: its result may be on its way back.
+function operations.claim(token, ttl, channel, fingerprint, life, rerun)
+  local record, state, attempt, stored, id = load()
+  if record and (stored ~= fingerprint or (state ~= 'running' and state ~= 'failed')) then
+    if channel ~= '' and call('EXISTS', K, Q) > 0 then leave(token, '', ttl, channel) end
+    return recorded(record)
+  end
+  if claimsShut then return withhold(token, '', ttl, channel, record) end
+  local first = not record and channel == '' and not prefaced and takeFree(token, ttl)
+  local repeated, barred = id == string.sub(token, 1, 36), state == 'running' and rerun == ''
+  local got = first and 1 or acquire(token, '', ttl, channel, '0', not repeated and not barred)
+  if got ~= 1 then return got end
+
+  if repeated then return tonumber(attempt) end
+  if barred then
+    -- This token holds the claim, so the mark's maker does not: its outcome is unknown.
+    release(token)
+    return recorded(record)
+  end
+  attempt = (record and id ~= NOBODY) and attempt + 1 or 1
+  call('SET', X, newMark(token, attempt, fingerprint, 0, record), 'PX', markExpiry(life, state))
+  return attempt
+end
+
+-- read: KEYS K Q H X.
+-- Returns the whole record, or 0 if there is none.
+function operations.read()
+  return call('GET', X) or 0
+end
