@@ -13,6 +13,7 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/core/internal/script"
+	"github.com/redlatch/redlatch/internal/redistest"
 )
 
 // These tests are about the ways in which LockAll takes several names with one round trip.
@@ -136,8 +137,12 @@ func TestCartWhoseRepliesAreLostLeavesNothing(t *testing.T) {
 			cmds[0].SetErr(proxyError("ERR Connection timed out"))
 			return cmds[0].Err()
 		})
+		must(l.Inspect(bg, "warm-up"))(w)
 		await(w, "calls are shared", l.SharesCalls)
-		w.is(errOf(l.LockAll(bg, []string{"a", "b", "c"}, forAnHour)), core.ErrUnavailable)
+		cart := lockAllLater(bg, l, "a", "b", "c")
+		pass(time.Second)
+		equal(w, len(w.keys()), 3)
+		w.is(redistest.Receive(w, cart).err, core.ErrUnavailable)
 		pass(time.Second)
 		w.empty()
 	})

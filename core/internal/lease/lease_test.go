@@ -155,3 +155,12 @@ func TestEveryTransition(t *testing.T) {
 		}
 	}
 }
+
+func TestALaterNameWithAShorterLeaseEndsAll(t *testing.T) {
+	start, l := time.Now(), New(Terms{TTL: time.Hour})
+	l.Add(2, start, time.Hour, start)
+	l.Add(1, start, time.Second, start)
+	if l.EndIfOverdue(start.Add(time.Second)); l.Phase() != Expired || l.Names() != 3 {
+		t.Errorf("the phase is %d, with %d names", l.Phase(), l.Names())
+	}
+}

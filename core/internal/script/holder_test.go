@@ -1,6 +1,8 @@
 package script_test
 
 import (
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -141,4 +143,20 @@ func TestRecordIsNotSettledWhileAnybodyHoldsItsClaim(t *testing.T) {
 	s.changesNothing("resolve", operation{running, 4, []string{"resolve", theirs[:36], "1", "1 done 1 abc " + mine[:36] + "\n"}, "0"})
 	s.changesNothing("forget", operation{running, 5, []string{"forget", "", "", ""}, "-1"})
 	s.changesNothing("forget a failure", operation{both(locked(theirs), recorded("failed", 1, theirs)), 5, []string{"forget", "", "", ""}, "-1"})
+}
+
+func TestTheLastReadersReleaseHandsOff(t *testing.T) {
+	release := operation{both(heldAs(shared, mine), waiter("", theirs)), 3, []string{"release", mine}, "1"}
+	if _, after := start(t).run("the release", release); !strings.HasPrefix(after, strconv.Quote(theirs)) {
+		t.Errorf("it leaves\n%s", after)
+	}
+}
+
+// Holders that never release would otherwise pile up for as long as the name is in use.
+func TestAReaderThatJoinsDropsTheLeasesThatHaveEnded(t *testing.T) {
+	ended := func(p redis.Pipeliner, name keys.Set) { p.ZAdd(bg, name.Holders, redis.Z{Score: 1, Member: "ended"}) }
+	before, after := start(t).run("the reader", acquiring(both(heldAs(shared, theirs), ended), shared, "", "1"))
+	if !strings.Contains(before, "ended") || strings.Contains(after, "ended") || !strings.Contains(after, theirs) {
+		t.Errorf("it changes\n%s\nto\n%s", before, after)
+	}
 }
