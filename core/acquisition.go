@@ -46,8 +46,9 @@ type acquisition struct {
 	traces   []trace  // for each name, until it is abandoned
 	oneTrace [1]trace // backs them if there is one name
 
-	queued bool        // it has had to wait
-	last   store.Reply // that ended the last turn. Invariant: final once the hold has begun.
+	sawHeld bool        // its rush has found a name held
+	queued  bool        // it has had to wait
+	last    store.Reply // that ended the last turn. Invariant: final once the hold has begun.
 }
 
 // A trace is what Redis has of an acquisition on one name: a grant, or a place in the queue.
@@ -139,6 +140,12 @@ func (a *acquisition) takeTurns() error {
 	if err := a.takeTurn(a.ctx, 0); err != nil || len(h.names) == 1 || h.namesHeld() == len(h.names) {
 		return err
 	}
+	return a.takeTheRest()
+}
+
+// takeTheRest follows a first step that has not got all names at one moment.
+func (a *acquisition) takeTheRest() error {
+	h := a.hold
 	own, done := context.WithCancel(a.ctx)
 	defer done()       // or the hold would keep a child of the caller's context
 	ctx := h.bind(own) // losing one name ends the wait for the next

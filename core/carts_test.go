@@ -13,6 +13,7 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/core/internal/script"
+	"github.com/redlatch/redlatch/internal/bridge"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -178,4 +179,124 @@ func TestCartRoutedByNameMeetsAHolderOnEitherServer(t *testing.T) {
 	w.waiters(l, "b", 1)
 	w.ok(b.Unlock(bg))
 	_ = w.granted(cart).Unlock(bg) // a stall may have ended the hand-off
+}
+
+// hanging is a hook behind which the shard of one name answers nothing, once it is set. As on
+// twemproxy, the other commands of its pipeline run, and their replies are lost with it.
+func (w *world) hanging(name string, hung *atomic.Bool) hook {
+	return sharded(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		onIt := func(cmd redis.Cmder) bool { return carries([]redis.Cmder{cmd}, w.prefix+name) }
+		if !hung.Load() || !slices.ContainsFunc(cmds, onIt) {
+			return send(cmds)
+		}
+		if others := slices.DeleteFunc(slices.Clone(cmds), onIt); len(others) > 0 {
+			_ = send(others)
+		}
+		time.Sleep(5 * time.Second)
+		for _, cmd := range cmds {
+			cmd.SetErr(proxyError("ERR Connection timed out"))
+		}
+		return cmds[0].Err()
+	})
+}
+
+func TestCartWhoseFirstNameIsHeldIsRefusedInTimeThoughALaterShardHangs(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		var hung atomic.Bool
+		hung.Store(true)
+		w.take(w.locker(), "a")
+		start := time.Now()
+		w.is(errOf(w.hooked(w.hanging("b", &hung)).LockAll(bg, []string{"a", "b"}, core.WithWait(time.Second))), core.ErrHeld)
+		equal(w, time.Since(start), time.Second)
+	})
+}
+
+func TestCartThatHasSeenANameHeldDoesNotFailOpen(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		w.take(w.locker(), "b")
+		l := w.hooked(sharded(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+			for _, cmd := range cmds {
+				if carries([]redis.Cmder{cmd}, w.prefix+"a") {
+					cmd.SetErr(proxyError("ERR Connection refused"))
+				} else {
+					_ = send([]redis.Cmder{cmd})
+				}
+			}
+			return nil
+		}))
+		_, err := l.LockAll(bg, []string{"a", "b"})
+		w.is(err, core.ErrUnavailable)
+		equal(w, errors.As(err, new(bridge.AnsweredError)), true)
+	})
+}
+
+func TestFenceOfDoesNotWaitForAnotherNamesShard(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		var hung atomic.Bool
+		k := must(w.hooked(w.hanging("b", &hung)).LockAll(bg, []string{"a", "b"}))(w)
+		hung.Store(true)
+		start := time.Now()
+		equal(w, must(k.FenceOf(bg, "a"))(w) > 0 && time.Since(start) < time.Second/2, true)
+	})
+}
+
+// asked returns a Locker on shards, and how many operations op it has sent.
+func (w *world) asked(op string) (_ *core.Locker, total *atomic.Int64) {
+	total = new(atomic.Int64)
+	return w.hooked(sharded(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		for _, cmd := range cmds {
+			total.Add(int64(carried(cmd, op)))
+		}
+		return send(cmds)
+	})), total
+}
+
+func TestFencesThatAreDrawnSideBySideAreNotEachDrawnByAll(t *testing.T) {
+	onFakeClock(t, func(w *world) {
+		names := numbered(100)
+		l, drawn := w.asked("fence")
+		must(l.Inspect(bg, "warm-up"))(w)
+		k := must(l.LockAll(bg, names, forAnHour))(w)
+		atOnce(len(names), func(i int) {
+			if fence, err := k.FenceOf(bg, names[i]); fence == 0 {
+				w.Error(err)
+			}
+		})
+		if drawn.Load() > 200 {
+			w.Errorf("%d fences were drawn", drawn.Load())
+		}
+	})
+}
+
+func TestABurstOfLargeCartsLeavesRoomInTheBacklog(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		l := w.hooked(sharded(func(cmds []redis.Cmder, _ func([]redis.Cmder) error) error {
+			time.Sleep(time.Second)
+			return errOpen
+		}), core.WithoutLossGuard())
+		ctx, cancel := context.WithCancel(bg)
+		defer cancel()
+		for range 40 {
+			lockAllLater(ctx, l, numbered(1000)...)
+		}
+		pass(time.Millisecond)
+		lone := lockAllLater(ctx, l, "another")
+		pass(time.Millisecond)
+		equal(w, len(lone), 0) // it is not refused
+	})
+}
+
+func TestFixedLeaseOfARushCountsFromItsLastGrant(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		var late atomic.Bool
+		l := w.hooked(sharded(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+			defer func() {
+				if carries(cmds, w.prefix+"b") && !late.Swap(true) {
+					time.Sleep(200 * time.Millisecond)
+				}
+			}()
+			return send(cmds)
+		}))
+		w.staysHeld(must(l.LockAll(bg, []string{"a", "b"}, core.WithoutRenewal(), core.WithTTL(time.Second)))(w), 850*time.Millisecond)
+	})
 }

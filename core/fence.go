@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"context"
 	"sync/atomic"
 
@@ -49,12 +50,15 @@ func (k *Lock) fence(ctx context.Context, i int) (int64, error) {
 	}
 	if k.fences.Load() == nil {
 		fences := make([]atomic.Int64, len(h.names))
-		k.fences.CompareAndSwap(nil, &fences)
+		// Whoever wants one name's usually wants all.
+		if k.fences.CompareAndSwap(nil, &fences) && len(fences) > 1 && cmp.Or(ctx.Err(), h.endIfOverdue()) == nil {
+			h.locker.speculate(ctx, len(fences), h.fencing, func(i int, reply store.Reply) { h.noteFence(&fences[i], reply) })
+		}
 	}
 	fence := &(*k.fences.Load())[i]
 	var failure error
 	if fence.Load() == 0 && h.endIfOverdue() == nil {
-		failure = h.drawFences(ctx, *k.fences.Load(), i)
+		failure = h.drawFence(ctx, i, fence)
 	}
 	if err := h.endIfOverdue(); err != nil {
 		return 0, err
@@ -65,28 +69,25 @@ func (k *Lock) fence(ctx context.Context, i int) (int64, error) {
 	return fence.Load(), nil
 }
 
-// drawFences sets the fence of the wanted name, ends the hold, or returns an error. Whoever wants
-// one name's usually wants all, so the others that are missing come in the same round trip.
-func (h *hold) drawFences(ctx context.Context, fences []atomic.Int64, wanted int) (failure error) {
+func (h *hold) fencing(i int) store.Command { return h.locker.store.Fence(h.names[i], h.token) }
+
+func (h *hold) noteFence(fence *atomic.Int64, reply store.Reply) {
+	switch reply.Outcome {
+	case store.Granted:
+		fence.CompareAndSwap(0, reply.Fence) // of concurrent calls, all return the first
+	case store.Refused:
+		h.refused()
+	}
+}
+
+// drawFence sets the fence of the i'th name, ends the hold, or returns an error.
+func (h *hold) drawFence(ctx context.Context, i int, fence *atomic.Int64) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	var missing []int
-	for i := range fences {
-		if i == wanted || fences[i].Load() == 0 {
-			missing = append(missing, i)
-		}
+	reply := h.fencing(i).Do(ctx)
+	if h.noteFence(fence, reply); reply.Outcome == store.Unanswered {
+		return unavailable(ctx, reply.Err)
 	}
-	draw := func(i int) store.Command { return h.locker.store.Fence(h.names[missing[i]], h.token) }
-	store.DoEach(ctx, nil, len(missing), draw, func(i int, reply store.Reply) {
-		switch {
-		case reply.Outcome == store.Granted:
-			fences[missing[i]].CompareAndSwap(0, reply.Fence) // of concurrent calls, all return the first
-		case reply.Outcome == store.Refused:
-			h.refused()
-		case missing[i] == wanted:
-			failure = unavailable(ctx, reply.Err)
-		}
-	})
-	return failure
+	return nil
 }

@@ -40,7 +40,11 @@ func (a *acquisition) abandon(cause error) {
 	if sent == 0 || !errors.Is(cause, ErrHeld) && a.last.Pause == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(a.ctx, min(h.locker.timeout, maxWithdrawWait))
+	limit := min(h.locker.timeout, maxWithdrawWait)
+	if errors.Is(cause, errOutOfTurn) {
+		limit = h.locker.speculation()
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, limit)
 	defer cancel()
 	for range sent {
 		select {

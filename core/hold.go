@@ -233,7 +233,7 @@ func (h *hold) renewNow(ctx context.Context, length time.Duration, renewal func(
 	}
 	h.update(func(*lease.Lease, time.Time) { h.watchIfLong(length) })
 	var failure error
-	store.DoEach(ctx, nil, len(h.names), renewal, func(i int, reply store.Reply) {
+	store.DoEach(ctx, len(h.names), renewal, func(i int, reply store.Reply) {
 		h.noteRenewal(i, length, reply)
 		if reply.Outcome == store.Unanswered {
 			failure = unavailable(ctx, reply.Err)

@@ -80,7 +80,7 @@ func (l *Locker) ForceUnlock(ctx context.Context, name string) error {
 		return ErrNotHeld
 	}
 	evict := func(i int) store.Command { return l.store.Evict(l.store.Keys(name), info.Holders[i].Token) }
-	store.DoEach(ctx, nil, len(info.Holders), evict, func(_ int, reply store.Reply) {
+	store.DoEach(ctx, len(info.Holders), evict, func(_ int, reply store.Reply) {
 		if reply.Outcome == store.Unanswered {
 			err = unavailable(ctx, reply.Err)
 		}

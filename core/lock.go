@@ -79,7 +79,7 @@ func (k *Lock) Unlock(ctx context.Context) error {
 func (k *Lock) release(ctx context.Context) (gone bool, failure error) {
 	h := k.hold
 	command := func(i int) store.Command { return h.locker.store.Release(h.names[i], h.token) }
-	store.DoEach(ctx, nil, len(h.names), command, func(i int, reply store.Reply) {
+	store.DoEach(ctx, len(h.names), command, func(i int, reply store.Reply) {
 		switch reply.Outcome {
 		case store.Unanswered:
 			failure = unavailable(ctx, reply.Err)

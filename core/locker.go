@@ -30,11 +30,12 @@ type Locker struct {
 	records, tombstones memory.Memory
 	watch               watch
 
-	listening sync.Once
-	closing   sync.Once
-	closed    chan struct{}
-	acquiring atomic.Int64 // acquisitions that have not yet sent their clean-up
-	checking  atomic.Int64 // checks of Redis that are under way, asked for or not
+	listening   sync.Once
+	closing     sync.Once
+	closed      chan struct{}
+	acquiring   atomic.Int64 // acquisitions that have not yet sent their clean-up
+	speculative atomic.Int64 // see speculate
+	checking    atomic.Int64 // checks of Redis that are under way, asked for or not
 
 	unfinished unfinished
 	unknownLog unknownLog
@@ -109,7 +110,7 @@ func (l *Locker) Lock(ctx context.Context, name string, opts ...LockOption) (*Lo
 //
 // On one server, free names take one round trip. On shards they take one each, unless the
 // call may wait for a second or more. Then it first asks for all at once, and gives back what
-// it got if any was busy.
+// it got if any was busy or slow. So it may hold a later name for a moment, before it waits for an earlier.
 func (l *Locker) LockAll(ctx context.Context, names []string, opts ...LockOption) (*Lock, error) {
 	s, err := configure(opts)
 	if err != nil {

@@ -25,7 +25,7 @@ func (a *acquisition) keepClosed(err error) error {
 		return fmt.Errorf("%w, %w", err, bridge.AnsweredError("during a failover grace"))
 	case a.hold.claim != nil && l.remembersWork(a.hold.names[0]):
 		return fmt.Errorf("%w, %w", err, bridge.AnsweredError("and the key has been run"))
-	case len(a.hold.names) > 1 && errors.As(err, new(guard.Pause)) && a.restMayBeHeld():
+	case a.sawHeld, len(a.hold.names) > 1 && errors.As(err, new(guard.Pause)) && a.restMayBeHeld():
 		return fmt.Errorf("%w, %w", err, bridge.AnsweredError("and another of the names may be held"))
 	}
 	return err

@@ -111,7 +111,7 @@ func (r *restore) takePortion() (portion []memory.Entry) {
 
 func (r *restore) putBack(portion []memory.Entry) (failed []string) {
 	command := func(i int) store.Command { return r.locker.putBack(portion[i]) }
-	store.DoEach(context.Background(), nil, len(portion), command, func(i int, reply store.Reply) {
+	store.DoEach(context.Background(), len(portion), command, func(i int, reply store.Reply) {
 		e := portion[i]
 		switch {
 		case reply.Outcome == store.Unanswered:

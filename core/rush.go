@@ -6,13 +6,12 @@ import (
 	"slices"
 	"time"
 
-	"github.com/redlatch/redlatch/core/internal/guard"
 	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/store"
 )
 
 // Where names live apart, taking them in order costs a round trip each. A rush asks for all at
-// once. It never waits, so it cannot deadlock: unless it gets all, it gives back what it got, and
+// once. It never waits, so it cannot deadlock: unless it soon gets all, it gives back what it got, and
 // the call begins again in order. That is under a new token, since a late copy of the rush's
 // commands, or of its withdrawals, could take a name out of turn or free one that the call holds.
 //
@@ -34,6 +33,8 @@ func (l *Locker) acquire(ctx context.Context, s *settings, names []string) (*Loc
 	if !first.mayRush() {
 		return first.run((*acquisition).takeTurns)
 	}
+	l.acquiring.Add(1) // between the two as well
+	defer l.acquiring.Add(-1)
 	if k, err := first.run((*acquisition).rush); !errors.Is(err, errOutOfTurn) {
 		return k, err
 	}
@@ -41,7 +42,7 @@ func (l *Locker) acquire(ctx context.Context, s *settings, names []string) (*Loc
 		return nil, err
 	}
 	second := newAcquisition(ctx, h, lockRequest{h})
-	second.began = first.began
+	second.began, second.sawHeld = first.began, first.sawHeld
 	return second.run((*acquisition).takeTurns)
 }
 
@@ -51,27 +52,19 @@ func (a *acquisition) mayRush() bool {
 		!slices.ContainsFunc(h.names, func(name keys.Set) bool { return l.waiters.Awaits(name.Lock) })
 }
 
-// rush adds all names to the hold, or none.
+// rush adds all names to the hold, or none. Whatever goes wrong is for the turns to meet and to judge.
 func (a *acquisition) rush() error {
-	h, start := a.hold, time.Now()
-	var busy bool
-	var failure error
+	h, start, granted := a.hold, time.Now(), 0
 	ask := func(i int) store.Command { return a.ask(i, store.Approach{Fresh: true, First: true}) }
-	store.DoEach(a.ctx, h.locker.closed, len(h.names), ask, func(i int, reply store.Reply) {
+	h.locker.speculate(a.ctx, len(h.names), ask, func(i int, reply store.Reply) {
 		a.leaves(i, reply.Outcome == store.Granted, reply.Doubt)
-		if reply.Outcome == store.Refused || errors.As(reply.Err, new(guard.Pause)) {
-			busy = true
-		} else if reply.Outcome != store.Granted {
-			failure = unavailable(a.ctx, reply.Err)
+		a.sawHeld = a.sawHeld || reply.Outcome == store.Refused
+		if reply.Outcome == store.Granted {
+			granted++
 		}
 	})
-	switch {
-	case h.locker.isClosed():
-		return ErrClosed
-	case failure != nil && !busy:
-		return failure
-	case busy || !h.add(len(h.names), start, h.grantLength()):
+	if granted < len(h.names) || h.locker.isClosed() || !h.add(granted, start, h.grantLength()) {
 		return errOutOfTurn
 	}
-	return nil
+	return a.takeTheRest()
 }

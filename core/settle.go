@@ -105,7 +105,7 @@ func (l *Locker) unknownAmong(ctx context.Context, page []string) (unknown []Rec
 			onceKeys = append(onceKeys, key)
 		}
 	}
-	store.DoEach(ctx, nil, len(onceKeys), func(i int) store.Command { return l.peek(onceKeys[i]) }, func(i int, reply store.Reply) {
+	store.DoEach(ctx, len(onceKeys), func(i int) store.Command { return l.peek(onceKeys[i]) }, func(i int, reply store.Reply) {
 		found, _, err := describeRecord(ctx, onceKeys[i], reply)
 		switch {
 		case reply.Outcome == store.Unanswered:

@@ -177,10 +177,13 @@ func (t *turn) useGrant(reply store.Reply) (step, error) {
 // sit takes the place in the queue that Redis has given.
 func (t *turn) sit(ticket int64) {
 	t.hold.locker.listen()
-	t.waiter.Seat(ticket)
 	if !t.seated && t.hold.wait != forever {
 		t.patience, t.endPatience = context.WithDeadline(t.patience, t.began.Add(t.hold.wait))
 	}
+	if deadline, timed := t.patience.Deadline(); timed && !t.seated {
+		t.waiter.GivesUpIn(time.Until(deadline))
+	}
+	t.waiter.Seat(ticket)
 	if !t.seated {
 		t.warnIfBehindItself()
 	}

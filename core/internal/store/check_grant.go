@@ -29,7 +29,7 @@ func (s *Store) ProveGrant(ctx context.Context, masters []Master, bid Bid) (paus
 
 	var granted []int
 	acquire := func(i int) Command { return s.Acquire(names[i], bid, Approach{}) }
-	DoEach(ctx, nil, len(names), acquire, func(i int, reply Reply) {
+	DoEach(ctx, len(names), acquire, func(i int, reply Reply) {
 		if reply.Outcome == Granted {
 			granted = append(granted, i)
 			return
@@ -45,7 +45,7 @@ func (s *Store) ProveGrant(ctx context.Context, masters []Master, bid Bid) (paus
 	})
 
 	release := func(n int) Command { return s.Release(names[granted[n]], bid.Token) }
-	DoEach(ctx, nil, len(granted), release, func(n int, reply Reply) {
+	DoEach(ctx, len(granted), release, func(n int, reply Reply) {
 		if reply.Outcome == Unanswered { // it may have been given up before it was sent
 			s.Leave(names[granted[n]], bid).JustInCase().Go()
 		}

@@ -141,9 +141,9 @@ func (c Command) DoUnless(ctx context.Context, stop <-chan struct{}) Reply {
 	return c.reply(c.store.batch.Wait(ctx, stop, c.op))
 }
 
-// DoEach is [Command.DoUnless] for the commands 0 to n-1, which are sent together. It gives
+// DoEach is [Command.Do] for the commands 0 to n-1, which are sent together. It gives
 // each reply to use, in that order.
-func DoEach(ctx context.Context, stop <-chan struct{}, n int, command func(i int) Command, use func(i int, reply Reply)) {
+func DoEach(ctx context.Context, n int, command func(i int) Command, use func(i int, reply Reply)) {
 	if n == 0 {
 		return
 	}
@@ -155,7 +155,7 @@ func DoEach(ctx context.Context, stop <-chan struct{}, n int, command func(i int
 	batcher := commands[0].store.batch
 	batcher.Start(ops...)
 	for i, c := range commands {
-		use(i, c.reply(batcher.Wait(ctx, stop, c.op)))
+		use(i, c.reply(batcher.Wait(ctx, nil, c.op)))
 	}
 }
 

@@ -141,6 +141,9 @@ func (l *List) Count() (registered, seated int) {
 	return len(l.registered), seated
 }
 
+// GivesUpIn has a Waiter that is not seated yet ask a few times before then, however many lines there are.
+func (w *Waiter) GivesUpIn(d time.Duration) { w.recheck = min(w.recheck, max(usualRecheck, d/4)) }
+
 // Seat notes that Redis answered a call with this place in its queue.
 func (w *Waiter) Seat(ticket int64) {
 	l := w.list

@@ -292,3 +292,23 @@ func TestAmongManyLinesEachAsksLessOften(t *testing.T) {
 		})
 	}
 }
+
+// Without pub/sub, a wait that ended before its first re-check could not be served at all.
+func TestAmongManyLinesAShortWaitStillAsksAFewTimes(t *testing.T) {
+	for wait, want := range map[time.Duration]time.Duration{0: usualRecheck, 900 * time.Millisecond: usualRecheck, 2 * time.Second: time.Second / 2, time.Hour: time.Second} {
+		play(t, func(s *scene) {
+			for i := range 4000 {
+				w, _ := s.Register(fmt.Sprint(i), "token", time.Hour, 1)
+				w.Seat(2)
+				defer w.Leave(false)
+			}
+			w, _ := s.Register("key", "token", time.Hour, 1)
+			w.GivesUpIn(wait)
+			w.Seat(2)
+			defer w.Leave(false)
+			s.waiters = append(s.waiters, w)
+			s.wakes(want - 1)
+			s.wakes(1, 0)
+		})
+	}
+}
