@@ -7,7 +7,7 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock/internal/body"
-	"github.com/redlatch/redlatch/httplock/internal/names"
+	"github.com/redlatch/redlatch/internal/clientkey"
 )
 
 // An Option configures a middleware of this package or of a framework's. One
@@ -152,7 +152,7 @@ func WithRefusal(render func(http.ResponseWriter, *http.Request, *Problem)) Opti
 // WithKeyHeader makes Idempotent read its key from another header than
 // Idempotency-Key. For webhooks see [Once].
 func WithKeyHeader(name string) Option {
-	return option{"WithKeyHeader", forIdempotent, names.Visible(name), func(g *guard) { g.keyHeader = http.CanonicalHeaderKey(name) }}
+	return option{"WithKeyHeader", forIdempotent, clientkey.Visible(name), func(g *guard) { g.keyHeader = http.CanonicalHeaderKey(name) }}
 }
 
 // WithOptionalKey makes Idempotent or Once let a request without a key through, unguarded.

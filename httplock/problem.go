@@ -1,7 +1,6 @@
 package httplock
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +14,7 @@ import (
 	"github.com/redlatch/redlatch/httplock/internal/body"
 	"github.com/redlatch/redlatch/httplock/internal/names"
 	"github.com/redlatch/redlatch/internal/flow"
+	"github.com/redlatch/redlatch/internal/pattern"
 )
 
 // A Problem is a refusal. By default it is sent as RFC 9457
@@ -46,35 +46,14 @@ type Problem struct {
 	OriginalStatus int `json:"original_status,omitempty"`
 }
 
-// The reasons that only HTTP has.
-const (
-	badRequest   flow.Reason = "bad_request"
-	missingKey   flow.Reason = "missing_idempotency_key"
-	badKey       flow.Reason = "bad_idempotency_key"
-	responseGone flow.Reason = "response_gone"
-	tooLarge     flow.Reason = "body_too_large"
-	serverBusy   flow.Reason = "server_busy"
-)
+// serverBusy is a reason that only HTTP has.
+const serverBusy flow.Reason = "server_busy"
 
-// problems has each reason's status, and its detail unless the refusal brings one.
-var problems = map[flow.Reason]struct {
-	status int
-	detail string
-}{
-	flow.BadName:       {400, ""},
-	badRequest:         {400, "The body could not be read."},
-	missingKey:         {400, ""},
-	badKey:             {400, ""},
-	flow.Held:          {409, "Another request is working on this resource."},
-	flow.InProgress:    {409, "A request with this key is still running."},
-	responseGone:       {410, "The request was carried out, but its answer could not be kept."},
-	tooLarge:           {413, "The body is over the server's limit."},
-	flow.Reused:        {422, "The key was used before for a different request."},
-	flow.Misconfigured: {500, "The route is misconfigured. The server's log says how."},
-	flow.Unknown:       {500, "A request with this key began and left no answer that can be repeated. It may or may not have taken effect."},
-	flow.Unreadable:    {500, "The record for this key cannot be read. The request was not run again."},
-	flow.Unavailable:   {503, "The lock service is unavailable. The request was not run."},
-	serverBusy:         {503, "The server has no room for the body now. The request was not run."},
+var statuses = map[flow.Reason]int{
+	flow.BadName: 400, flow.BadRequest: 400, flow.MissingKey: 400, flow.BadKey: 400,
+	flow.Held: 409, flow.InProgress: 409, flow.Gone: 410, flow.TooLarge: 413, flow.Reused: 422,
+	flow.Misconfigured: 500, flow.Unknown: 500, flow.Unreadable: 500,
+	flow.Unavailable: 503, serverBusy: 503,
 }
 
 // refusalOf takes an error of the body's or of the names'.
@@ -86,20 +65,20 @@ func (q *request) refusalOf(err error) *flow.Refusal {
 	unreadable := errors.Is(err, body.ErrUnreadable)
 	switch budget := q.guard.body.Budget; {
 	case isOver:
-		return &flow.Refusal{Reason: tooLarge, Detail: fmt.Sprintf("The body is over %d bytes.", over.Limit)}
+		return &flow.Refusal{Reason: flow.TooLarge, Detail: fmt.Sprintf("The body is over %d bytes.", over.Limit)}
 	case unreadable && q.x.TooLarge(err):
-		return &flow.Refusal{Reason: tooLarge}
+		return &flow.Refusal{Reason: flow.TooLarge}
 	case unreadable:
-		return &flow.Refusal{Reason: badRequest}
+		return &flow.Refusal{Reason: flow.BadRequest}
 	case errors.Is(err, body.ErrNoBudget):
 		q.visit.LogRarely(&budget.Refusals, "redlatch: no room to buffer request bodies; answering 503",
 			fmt.Errorf("the budget of %d bytes is used up (see WithBodyBudget)", budget.Limit))
-		return &flow.Refusal{Reason: serverBusy}
+		return &flow.Refusal{Reason: serverBusy, Detail: "The server has no room for the body now. The request was not run."}
 	case errors.Is(err, body.ErrConsumed), errors.As(err, new(names.SetupError)):
 		return q.visit.Misconfigured(fmt.Errorf("the %w", err))
 	case q.kind == forOnce: // otherwise only the sender would know
 		hint := ""
-		if errors.Is(err, names.ErrMissing) {
+		if errors.Is(err, pattern.ErrMissing) {
 			hint = ": if the sender has events without it, pass WithOptionalKey"
 		}
 		q.visit.LogRarely(&q.eventLog, "redlatch: a webhook has no usable id; answering 400", fmt.Errorf("the %w%s", err, hint))
@@ -109,8 +88,8 @@ func (q *request) refusalOf(err error) *flow.Refusal {
 
 // refuse answers in place of the handler. first is the answer that is gone, if that is the reason.
 func (q *request) refuse(refusal *flow.Refusal, first *answer.Stored) {
-	row, header := problems[refusal.Reason], q.w.Header()
-	p := &Problem{Status: row.status, Title: http.StatusText(row.status), Code: string(refusal.Reason), Detail: cmp.Or(refusal.Detail, row.detail)}
+	status, header := statuses[refusal.Reason], q.w.Header()
+	p := &Problem{Status: status, Title: http.StatusText(status), Code: string(refusal.Reason), Detail: refusal.Text()}
 	if first != nil {
 		p.OriginalStatus = first.Status
 		if location := first.Location(); location != "" {

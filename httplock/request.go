@@ -10,6 +10,7 @@ import (
 	"github.com/redlatch/redlatch/httplock/internal/body"
 	"github.com/redlatch/redlatch/httplock/internal/fingerprint"
 	"github.com/redlatch/redlatch/httplock/internal/names"
+	"github.com/redlatch/redlatch/internal/clientkey"
 	"github.com/redlatch/redlatch/internal/flow"
 )
 
@@ -113,11 +114,11 @@ func (q *request) names(routing Routing) (all []string, _ *flow.Refusal) {
 func (q *request) proceedByHeader(routing Routing) *flow.Refusal {
 	lines := q.r.Header[q.keyHeader]
 	if len(lines) == 0 {
-		return &flow.Refusal{Reason: missingKey, Detail: "The " + q.keyHeader + " header is missing."}
+		return &flow.Refusal{Reason: flow.MissingKey, Detail: "The " + q.keyHeader + " header is missing."}
 	}
-	sent, ok := names.ClientKey(lines)
+	sent, ok := clientkey.Parse(lines)
 	if !ok {
-		return &flow.Refusal{Reason: badKey, Detail: "The " + q.keyHeader + " header must be one value of 1 to 255 visible ASCII characters, bare or as a quoted string."}
+		return &flow.Refusal{Reason: flow.BadKey, Detail: "The " + q.keyHeader + " header must be one value of 1 to 255 visible ASCII characters, bare or as a quoted string."}
 	}
 	scope, refusal := q.names(routing)
 	if refusal != nil {
@@ -136,7 +137,7 @@ func (q *request) proceedByHeader(routing Routing) *flow.Refusal {
 	}
 	if err != nil {
 		q.visit.Log("redlatch: WithFingerprint's function failed; answering 400", err)
-		return &flow.Refusal{Reason: badRequest, Detail: "The request could not be compared with earlier ones."}
+		return &flow.Refusal{Reason: flow.BadRequest, Detail: "The request could not be compared with earlier ones."}
 	}
 	return q.once(key)
 }
@@ -167,7 +168,7 @@ func (q *request) once(key flow.Key) *flow.Refusal {
 	case q.kind == forOnce: // on a 410, senders disable the endpoint
 		(&answer.Stored{Status: http.StatusOK}).Replay(q.w)
 	default:
-		q.refuse(&flow.Refusal{Reason: responseGone}, stored)
+		q.refuse(&flow.Refusal{Reason: flow.Gone}, stored)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -21,7 +22,26 @@ const (
 	Unreadable    Reason = "record_unreadable"
 	Misconfigured Reason = "misconfigured"
 	Unavailable   Reason = "lock_unavailable"
+	BadRequest    Reason = "bad_request"
+	MissingKey    Reason = "missing_idempotency_key"
+	BadKey        Reason = "bad_idempotency_key"
+	Gone          Reason = "response_gone"
+	TooLarge      Reason = "body_too_large"
 )
+
+// details are for the refusals that bring none.
+var details = map[Reason]string{
+	BadRequest:    "The body could not be read.",
+	Held:          "Another request is working on this resource.",
+	InProgress:    "A request with this key is still running.",
+	Gone:          "The request was carried out, but its answer could not be kept.",
+	TooLarge:      "The body is over the server's limit.",
+	Reused:        "The key was used before for a different request.",
+	Misconfigured: "The route is misconfigured. The server's log says how.",
+	Unknown:       "A request with this key began and left no answer that can be repeated. It may or may not have taken effect.",
+	Unreadable:    "The record for this key cannot be read. The request was not run again.",
+	Unavailable:   "The lock service is unavailable. The request was not run.",
+}
 
 // A Refusal is for a transport to render, through [Visit.Refuse]. What is to be logged has been.
 type Refusal struct {
@@ -29,6 +49,9 @@ type Refusal struct {
 	Detail    string        // for the client, if there is more to say than for any with that Reason
 	PauseLeft time.Duration // of the pause for which the call is refused
 }
+
+// Text is what the client is told.
+func (r *Refusal) Text() string { return cmp.Or(r.Detail, details[r.Reason]) }
 
 // Misconfigured logs how to fix the route.
 func (v *Visit) Misconfigured(fix error) *Refusal {
@@ -76,7 +99,7 @@ func (v *Visit) failOpen(outage error) *Refusal {
 func (v *Visit) unavailable(cause error) *Refusal {
 	left, paused := bridge.PauseLeft(cause)
 	if !paused && v.isOutage(cause) { // core has logged a pause
-		v.LogRarely(&v.guard.outageLog, "redlatch: answering 503", cause)
+		v.LogRarely(&v.guard.outageLog, "redlatch: answering "+cmp.Or(v.guard.UnavailableAs, "503"), cause)
 	}
 	return &Refusal{Reason: Unavailable, PauseLeft: left}
 }

@@ -7,12 +7,14 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/redlatch/redlatch/internal/pattern"
 )
 
 // agreesWithBinding reports whether Lookup found values, which must then be those that a
 // handler binds with encoding/json.
 func agreesWithBinding(t *testing.T, doc []byte) bool {
-	matches, err := Check(doc).Lookup([]string{"a", Each, "id"}, Options{All: true})
+	matches, err := Check(doc).Lookup([]string{"a", pattern.Each, "id"}, Options{All: true})
 	var bound struct {
 		A []struct{ ID json.RawMessage }
 	}

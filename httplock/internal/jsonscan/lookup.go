@@ -7,41 +7,29 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/redlatch/redlatch/internal/pattern"
 )
-
-// Each is the step of a path that stands for every item of an array.
-const Each = "*"
-
-// MaxMatches is the most values that one path may give.
-const MaxMatches = 1000
 
 // Lookup's errors read as the end of a sentence about the member.
 var (
-	ErrInvalid   = errors.New("cannot be read: the body is not valid JSON, or is nested too deeply")
-	ErrMissing   = errors.New("is missing")
-	errKind      = errors.New("is neither a string nor a number")
-	errAmbiguous = errors.New("is given more than once with different values")
-	errEmpty     = errors.New("is in an empty array")
-	errTooMany   = errors.New("is in over 1,000 items")
-	errTooLong   = errors.New("is a number that takes over 40 digits to write out")
-	errNotAll    = errors.New("stands for every item of an array, which only LockAll can take")
+	ErrInvalid = errors.New("cannot be read: the body is not valid JSON, or is nested too deeply")
+	errKind    = errors.New("is neither a string nor a number")
+	errEmpty   = errors.New("is in an empty array")
+	errTooMany = errors.New("is in over 1,000 items")
+	errTooLong = errors.New("is a number that takes over 40 digits to write out")
+	errNotAll  = errors.New("stands for every item of an array, which only LockAll can take")
 )
 
 // Options say how [Document.Lookup] reads a document.
 type Options struct {
-	// All lets the step [Each] stand for every item of an array.
+	// All lets the step [pattern.Each] stand for every item of an array.
 	All bool
 
 	// ByValue gives a number by its exact value, in plain decimal notation, and not as written:
 	// 1042.0 and 1.042e3 are 1042, and -0 is 0. Over 40 digits are an error, but for a number
 	// that has neither a fraction nor an exponent.
 	ByValue bool
-}
-
-// A Match is a string or a number, and where it was found.
-type Match struct {
-	Value string
-	Items []int // for each step Each, the item's index; 0 if it was a member's name
 }
 
 // A Document is a text that has been checked, once for all lookups.
@@ -57,10 +45,10 @@ func Check(text []byte) *Document {
 }
 
 // Lookup returns what is at a path. A step is a member's name, which matches in any letter
-// case, as for encoding/json. In an array it is an index or, with All, [Each]. So there
-// is one Match without All, and at least one with it. Where repeated members let decoders
+// case, as for encoding/json. In an array it is an index or, with All, [pattern.Each]. So there
+// is one pattern.Value without All, and at least one with it. Where repeated members let decoders
 // disagree about the values, it is an error.
-func (d *Document) Lookup(path []string, options Options) ([]Match, error) {
+func (d *Document) Lookup(path []string, options Options) ([]pattern.Value, error) {
 	if !d.valid {
 		return nil, ErrInvalid
 	}
@@ -68,10 +56,10 @@ func (d *Document) Lookup(path []string, options Options) ([]Match, error) {
 	if err := f.find(path); err != nil {
 		return nil, err
 	}
-	matches := make([]Match, len(f.found))
+	matches := make([]pattern.Value, len(f.found))
 	stars := len(f.places) / len(f.found)
 	for i, value := range f.found {
-		matches[i] = Match{decodeText(value), f.places[i*stars : (i+1)*stars]}
+		matches[i] = pattern.Value{Value: decodeText(value), Items: f.places[i*stars : (i+1)*stars]}
 	}
 	return matches, nil
 }
@@ -105,16 +93,16 @@ func (f *finder) find(path []string) error {
 		return errKind
 	case first == '{':
 		return f.findInObject(path)
-	case first == '[' && path[0] == Each && f.All:
+	case first == '[' && path[0] == pattern.Each && f.All:
 		return f.findInEach(path)
-	case first == '[' && path[0] == Each:
+	case first == '[' && path[0] == pattern.Each:
 		f.skip()
 		return errNotAll
 	case first == '[' && IsIndex(path[0]):
 		return f.findInItem(path)
 	}
 	f.skip()
-	return ErrMissing
+	return pattern.ErrMissing
 }
 
 func (f *finder) add(value text) error {
@@ -135,7 +123,7 @@ func (f *finder) addNumber(token []byte) error {
 
 // descend finds the rest of the path in the next value, which is the item with this index.
 func (f *finder) descend(path []string, index int) error {
-	if path[0] != Each {
+	if path[0] != pattern.Each {
 		return f.find(path[1:])
 	}
 	f.items = append(f.items, index)
@@ -146,7 +134,7 @@ func (f *finder) descend(path []string, index int) error {
 func (f *finder) findInObject(path []string) error {
 	f.token()
 	start := f.mark()
-	err, seen, name := ErrMissing, false, text{rest: []byte(path[0])}
+	err, seen, name := pattern.ErrMissing, false, text{rest: []byte(path[0])}
 	for f.peek() != '}' {
 		if compareFolded(textOf(f.token()), name) != 0 {
 			f.skip()
@@ -160,7 +148,7 @@ func (f *finder) findInObject(path []string) error {
 		case errors.Is(nextErr, err) && f.repeats(start, again):
 			f.dropSince(again)
 		default:
-			err = errAmbiguous
+			err = pattern.ErrAmbiguous
 			f.dropSince(start)
 		}
 	}
@@ -177,7 +165,7 @@ func (f *finder) repeats(start, again mark) bool {
 func (f *finder) findInItem(path []string) error {
 	f.token()
 	wanted, _ := strconv.Atoi(path[0]) // one that is too great is clamped
-	err := ErrMissing
+	err := pattern.ErrMissing
 	for index := 0; f.peek() != ']'; index++ {
 		if index == wanted {
 			err = f.find(path[1:])
@@ -201,7 +189,7 @@ func (f *finder) findInEach(path []string) (err error) {
 			continue
 		}
 		err = f.descend(path, index)
-		if len(f.found)-start.found > MaxMatches {
+		if len(f.found)-start.found > pattern.MaxNames {
 			err = errTooMany
 		}
 	}

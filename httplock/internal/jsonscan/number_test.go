@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/redlatch/redlatch/internal/pattern"
 )
 
 func zeros(n int) string { return strings.Repeat("0", n) }
@@ -35,7 +37,7 @@ func TestLookupByValue(t *testing.T) {
 	for value, want := range map[string]error{
 		"1e40": errTooLong, "1e-40": errTooLong, "1" + zeros(40) + ".0": errTooLong, "1." + zeros(39) + "1": errTooLong,
 		"1e999999999999999999999": errTooLong, "1e-999999999999999999999": errTooLong, "1e18446744073709551617": errTooLong,
-		`1,"id":1.5`: errAmbiguous, `"1.0","id":1.0`: errAmbiguous, `1,"id":1e99`: errAmbiguous,
+		`1,"id":1.5`: pattern.ErrAmbiguous, `"1.0","id":1.0`: pattern.ErrAmbiguous, `1,"id":1e99`: pattern.ErrAmbiguous,
 	} {
 		if got, err := lookupByValue(`{"id":` + value + `}`); !errors.Is(err, want) {
 			t.Errorf("%s gave %q, %v", value, got, err)

@@ -13,6 +13,8 @@ import (
 	"slices"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/redlatch/redlatch/internal/pattern"
 )
 
 type refScanner struct {
@@ -217,11 +219,11 @@ func (s *refScanner) find(path []string) ([]byte, error) {
 		return nil, errKind
 	case first != '{':
 		s.skip()
-		return nil, ErrMissing
+		return nil, pattern.ErrMissing
 	}
 	s.token()
 	var value []byte
-	err, seen, name := ErrMissing, false, []byte(path[0])
+	err, seen, name := pattern.ErrMissing, false, []byte(path[0])
 	for s.peek() != '}' {
 		if !bytes.EqualFold(refUnquote(s.token()), name) {
 			s.skip()
@@ -229,7 +231,7 @@ func (s *refScanner) find(path []string) ([]byte, error) {
 		}
 		next, nextErr := s.find(path[1:])
 		if seen && (!errors.Is(nextErr, err) || !bytes.Equal(next, value)) {
-			next, nextErr = nil, errAmbiguous
+			next, nextErr = nil, pattern.ErrAmbiguous
 		}
 		value, err, seen = next, nextErr, true
 	}

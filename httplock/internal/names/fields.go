@@ -15,7 +15,7 @@ import (
 	"github.com/redlatch/redlatch/httplock/internal/body"
 	"github.com/redlatch/redlatch/httplock/internal/form"
 	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
-	"github.com/redlatch/redlatch/httplock/internal/pattern"
+	"github.com/redlatch/redlatch/internal/pattern"
 )
 
 // This file reads the placeholders that a client can spell in more than one way. The lock
@@ -36,13 +36,13 @@ func agreed(name string, fields iter.Seq[form.Field]) (string, error) {
 		case f.Err != nil:
 			return "", f.Err
 		case seen && f.Value != value:
-			return "", errAmbiguous
+			return "", pattern.ErrAmbiguous
 		}
 		value, seen, named = f.Value, true, named || f.Name == name
 	}
 	switch {
 	case !seen:
-		return "", ErrMissing
+		return "", pattern.ErrMissing
 	case !named:
 		return "", errElsewhere
 	}
@@ -68,9 +68,9 @@ func (q *Request) cookie(name string) (string, error) {
 	for _, cookie := range q.HTTP.CookiesNamed(name) {
 		values = append(values, cookie.Value)
 	}
-	value, err := only(values)
+	value, err := pattern.Only(values)
 	if q.cookiesLike(name) > len(values) { // net/http has dropped one that Fiber would read
-		err = errAmbiguous
+		err = pattern.ErrAmbiguous
 		if len(values) == 0 {
 			err = errElsewhere
 		}
@@ -103,7 +103,7 @@ func (q *Request) formValue(name string) (string, error) {
 		return "", err
 	}
 	value, err := agreed(name, fields)
-	if errors.Is(err, ErrMissing) && form.Has(q.HTTP.URL.RawQuery, like) {
+	if errors.Is(err, pattern.ErrMissing) && form.Has(q.HTTP.URL.RawQuery, like) {
 		err = errElsewhere
 	}
 	if err != nil {
@@ -184,7 +184,7 @@ func (q *Request) members(path []string) ([]pattern.Value, error) {
 	values, err := q.document.Lookup(path, jsonscan.Options{All: q.Each, ByValue: !q.Keyed})
 	switch {
 	case len(sent) == 0 && q.Webhook:
-		err = ErrMissing
+		err = pattern.ErrMissing
 	case errors.Is(err, jsonscan.ErrInvalid) && q.saysCompressed() && !isText(sent):
 		err = errCompressed
 	case err == nil && q.Keyed && strings.ContainsRune(values[0].Value, utf8.RuneError):
@@ -203,7 +203,7 @@ func startsAsAnotherType(media string) bool {
 // bindsTo returns a test for the form fields that may be bound to the struct field of a JSON
 // path: those with its last name, and those with all its names, whatever the indexes.
 func bindsTo(path []string) func(string) bool {
-	isItem := func(step string) bool { return step == jsonscan.Each || jsonscan.IsIndex(step) }
+	isItem := func(step string) bool { return step == pattern.Each || jsonscan.IsIndex(step) }
 	names := slices.DeleteFunc(slices.Clone(path), isItem)
 	return func(field string) bool {
 		if strings.EqualFold(field, path[len(path)-1]) || len(names) > 0 && strings.EqualFold(field, names[len(names)-1]) {

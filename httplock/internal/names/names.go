@@ -6,18 +6,11 @@ import (
 	"fmt"
 	"net/http"
 	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/redlatch/redlatch/httplock/internal/body"
 	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
-	"github.com/redlatch/redlatch/httplock/internal/pattern"
-)
-
-// The errors here end a sentence that starts with the placeholder.
-var (
-	ErrMissing   = jsonscan.ErrMissing // and no parser would find it
-	errAmbiguous = errors.New("is given more than once with different values")
+	"github.com/redlatch/redlatch/internal/pattern"
 )
 
 // A SetupError is the developer's fault, not the client's. So is [body.ErrConsumed].
@@ -27,7 +20,7 @@ func (e SetupError) Error() string { return string(e) }
 
 // Patterns are those of one middleware. They do not change once it is set up.
 type Patterns struct {
-	list []pattern.Pattern
+	pattern.List
 
 	Each     bool // one may give a name for each item of an array
 	Keyed    bool // the name is a record's
@@ -37,37 +30,19 @@ type Patterns struct {
 
 // Add parses a pattern.
 func (ps *Patterns) Add(text string) error {
-	p, err := pattern.Parse(text)
-	ps.list = append(ps.list, p)
+	p, err := pattern.Parse(text, pattern.HTTP)
+	ps.List = append(ps.List, p)
 	return err
 }
 
 // NeedBody reports whether a name comes from the body.
 func (ps *Patterns) NeedBody() bool {
-	for p := range ps.placeholders {
+	for p := range ps.Placeholders {
 		if p.Source == pattern.JSON || p.Source == pattern.Form {
 			return true
 		}
 	}
 	return false
-}
-
-// Shortest returns the shortest name that each could give.
-func (ps *Patterns) Shortest() (names []string) {
-	for _, p := range ps.list {
-		names = append(names, p.Shortest())
-	}
-	return names
-}
-
-func (ps *Patterns) placeholders(yield func(*pattern.Placeholder) bool) {
-	for _, p := range ps.list {
-		for placeholder := range p.Placeholders {
-			if !yield(placeholder) {
-				return
-			}
-		}
-	}
 }
 
 // A Framework has the values that an http.Request lacks.
@@ -89,28 +64,18 @@ type Request struct {
 }
 
 // Names returns those that the patterns give, each once. An error ends a sentence that starts with "The".
-func (q *Request) Names() (names []string, _ error) {
-	for _, p := range q.list {
-		more, err := p.Names(q.lookup)
-		if q.Optional && errors.Is(err, ErrMissing) {
-			return nil, q.otherFault()
-		} else if err != nil {
-			return nil, err
-		}
-		names = append(names, more...)
+func (q *Request) Names() ([]string, error) {
+	names, err := q.List.Names(q.lookup)
+	if q.Optional && errors.Is(err, pattern.ErrMissing) {
+		return nil, q.otherFault()
 	}
-	slices.Sort(names)
-	names = slices.Compact(names)
-	if len(names) > pattern.MaxNames {
-		return nil, pattern.ErrTooMany
-	}
-	return names, nil
+	return names, err
 }
 
 // otherFault returns nil if the request lacks values and nothing else is wrong with it.
 func (q *Request) otherFault() error {
-	for p := range q.placeholders {
-		if _, err := q.lookup(p); err != nil && !errors.Is(err, ErrMissing) {
+	for p := range q.Placeholders {
+		if _, err := q.lookup(p); err != nil && !errors.Is(err, pattern.ErrMissing) {
 			return fmt.Errorf("%s %w", p, err)
 		}
 	}
@@ -119,9 +84,9 @@ func (q *Request) otherFault() error {
 
 // HasQueryValue reports whether the request supplies a {query:...} of the patterns.
 func (q *Request) HasQueryValue() bool {
-	for p := range q.placeholders {
+	for p := range q.Placeholders {
 		if p.Source == pattern.Query {
-			if _, err := q.queryValue(p.Key); !errors.Is(err, ErrMissing) {
+			if _, err := q.queryValue(p.Key); !errors.Is(err, pattern.ErrMissing) {
 				return true
 			}
 		}
@@ -144,7 +109,7 @@ func (q *Request) lookupOne(p *pattern.Placeholder) (string, error) {
 		if strings.EqualFold(p.Key, "Host") { // net/http moves it out of the headers
 			return q.HTTP.Host, nil
 		}
-		return only(q.HTTP.Header.Values(p.Key))
+		return pattern.Only(q.HTTP.Header.Values(p.Key))
 	case pattern.Query:
 		return q.queryValue(p.Key)
 	case pattern.Cookie:
@@ -156,17 +121,6 @@ func (q *Request) lookupOne(p *pattern.Placeholder) (string, error) {
 	default:
 		return q.param(p.Key)
 	}
-}
-
-// only returns the one value that all of values agree on.
-func only(values []string) (string, error) {
-	if len(values) == 0 {
-		return "", ErrMissing
-	}
-	if slices.ContainsFunc(values, func(value string) bool { return value != values[0] }) {
-		return "", errAmbiguous
-	}
-	return values[0], nil
 }
 
 // Text returns the value of a {var:...} that earlier middleware has stored.

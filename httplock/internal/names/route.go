@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/redlatch/redlatch/httplock/internal/pattern"
+	"github.com/redlatch/redlatch/internal/pattern"
 )
 
 const otherRouters = ". A router that sets no path values, such as gorilla/mux or httprouter, needs {var:...} and httplock.WithVar"
@@ -26,7 +26,7 @@ func (q *Request) param(name string) (string, error) {
 
 // LacksParam reports whether a pattern needs a route parameter that is empty.
 func (q *Request) LacksParam() bool {
-	for p := range q.placeholders {
+	for p := range q.Placeholders {
 		if p.Source == pattern.Route {
 			if value, _ := q.Framework.Param(p.Key); value == "" {
 				return true

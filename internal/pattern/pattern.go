@@ -22,18 +22,25 @@ const (
 	JSON   Source = "json"
 	Form   Source = "form"
 	Var    Source = "var"
+	Field  Source = "field"
+)
+
+// The sources of each transport.
+var (
+	HTTP = []Source{Route, Header, Query, Cookie, JSON, Form, Var}
+	RPC  = []Source{Field, Header, Var}
 )
 
 var nouns = map[Source]string{
 	Route: "route parameter", Header: "header", Query: "query parameter",
-	Cookie: "cookie", JSON: "JSON member", Form: "form field", Var: "value",
+	Cookie: "cookie", JSON: "JSON member", Form: "form field", Var: "value", Field: "field",
 }
 
 // Placeholder is one {source:key|filter}.
 type Placeholder struct {
 	Source  Source
 	Key     string
-	Path    []string // Key's steps, if the Source is JSON
+	Path    []string // Key's steps, if the Source is JSON or Field
 	filters []filter
 }
 
@@ -51,8 +58,8 @@ type part struct {
 	sibling, shared int
 }
 
-// Parse reads a pattern.
-func Parse(text string) (Pattern, error) {
+// Parse reads a pattern that has only these sources.
+func Parse(text string, sources []Source) (Pattern, error) {
 	if text == "" {
 		return nil, errors.New("it is empty")
 	}
@@ -86,7 +93,7 @@ func Parse(text string) (Pattern, error) {
 			return nil, errors.New(`two placeholders need a ":" between them`)
 		default:
 			var err error
-			last.placeholder, err = parsePlaceholder(inside)
+			last.placeholder, err = parsePlaceholder(inside, sources)
 			if err != nil {
 				return nil, fmt.Errorf("in {%s}: %w", inside, err)
 			}
@@ -95,19 +102,19 @@ func Parse(text string) (Pattern, error) {
 	}
 }
 
-func parsePlaceholder(text string) (*Placeholder, error) {
+func parsePlaceholder(text string, sources []Source) (*Placeholder, error) {
 	fields := strings.Split(text, "|")
 	p := &Placeholder{Key: fields[0]}
-	if source, key, found := strings.Cut(fields[0], ":"); found {
+	source, key, sourced := strings.Cut(fields[0], ":")
+	if sourced {
 		p.Source, p.Key = Source(source), key
-		if source == "" || nouns[p.Source] == "" {
-			return nil, fmt.Errorf("unknown source %q; use header, query, cookie, json, form or var", source)
-		}
 	}
-	if p.Source == JSON {
+	if p.Source == JSON || p.Source == Field {
 		p.Path = strings.Split(p.Key, ".")
 	}
 	switch {
+	case sourced && source == "" || !slices.Contains(sources, p.Source):
+		return nil, fmt.Errorf("unknown source %q; use %s", p.Source, spell(sources))
 	case p.Key == "" || slices.Contains(p.Path, ""):
 		return nil, errors.New("a name is empty")
 	case p.Key != strings.TrimSpace(p.Key):
@@ -122,6 +129,16 @@ func parsePlaceholder(text string) (*Placeholder, error) {
 		p.filters = append(p.filters, filters[name])
 	}
 	return p, nil
+}
+
+func spell(sources []Source) string {
+	var words []string
+	for _, source := range sources {
+		if source != Route {
+			words = append(words, string(source))
+		}
+	}
+	return strings.Join(words[:len(words)-1], ", ") + " or " + words[len(words)-1]
 }
 
 // Placeholders yields them in their order.

@@ -1,4 +1,4 @@
-package names
+package clientkey
 
 import (
 	"encoding/json"
@@ -41,7 +41,7 @@ func TestParametersAfterAQuotedKeyAreIgnored(t *testing.T) {
 		";v=1", ";v", "; v=1;  w;v=2", ";*a_b-c.d*9=1", ";v=-999999999999999", ";v=999999999999.999", `;v=""`, `;v="a;b \"c\" \\"`,
 		";v=*A:b/c!#$%&'+-.^_`|~", ";v=::", ";v=:aGk=:", ";v=:aGk:", ";v=:aA==:", ";v=:+/+/:", ";v=?0;w=?1", ";v=@-1", `;v=%"caf%c3%a9 +\"`,
 	} {
-		if key, ok := ClientKey([]string{`"abc"` + parameters, "abc"}); !ok || key != "abc" {
+		if key, ok := Parse([]string{`"abc"` + parameters, "abc"}); !ok || key != "abc" {
 			t.Errorf("%s gave %q, %t", parameters, key, ok)
 		}
 	}
@@ -53,14 +53,14 @@ func TestMalformedParametersAreRefused(t *testing.T) {
 		";v=-", ";v=1.", ";v=.1", ";v=1.2345", ";v=1e3", ";v=1234567890123456", ";v=1234567890123.1", `;v="a`, `;v="\n"`, ";v=\"\t\"", `;v="é"`,
 		";v=:aGk", ";v=:a:", ";v=:a=Gk:", ";v=:a-_k:", ";v=?", ";v=?2", ";v=@", ";v=@1.5", `;v=%"%C3%A9"`, `;v=%"%c3"`, `;v=%"%a"`, ";v=%a",
 	} {
-		if key, ok := ClientKey([]string{`"abc"` + parameters}); ok {
+		if key, ok := Parse([]string{`"abc"` + parameters}); ok {
 			t.Errorf("%s gave %q", parameters, key)
 		}
 	}
 }
 
 func TestABareKeyHasNoParameters(t *testing.T) {
-	if key, ok := ClientKey([]string{"abc;v=1"}); !ok || key != "abc;v=1" {
+	if key, ok := Parse([]string{"abc;v=1"}); !ok || key != "abc;v=1" {
 		t.Errorf("got %q, %t", key, ok)
 	}
 }
@@ -75,10 +75,10 @@ func FuzzParseKey(f *testing.F) {
 			return strings.Trim(s, " ") != "" && len(s) <= 255 && Visible(strings.ReplaceAll(s, " ", "_"))
 		}
 		line := strings.Trim(text, " \t")
-		if key, ok := ClientKey([]string{text}); ok && (!printable(key) || line != key && !strings.HasPrefix(line+";", strconv.Quote(key)+";")) {
+		if key, ok := Parse([]string{text}); ok && (!printable(key) || line != key && !strings.HasPrefix(line+";", strconv.Quote(key)+";")) {
 			t.Fatalf("%q was read as %q", text, key)
 		}
-		if key, ok := ClientKey([]string{strconv.Quote(text)}); printable(text) && (!ok || key != text) {
+		if key, ok := Parse([]string{strconv.Quote(text)}); printable(text) && (!ok || key != text) {
 			t.Fatalf("%q, quoted, was read as %q, %t", text, key, ok)
 		}
 	})
@@ -99,11 +99,11 @@ func (v vector) check(t *testing.T) (applies bool) {
 			t.Fatal(err)
 		}
 	}
-	got, ok := ClientKey(v.Raw)
+	got, ok := Parse(v.Raw)
 	if !strings.HasPrefix(v.Raw[0], `"`) || v.CanFail && !ok {
 		return false
 	}
-	if _, ok := ClientKey([]string{`"k";v=` + v.Raw[0]}); ok == v.MustFail && !v.CanFail {
+	if _, ok := Parse([]string{`"k";v=` + v.Raw[0]}); ok == v.MustFail && !v.CanFail {
 		t.Errorf("%s: %q as a parameter gave %t", v.Name, v.Raw, ok)
 	}
 	if valid := strings.TrimSpace(want) != "" && len(want) <= maxKey; ok != valid || ok && got != want {

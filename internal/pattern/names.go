@@ -7,11 +7,10 @@ import (
 	"strings"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/httplock/internal/jsonscan"
 )
 
 // MaxNames is the most names that a request may ask for.
-const MaxNames = jsonscan.MaxMatches
+const MaxNames = 1000
 
 // ErrTooMany ends a sentence that starts with "The".
 var ErrTooMany = errors.New("request names over 1,000 resources")
@@ -19,8 +18,70 @@ var ErrTooMany = errors.New("request names over 1,000 resources")
 // maxValue is the longest name, so that a huge value is refused before it is escaped.
 const maxValue = 1024
 
-// A Value is one that a placeholder has. Only a JSON path with a "*" has several.
-type Value = jsonscan.Match
+// Each is the step of a path that stands for every item of an array.
+const Each = "*"
+
+// The errors of a lookup end a sentence that starts with the placeholder.
+var (
+	ErrMissing   = errors.New("is missing")
+	ErrAmbiguous = errors.New("is given more than once with different values")
+)
+
+// A Value is one that a placeholder has, and where it was found. Only a path with [Each] has several.
+type Value struct {
+	Value string
+	Items []int // for each such step, the item's index
+}
+
+// Only returns the one value that all of values agree on.
+func Only(values []string) (string, error) {
+	if len(values) == 0 {
+		return "", ErrMissing
+	}
+	if slices.ContainsFunc(values, func(value string) bool { return value != values[0] }) {
+		return "", ErrAmbiguous
+	}
+	return values[0], nil
+}
+
+// A List is the patterns of one middleware.
+type List []Pattern
+
+// Names returns those that [Pattern.Names] gives for any of them, each once.
+func (l List) Names(lookup func(*Placeholder) ([]Value, error)) (names []string, _ error) {
+	for _, p := range l {
+		more, err := p.Names(lookup)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, more...)
+	}
+	slices.Sort(names)
+	names = slices.Compact(names)
+	if len(names) > MaxNames {
+		return nil, ErrTooMany
+	}
+	return names, nil
+}
+
+// Shortest returns the shortest name that each could give.
+func (l List) Shortest() (names []string) {
+	for _, p := range l {
+		names = append(names, p.Shortest())
+	}
+	return names
+}
+
+// Placeholders yields those of all patterns.
+func (l List) Placeholders(yield func(*Placeholder) bool) {
+	for _, p := range l {
+		for placeholder := range p.Placeholders {
+			if !yield(placeholder) {
+				return
+			}
+		}
+	}
+}
 
 // A row is a name in the making: a value for each part so far.
 type row []Value
@@ -92,13 +153,13 @@ func (p Pattern) pair() {
 	}
 }
 
-// sharedArrays counts the "*" steps that two JSON paths take before they part.
+// sharedArrays counts the "*" steps that two paths take before they part.
 func sharedArrays(a, b *Placeholder) (n int) {
 	if a == nil || b == nil {
 		return 0
 	}
 	for i := 0; i < min(len(a.Path), len(b.Path)) && strings.EqualFold(a.Path[i], b.Path[i]); i++ {
-		if a.Path[i] == jsonscan.Each {
+		if a.Path[i] == Each {
 			n++
 		}
 	}

@@ -1,4 +1,5 @@
-package names
+// Package clientkey reads the idempotency key that a client has sent.
+package clientkey
 
 import (
 	"net/url"
@@ -9,8 +10,8 @@ import (
 
 const maxKey = 255
 
-// ClientKey returns the idempotency key that a header's lines agree on.
-func ClientKey(lines []string) (key string, ok bool) {
+// Parse returns the idempotency key that a header's lines agree on.
+func Parse(lines []string) (key string, ok bool) {
 	for i, line := range lines {
 		next, ok := parseKeyLine(strings.Trim(line, " \t"))
 		if !ok || i > 0 && next != key {

@@ -21,7 +21,7 @@ func nameOf(p Pattern, lookup func(*Placeholder) (string, error)) (string, error
 
 func TestDifferentValuesNeverGiveOneName(t *testing.T) {
 	redistest.Seed(t)
-	p, err := Parse("x:v{a}:{b}w")
+	p, err := Parse("x:v{a}:{b}w", HTTP)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -44,7 +44,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		p, err := Parse(text)
+		p, err := Parse(text, HTTP)
 		if err != nil {
 			return
 		}
