@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/google/uuid"
+
 	"github.com/redlatch/redlatch/internal/bridge"
 )
 
@@ -34,6 +36,21 @@ func OnceKey(ctx context.Context) string {
 		return a.Key
 	}
 	return ""
+}
+
+// derivedKeys is the namespace of DeriveKey's UUIDs. It is a stored format, at the provider.
+var derivedKeys = uuid.MustParse("6b1f0c52-8d3e-4a97-b4c1-72656c617463")
+
+// DeriveKey returns, inside the function of a [Locker.Once] or a handler under Idempotent, a UUID for
+// one step of the work, to pass to a provider as its idempotency key. It is the same on every attempt
+// and instance and in every release, and does not show the key. So it makes [WithRerun] safe for as
+// long as the provider keeps its keys. Elsewhere it returns [ErrInvalid].
+func DeriveKey(ctx context.Context, step string) (string, error) {
+	key := OnceKey(ctx)
+	if key == "" {
+		return "", because(ErrInvalid, "the context has no key to derive from: it is not that of a Once or an Idempotent")
+	}
+	return uuid.NewSHA1(derivedKeys, []byte(key+"\n"+step)).String(), nil // no key has a line break
 }
 
 // Attempt returns, inside the function of a [Locker.Once], how many times it has

@@ -64,6 +64,7 @@ func (c *config) checkLease(length time.Duration) error {
 type watch struct {
 	beating      atomic.Bool // a timer is set for beat
 	clientClosed atomic.Bool
+	jobs         atomic.Int64 // calls of Every, whose last ticks are at stake between their runs too
 
 	// long are the live holds whose leases can outlast a pause.
 	mu   sync.Mutex
@@ -86,7 +87,7 @@ func (l *Locker) keepWatching() {
 // tell an empty server from a new one, and needs the older ones to say so.
 func (l *Locker) beat() {
 	l.watch.beating.Store(false)
-	holds := l.unfinished.locks.Load() > 0 || len(l.watch.longHolds()) > 0
+	holds := l.unfinished.locks.Load() > 0 || l.watch.jobs.Load() > 0 || len(l.watch.longHolds()) > 0
 	if l.watch.clientClosed.Load() || !holds && (l.isClosed() || !l.remembersAny() && !l.store.Guard().Unsettled()) {
 		return
 	}

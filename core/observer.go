@@ -61,6 +61,9 @@ const (
 	// [WithRerun] there is neither, since the next call runs.
 	EventOutcomeUnknown EventKind = "outcome_unknown"
 
+	// EventJobFailed comes besides the other events of a run of [Locker.Every], when that returns an error.
+	EventJobFailed EventKind = "job_failed"
+
 	// EventPaused belongs to no call. It comes once for each pause of a master that may have lost
 	// data, when the Locker has put back what it can: see [WithoutLossGuard].
 	EventPaused EventKind = "paused"

@@ -118,6 +118,7 @@ func WithRetention(d time.Duration) OnceOption {
 func WithRerun() OnceOption { return onceOption(func(s *settings) { s.rerun = true }) }
 
 const (
+	defaultTTL = 10 * time.Second
 	forever    = time.Duration(math.MaxInt64)
 	sharedMode = "redlatch:shared"
 	limitMode  = "redlatch:limit:"
@@ -137,7 +138,7 @@ var processOwner = sync.OnceValue(func() string {
 
 // configure applies the options of one call to the defaults.
 func configure[O OnceOption](opts []O) (*settings, error) {
-	s := &settings{ttl: 10 * time.Second, wait: forever, retention: 24 * time.Hour, owner: processOwner()}
+	s := &settings{ttl: defaultTTL, wait: forever, retention: 24 * time.Hour, owner: processOwner()}
 	for _, opt := range opts {
 		if OnceOption(opt) == nil {
 			s.nilOption = true

@@ -36,6 +36,8 @@ var roles = map[string]func([]byte) error{
 		fmt.Println(err)
 		return err
 	}),
+	"every":  redistest.Role(everyOnTime),
+	"skewed": redistest.Role(everySkewed),
 	"hold": stuck(func(l *core.Locker, work func(context.Context) error) error {
 		return l.Do(bg, "n", work, core.WithTTL(time.Minute))
 	}),

@@ -80,7 +80,7 @@ func (o *observer) observe(ctx context.Context, e core.Event) {
 	case core.EventReleased, core.EventLost:
 		o.holders.Add(ctx, -1, byPattern)
 		o.hold.Record(ctx, e.Duration.Seconds(), byPattern)
-	case core.EventFailedOpen, core.EventOutcomeUnknown, core.EventPaused:
+	case core.EventFailedOpen, core.EventOutcomeUnknown, core.EventJobFailed, core.EventPaused:
 	default:
 		if e.Queued {
 			o.waiters.Add(ctx, -1, byPattern)

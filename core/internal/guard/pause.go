@@ -86,6 +86,15 @@ func LostAt(reply batch.Reply) time.Time {
 	return time.Time{}
 }
 
+// KeptSince returns the time, in milliseconds on its own clock, since when the master that gave a reply
+// has lost nothing. That is 0 if it has never had reason to pause.
+func KeptSince(reply batch.Reply) int64 {
+	if e, escorted := reply.Escort.(*escort); escorted && (e.view.marker.Cause != loss.None || e.master.guard.config.Strict) {
+		return e.view.marker.Began + 1
+	}
+	return 0
+}
+
 // Restoring reports whether the master that gave a reply may still be getting its records back.
 func Restoring(reply batch.Reply) bool {
 	e, escorted := reply.Escort.(*escort)

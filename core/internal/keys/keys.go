@@ -32,6 +32,9 @@ func Of(prefix, name string) Set {
 // Fence is the key of the last fencing number.
 func (s Set) Fence() string { return s.Queue[:len(s.Queue)-1] + "f" }
 
+// Tick is the key of the last tick that a job has begun.
+func (s Set) Tick() string { return s.Queue[:len(s.Queue)-1] + "e" }
+
 // Record is the key of a Once record.
 func (s Set) Record() string { return s.Queue[:len(s.Queue)-1] + "r" }
 

@@ -59,7 +59,7 @@ func assemble() string {
 		source.Write(read(name))
 	}
 	// Each needs only those before it, and is made only for a batch that they have not finished.
-	for _, name := range []string{"renew", "fence", "queue", "acquire", "release", "record", "claim", "once", "inspect", "settle", "putback"} {
+	for _, name := range []string{"renew", "fence", "queue", "acquire", "release", "record", "claim", "once", "tick", "inspect", "settle", "putback"} {
 		fmt.Fprintf(&source, "%sdo local reply = proceed() if reply then return reply end end\n", read(name))
 	}
 	return source.String()

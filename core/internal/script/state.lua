@@ -7,7 +7,7 @@
 --    life is its channel, scored minus the time at which it lapses.
 -- H  the holders: a sorted set. A shared or limited holder's score is the end of
 --    its lease. A minimum hold is SEP..token, scored minus the time it ends.
--- X  the fence or the Once record, for the operations that have one.
+-- X  the fence, the last tick or the Once record, for the operations that have one.
 -- T  the record's tombstone: a string. It names the attempts whose records were forgotten.
 --
 -- Times are milliseconds on Redis's clock. K outlives every lease in H. Those leases

@@ -35,6 +35,7 @@ type Reply struct {
 	Ahead   int    // if an Acquire is Granted: how many of the Approach's further names are too
 	Attempt int    // if a claim is Granted: its number
 	Fence   int64  // if a fence is Granted
+	Tick    *Tick  // if a BeginTick is Granted or Done
 	Record  string // if Recorded. That of a Claim may be only its start: see [Store.Fetch].
 	Claimed bool   // if a Peek is Recorded: somebody holds the key's claim
 
