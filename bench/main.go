@@ -70,7 +70,7 @@ func execute() error {
 		return play(role)
 	}
 	r := &run{shrink: 1, contestants: regexp.MustCompile(""), sites: map[string]*site{}}
-	only := regexp.MustCompile("^(lock|lockall|fence|shared|limit|once|wrap|guard|http|wait)/")
+	only := regexp.MustCompile("^(lock|lockall|fence|shared|limit|once|wrap|guard|http|rpc|wait)/")
 	flag.IntVar(&r.rounds, "rounds", 7, "interleaved rounds for each median")
 	flag.DurationVar(&r.span, "time", 100*time.Millisecond, "length of one measurement")
 	flag.TextVar(only, "only", only, "run the scenarios that match this `regexp`; hold/ and strain/ have more")

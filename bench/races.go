@@ -71,6 +71,10 @@ var races = slices.Concat(
 	routed("names/1m", "Three JSON names, 1 MB", few, namedRoute(megabyte), netHTTP, fiberV3),
 	routed("fingerprint/10k", "Idempotent, a JSON body of 10 kB", callers, fingerprintedRoute(10*kilobyte), netHTTP),
 	routed("fingerprint/1m", "Idempotent, a JSON body of 1 MB", few, fingerprintedRoute(megabyte), netHTTP, fiberV3),
+	called("lock", "Lock", false, first, 3, libraries...),
+	called("idempotent", "Idempotent, first calls", true, first, 3, libraries...),
+	called("replay", "Idempotent, replays", true, replays, 3, libraries...),
+	called("large", "Idempotent, 3,000 items", true, first, 3000, libraries[0]),
 )
 
 // routed is a route's race in each of these frameworks.
