@@ -33,18 +33,23 @@ import (
 	"testing"
 	"time"
 
+	"connectrpc.com/connect"
+	connect2 "connectrpc.com/connect/v2"
 	"github.com/gin-gonic/gin"
 	"github.com/gofiber/fiber/v3"
 	"github.com/gofiber/fiber/v3/middleware/timeout"
 	"github.com/labstack/echo/v4"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redlatch/redlatch/connectlock"
+	connectlock2 "github.com/redlatch/redlatch/connectlock/v2"
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/core/embedded"
 	"github.com/redlatch/redlatch/core/otellock"
 	"github.com/redlatch/redlatch/echolock"
 	"github.com/redlatch/redlatch/fiberlock"
 	"github.com/redlatch/redlatch/ginlock"
+	"github.com/redlatch/redlatch/grpclock"
 	"github.com/redlatch/redlatch/httplock"
 )
 
@@ -67,6 +72,8 @@ var (
 	charge       func(context.Context, string) error
 	sendInvoices func(context.Context) error
 	lead         func(context.Context) error
+	job          func(context.Context, time.Time) error
+	methods      []string
 	httpServer   *http.Server
 	_            = fmt.Sprint // whether or not a snippet prints
 )
@@ -88,7 +95,7 @@ func pages(t *testing.T) map[string]string {
 var (
 	goBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
 	// goCell is a table cell that starts with a whole call, as in the README's table of jobs.
-	goCell = regexp.MustCompile("\\| `((?:ginlock\\.\\w+\\(locker|locker\\.Do\\(ctx), [^`]+\\))`")
+	goCell = regexp.MustCompile("\\| `((?:\\w+lock\\.\\w+\\(locker|locker\\.(?:Every|Lead)\\(ctx), [^`]+\\))`")
 )
 
 func TestGoSnippetsCompile(t *testing.T) {

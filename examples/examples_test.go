@@ -92,6 +92,7 @@ func TestPrograms(t *testing.T) {
 	run("shop/real", "shop", shopOnRedis)
 	run("shop/restart", "shop", shopRestarts)
 	run("shop/serve", "shop", shopServes)
+	run("rpc", "rpc", rpcIsGuarded)
 	for _, program := range []string{"gin", "echo", "echo5", "fiber", "nethttp"} {
 		run(program, program, locksItsRoute)
 	}
@@ -134,6 +135,11 @@ func shopServes(t *testing.T, shop string) error {
 		}
 	}
 	return errors.New("it printed no curl line")
+}
+
+func rpcIsGuarded(_ *testing.T, rpc string) error {
+	return expectOutput(command(rpc), `(?s)gives up +DeadlineExceeded.*retry +receipt 1.*retry +FailedPrecondition: over the card's limit \(replayed\)`+
+		`.*retry +Internal: A request with this key began.*charged 2\.`)
 }
 
 func locksItsRoute(t *testing.T, program string) error {

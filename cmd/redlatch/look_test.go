@@ -3,7 +3,9 @@
 package main
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"regexp"
 	"slices"
 	"strconv"
@@ -11,6 +13,12 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/redlatch/redlatch/examples/rpc/payv1"
+	"github.com/redlatch/redlatch/grpclock"
+	"github.com/redlatch/redlatch/rpclock"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -79,6 +87,19 @@ func TestUnresolvedAndShowOfAKey(t *testing.T) {
 	s.run(0, "show", "-json", "pay:3").wantJSON(`{"key":"pay:3","state":"done","attempt":1,"age_ms":0}`)
 	s.hold("pay:3")
 	s.run(0, "show", "pay:3").wantOutput("exclusive", "done")
+}
+
+func TestUnresolvedAndShowOfAnRPCsKey(t *testing.T) {
+	s := newSite(t)
+	const charge = payv1.Payments_Charge_FullMethodName
+	intercept := grpclock.Idempotent(s.locker, []string{charge}, "pay:{field:account}", rpclock.WithTTL(time.Hour))
+	for key, failure := range map[string]error{"k1": nil, "k2": errors.New("the provider timed out")} {
+		_, err := intercept(t.Context(), &payv1.ChargeRequest{RequestId: key, Account: "ann"}, &grpc.UnaryServerInfo{FullMethod: charge},
+			func(context.Context, any) (any, error) { return &payv1.Receipt{}, failure })
+		wantErr(t, err, failure)
+	}
+	s.run(0, "unresolved", "-json").wantJSON(`{"key":"pay:ann:k2","state":"unknown","attempt":1,"age_ms":0}`)
+	s.run(0, "show", "-json", "pay:ann:k1").wantJSON(`{"key":"pay:ann:k1","state":"done","attempt":1,"age_ms":0}`)
 }
 
 func TestTextFromRedisIsEscaped(t *testing.T) {

@@ -68,7 +68,7 @@ func (s *session) resolve(ctx context.Context) error {
 func (s *session) describeResponse() string {
 	lines := []string{"Calls of core.Once will get this result (for the key of a route, use -status):"}
 	if !s.raw {
-		lines = []string{"Retries will get this HTTP response (for a key of core.Once, use -raw):", fmt.Sprint("Status ", s.status)}
+		lines = []string{"Retries will get this HTTP response (for a key of core.Once, use -raw; for an RPC's, Resolve in Go):", fmt.Sprint("Status ", s.status)}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.header)) {
 		lines = append(lines, escape(name+": "+strings.Join(s.header[name], ", ")))

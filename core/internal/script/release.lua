@@ -7,7 +7,7 @@ local function release(token, force)
   local beside = call('EXISTS', Q, H)
   if beside == 0 then return mine and call('DEL', K) or 0 end
   local awaited = beside == 2 or not (mine and isMode(value)) -- since then there is an H
-  if not awaited and call('ZCARD', H) == 1 then -- it is the last, and has no minimum hold
+  if not awaited and call('ZCOUNT', H, '-inf', '+inf') == 1 then -- it is the last, and has no minimum hold
     call('DEL', K, H)
     return 1
   end
