@@ -5,6 +5,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"slices"
 
 	"github.com/gin-gonic/gin"
 	"github.com/gofiber/fiber/v3"
@@ -124,7 +125,7 @@ func serveEcho5(on net.Listener, g guards, h handler) func() {
 }
 
 func serveFiber(on net.Listener, g guards, h handler, others ...fiber.Handler) func() {
-	app, route := fiber.New(), append(others, chain(g, fiberlock.Idempotent, fiberlock.Once, fiberlock.Lock, fiberlock.LockAll)...)
+	app, route := fiber.New(), slices.Concat(others, chain(g, fiberlock.Idempotent, fiberlock.Once, fiberlock.Lock, fiberlock.LockAll))
 	route = append(route, func(c fiber.Ctx) error {
 		body, err := h(c.Context(), request{c.Params("id"), c.Get("Idempotency-Key"), c.Body()})
 		if err != nil {

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -42,7 +43,7 @@ func onceByHand(ctx context.Context, rdb redis.UniversalClient, key string, fing
 		return nil, err
 	}
 	if stored = result; len(fingerprint) > 0 {
-		stored = append(fingerprint, result...)
+		stored = slices.Concat(fingerprint, result)
 	}
 	return result, rdb.Set(ctx, key, stored, 24*time.Hour).Err()
 }

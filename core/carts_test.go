@@ -270,7 +270,7 @@ func TestFencesThatAreDrawnSideBySideAreNotEachDrawnByAll(t *testing.T) {
 
 func TestABurstOfLargeCartsLeavesRoomInTheBacklog(t *testing.T) {
 	inFakeTime(t, func(w *world) {
-		l := w.hooked(sharded(func(cmds []redis.Cmder, _ func([]redis.Cmder) error) error {
+		l := w.hooked(sharded(func([]redis.Cmder, func([]redis.Cmder) error) error {
 			time.Sleep(time.Second)
 			return errOpen
 		}), core.WithoutLossGuard())

@@ -30,7 +30,7 @@ func TestARouteAndAMethodOnOneAccountExcludeEachOther(t *testing.T) {
 	request := payment(func(r *payv1.ChargeRequest) { r.Account = account })
 	onEach(t, func(s *shop) {
 		post := func(inside func()) int {
-			w, r := httptest.NewRecorder(), httptest.NewRequest("POST", "/", strings.NewReader(`{"account":"`+account+`"}`))
+			w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", strings.NewReader(`{"account":"`+account+`"}`))
 			httplock.Lock(s.locker, "account:{json:account}", httplock.WithTTL(time.Hour))(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { inside() })).ServeHTTP(w, r)
 			return w.Code
 		}

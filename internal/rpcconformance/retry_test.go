@@ -267,7 +267,8 @@ func TestResolve(t *testing.T) {
 			s := newShop(on.T, on.transport)
 			s.open(s.failsOnce(codes.Internal), idempotent())
 			s.pay()
-			for record := range s.locker.Unresolved(bg, "pay:") {
+			for record, err := range s.locker.Unresolved(bg, "pay:") {
+				s.ok(err)
 				s.ok(s.resolve(bg, s.locker, record.Key, record.Attempt, response, failure))
 			}
 			return s

@@ -12,6 +12,22 @@ import (
 // a call of the first token, which ended then. So what that leaves counts as left behind, and as
 // being in the second's way.
 func (h *history) separateRushes() {
+	began := h.firstSent()
+	for _, c := range h.calls {
+		tokens := slices.Sorted(maps.Keys(began[c.id])) // by their time
+		if len(tokens) < 2 || len(c.names) < 2 {
+			continue
+		}
+		end := began[c.id][tokens[1]]
+		rush := &call{request: c.request, rush: true, answered: end, began: never, over: never, finished: never, done: end}
+		rush.id = len(h.calls)
+		h.calls = append(h.calls, rush)
+		h.relabel(tokens[0], rush)
+	}
+}
+
+// firstSent returns when each token was first sent, of what reached Redis.
+func (h *history) firstSent() map[int]map[string]instant {
 	began := map[int]map[string]instant{} // by call and token
 	for _, steps := range h.steps {
 		for _, s := range steps {
@@ -26,17 +42,7 @@ func (h *history) separateRushes() {
 			}
 		}
 	}
-	for _, c := range h.calls {
-		tokens := slices.Sorted(maps.Keys(began[c.id])) // by their time
-		if len(tokens) < 2 || len(c.names) < 2 {
-			continue
-		}
-		end := began[c.id][tokens[1]]
-		rush := &call{request: c.request, rush: true, answered: end, began: never, over: never, finished: never, done: end}
-		rush.id = len(h.calls)
-		h.calls = append(h.calls, rush)
-		h.relabel(tokens[0], rush)
-	}
+	return began
 }
 
 func (h *history) relabel(token string, as *call) {
