@@ -174,3 +174,16 @@ func TestReadersAreServedInStepsAtMaxmemory(t *testing.T) {
 	w.ok(k.Unlock(bg))
 	await(w, "all hold it", func() bool { return w.rdb.ZCard(bg, name.Holders).Val() == readers })
 }
+
+func TestAmongManyWaitsAShortOneStillFindsItsLockByPolling(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		l := w.locker()
+		defer l.SeemBusy(4000)()
+		for _, name := range []string{"a", "b"} {
+			w.ok(w.rdb.Set(bg, w.prefix+name, "another library's", 100*time.Millisecond).Err())
+			ctx, cancel := context.WithTimeout(bg, map[string]time.Duration{"a": 900 * time.Millisecond, "b": time.Hour}[name])
+			w.ok(must(l.Lock(ctx, name, core.WithWait(map[string]time.Duration{"a": time.Hour, "b": 900 * time.Millisecond}[name])))(w).Unlock(bg))
+			cancel()
+		}
+	})
+}

@@ -2,8 +2,11 @@ package core
 
 import (
 	"slices"
+	"strconv"
+	"time"
 
 	"github.com/redlatch/redlatch/core/internal/guard"
+	"github.com/redlatch/redlatch/core/internal/waitlist"
 )
 
 // Tracked is how many tokens and waiters the Locker keeps.
@@ -16,6 +19,21 @@ func (l *Locker) Tracked() int {
 func (l *Locker) Seated() int {
 	_, seated := l.waiters.Count()
 	return seated
+}
+
+// SeemBusy has the Locker act as if it waited for so many more names, until done.
+func (l *Locker) SeemBusy(names int) (done func()) {
+	var all []*waitlist.Waiter
+	for i := range names {
+		w, _ := l.waiters.Register(strconv.Itoa(i), "", time.Hour, 1)
+		w.Seat(2)
+		all = append(all, w)
+	}
+	return func() {
+		for _, w := range all {
+			w.Leave(false)
+		}
+	}
 }
 
 // Channel is where the Locker listens.

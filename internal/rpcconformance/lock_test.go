@@ -6,18 +6,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"connectrpc.com/connect"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/redlatch/redlatch/connectlock"
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/examples/rpc/payv1"
 	"github.com/redlatch/redlatch/httplock"
@@ -179,6 +183,26 @@ func TestRedisIsDown(t *testing.T) {
 		s.open(pays, idempotent(rpclock.WithFailOpen()), lock(rpclock.WithFailOpen()))
 		s.gets(s.pay(), "receipt 1")
 	})
+}
+
+func TestInAPauseGRPCsRetriesAreToldToWait(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, transports[0])
+	paused := must(core.New(redisServer.Admin, core.WithPrefix(s.prefix), core.WithTimeout(time.Minute), core.WithFailoverGrace(time.Hour), core.WithLogger(slog.New(slog.DiscardHandler))))
+	defer paused.Close()
+	reply := rpclock.Lock(paused, []string{charge}, "account").Serve(bg, rpclock.Call{Method: charge, Request: payment()})
+	if ms, _ := strconv.Atoi(reply.Trailer["grpc-retry-pushback-ms"]); ms < 3_000_000 || ms > 3_600_100 {
+		t.Errorf("got %v", reply)
+	}
+}
+
+// Connect v1 lets one list of interceptors serve handlers and clients.
+func TestAnInterceptorDoesNothingInAClient(t *testing.T) {
+	t.Parallel()
+	s := newShop(t, transports[1])
+	s.client = viaConnect(connect.WithInterceptors(connectlock.Lock(s.locker, []string{charge}, "account:{field:account}")))
+	s.open(pays, lock())
+	s.gets(s.pay(), "receipt 1")
 }
 
 type instanceInput struct {
