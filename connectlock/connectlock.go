@@ -55,6 +55,7 @@ func serve(ctx context.Context, g *rpclock.Guard, request connect.AnyRequest, ne
 	message, _ := request.Any().(proto.Message)
 	reply := g.Serve(ctx, rpclock.Call{
 		Method: request.Spec().Procedure, Request: message, Identity: request, Metadata: request.Header().Values,
+		Details: func(err error) []*anypb.Any { return statusOf(err).GetDetails() },
 		Handle: func(ctx context.Context) (rpclock.Outcome, error) {
 			if response, err = next(ctx, request); err != nil {
 				return rpclock.Outcome{Failure: statusOf(err)}, err

@@ -15,6 +15,7 @@ import (
 // fn runs under the lock of that name, so runs do not overlap. A tick that nobody has begun is run
 // late, as at a first start, until the next is due. One that has begun is never run again, even
 // if fn fails or its process dies, and so one that was due before Redis may have lost data is skipped.
+// That takes a Locker that knew the server before: see [WithoutLossGuard].
 // An error or an outage is logged and observed, and the next tick goes on.
 //
 // So that a crash costs no further tick, the lease is half the interval, but at least half a second
@@ -46,8 +47,14 @@ func (l *Locker) Every(ctx context.Context, name string, interval time.Duration,
 		}
 		err = j.rest(ctx, cmp.Or(unanswered, failure), time.Until(next))
 	}
+	if len(j.idle) > 0 {
+		l.log().ErrorContext(ctx, "redlatch: a job has stopped when it may have begun a tick, which is then not run", "name", name)
+	}
 	return err
 }
+
+// maxIdle bounds a job's memory in an outage that lets locks through, and no tick.
+const maxIdle = 16
 
 // A job is one call of Every.
 type job struct {
@@ -55,39 +62,38 @@ type job struct {
 	interval time.Duration
 	label    string
 	fn       func(context.Context, time.Time) error
+
+	// idle are the tokens that may have begun a tick, and did not run it. Only this job knows that,
+	// so nobody else would.
+	idle []string
 }
 
 // tick runs the tick that is due, unless that has begun. ctx carries the lock. It returns when the
-// next is due, or zero if Redis has not said.
+// next is due, or zero if it is to be called again soon.
 func (j *job) tick(ctx context.Context) (next time.Time, _ error) {
-	// Redis may have begun it without a reply, and then nobody else would run it. So this asks for
-	// as long as the hold lasts, and the tick is the latest.
+	l := j.locker
 	k, _ := FromContext(ctx)
-	reply := j.locker.store.BeginTick(k.hold.names[0], k.hold.token, j.interval).Until(time.Now().Add(max(j.interval, j.locker.timeout))).Do(ctx)
-	switch reply.Outcome {
-	case store.Unanswered:
+	reply := l.store.BeginTick(k.hold.names[0], k.hold.token, j.interval, j.idle).Do(ctx)
+	if reply.Tick == nil || ctx.Err() != nil { // the reply may have been slower than the lease
+		if reply.Doubt || reply.Outcome == store.Granted {
+			j.idle = append(j.idle[max(0, len(j.idle)+1-maxIdle):], k.hold.token)
+		}
+		if reply.Outcome != store.Unanswered {
+			return next, nil
+		}
+		l.observe(ctx, Event{Kind: EventJobFailed, Label: j.label})
 		return next, unavailable(ctx, reply.Err)
-	case store.Refused:
-		return next, nil
 	}
-	next = time.Now().Add(reply.Tick.Next)
-	switch l, due := j.locker, reply.Tick.Due; {
+	j.idle, next = nil, time.Now().Add(reply.Tick.Next)
+	switch due := reply.Tick.Due; {
 	case reply.Outcome == store.Done:
 	case reply.Tick.Doubtful:
 		l.log().WarnContext(ctx, "redlatch: a tick is skipped, since it may have run before Redis lost data", "name", j.name, "tick", due)
 	default:
-		j.run(ctx, due)
+		if err := j.fn(ctx, due); err != nil {
+			l.log().ErrorContext(ctx, "redlatch: a job has failed, and its tick is not run again", "name", j.name, "tick", due, "error", err)
+			l.observe(ctx, Event{Kind: EventJobFailed, Label: j.label})
+		}
 	}
 	return next, nil
-}
-
-func (j *job) run(ctx context.Context, due time.Time) {
-	err := ctx.Err() // the reply may have been slower than the lease
-	if err == nil {
-		err = j.fn(ctx, due)
-	}
-	if err != nil {
-		j.locker.log().ErrorContext(ctx, "redlatch: a job has failed, and its tick is not run again", "name", j.name, "tick", due, "error", err)
-		j.locker.observe(ctx, Event{Kind: EventJobFailed, Label: j.label})
-	}
 }

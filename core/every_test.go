@@ -170,6 +170,45 @@ func TestATickWhoseRepliesAreLostIsStillRun(t *testing.T) {
 	})
 }
 
+// losesTick returns a Locker to which the reply of the first tick is lost. It then calls lost, and
+// does not reach Redis for a while.
+func (s *schedule) losesTick(outage time.Duration, lost func()) *core.Locker {
+	must(s.locker().Inspect(bg, "warm-up"))(s)
+	var down atomic.Bool
+	return s.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+		if down.Load() && time.Since(s.start) < outage {
+			return errOpen
+		}
+		if err := send(cmds); !carries(cmds, "tick") || down.Swap(true) {
+			return err
+		}
+		lost()
+		cmds[0].SetErr(proxyError("ERR Connection timed out"))
+		return cmds[0].Err()
+	})
+}
+
+func TestATickIsRunAfterAnOutageThatBeginsAtItUntilTheNextIsDue(t *testing.T) {
+	for outage, want := range map[time.Duration]string{31 * time.Second: "0+30s 1+0s", 131 * time.Second: "1+30s"} {
+		t.Run(outage.String(), func(t *testing.T) {
+			inFakeTime(t, func(w *world) {
+				s := w.schedule(100 * time.Second)
+				s.join(s.losesTick(outage, func() {}), idle)
+				pass(150 * time.Second)
+				s.hasRun(want)
+			})
+		})
+	}
+}
+
+func TestAStopAtATickSaysThatItMayBeLost(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		ctx, cancel := context.WithCancel(bg)
+		w.is(w.schedule(time.Hour).losesTick(0, cancel).Every(ctx, "job", time.Hour, func(context.Context, time.Time) error { return nil }), context.Canceled)
+		w.mentions(w.logs.String(), "may have begun a tick")
+	})
+}
+
 func TestBadJobsAreRefused(t *testing.T) {
 	inFakeTime(t, func(w *world) {
 		l, fn := w.locker(), func(context.Context, time.Time) error { return nil }

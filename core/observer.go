@@ -61,7 +61,8 @@ const (
 	// [WithRerun] there is neither, since the next call runs.
 	EventOutcomeUnknown EventKind = "outcome_unknown"
 
-	// EventJobFailed comes besides the other events of a run of [Locker.Every], when that returns an error.
+	// EventJobFailed comes besides the other events of [Locker.Every], when its function returns an
+	// error, or when it has the lock and Redis does not say which tick is due.
 	EventJobFailed EventKind = "job_failed"
 
 	// EventPaused belongs to no call. It comes once for each pause of a master that may have lost

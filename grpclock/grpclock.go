@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/rpclock"
@@ -48,6 +49,7 @@ func adapt(g *rpclock.Guard) grpc.UnaryServerInterceptor {
 		reply := g.Serve(ctx, rpclock.Call{
 			Method: info.FullMethod, Request: message, Identity: info, // which generated code makes for each call
 			Metadata: func(name string) []string { return metadata.ValueFromIncomingContext(ctx, strings.ToLower(name)) },
+			Details:  func(err error) []*anypb.Any { return statusOf(err).GetDetails() },
 			Handle: func(ctx context.Context) (rpclock.Outcome, error) {
 				if response, err = next(ctx, request); err != nil {
 					return rpclock.Outcome{Failure: statusOf(err)}, err

@@ -3,9 +3,11 @@ package rpclock
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"google.golang.org/genproto/googleapis/rpc/code"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/redlatch/redlatch/internal/flow"
 	"github.com/redlatch/redlatch/internal/retry"
@@ -26,6 +28,10 @@ type Call struct {
 	// Handle runs the rest of the chain. The transport must send nothing until Serve has returned.
 	// The error is the handler's own, for the log.
 	Handle func(context.Context) (Outcome, error)
+
+	// Details returns those of an error, whether or not the client is shown them. It is also
+	// asked about each error that the handler's wraps.
+	Details func(error) []*anypb.Any
 }
 
 // A Reply is what a Guard answers in place of the handler: a replay, or a refusal.
@@ -93,11 +99,11 @@ func (g *Guard) says(given code.Code) retry.Answer {
 func (c *call) Answer(_, _ bool) flow.Answer {
 	o := c.outcome
 	a := flow.Answer{Code: int(o.code()), Says: c.guard.says(o.code()), Err: c.err, Failed: o.Failure != nil}
-	// Handlers return the errors of their own calls as they are, and an Aborted would then run them again.
-	switch reason := refusalIn(o.Failure); {
-	case reason == flow.Unknown, o.Failure != nil && o.Response != nil:
+	// Handlers pass on the errors of their own calls, and an Aborted would then run them again.
+	switch reasons := c.refusalsIn(c.err); {
+	case slices.Contains(reasons, flow.Unknown), o.Failure != nil && o.Response != nil:
 		a.Says = retry.Unseen
-	case reason != "":
+	case len(reasons) > 0:
 		a.Says, a.Err = retry.Doubtful, fmt.Errorf("it passed on a refusal: %w", c.err)
 	}
 	record, err := o.encode()

@@ -69,7 +69,7 @@ func Idempotent(l *core.Locker, methods []string, scope string, opts ...Option) 
 func newGuard(constructor string, l *core.Locker, methods, patterns []string, opts []Option) *Guard {
 	g := &Guard{
 		flow: flow.Guard{
-			Locker: l, Constructor: constructor, Label: strings.Join(patterns, ","), UnavailableAs: "Unavailable",
+			Locker: l, Constructor: constructor, Label: strings.Join(patterns, ","), RPC: true,
 			Keyed: constructor == "Idempotent", MaxWaiters: 1000,
 		},
 		methods: map[string]method{}, vars: map[string]func(context.Context) (string, error){},
@@ -88,6 +88,7 @@ func newGuard(constructor string, l *core.Locker, methods, patterns []string, op
 	for _, opt := range opts {
 		g.apply(opt)
 	}
+	g.checkSources()
 	for _, name := range methods {
 		g.addMethod(name)
 	}
@@ -101,6 +102,17 @@ func newGuard(constructor string, l *core.Locker, methods, patterns []string, op
 	return g
 }
 
+func (g *Guard) checkSources() {
+	for p := range g.patterns.Placeholders {
+		switch {
+		case p.Source == pattern.Var && g.vars[p.Key] == nil:
+			g.misuse("the %v is supplied by nothing: add rpclock.WithVar", p)
+		case p.Source == pattern.Header && strings.HasSuffix(strings.ToLower(p.Key), "-bin"):
+			g.misuse("the %v is binary, which each transport spells its own way: read it in a WithVar", p)
+		}
+	}
+}
+
 func (g *Guard) addMethod(name string) {
 	service, short, _ := strings.Cut(strings.TrimPrefix(name, "/"), "/")
 	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(service + "." + short))
@@ -112,9 +124,6 @@ func (g *Guard) addMethod(name string) {
 		g.misuse("the method %q streams: lock in its handler, with package core", name)
 	}
 	for p := range g.patterns.Placeholders {
-		if p.Source == pattern.Var && g.vars[p.Key] == nil {
-			g.misuse("the %v is supplied by nothing: add rpclock.WithVar", p)
-		}
 		if p.Source != pattern.Field {
 			continue
 		}

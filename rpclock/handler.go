@@ -31,6 +31,9 @@ func Keep(ctx context.Context) { flow.Keep(ctx) }
 // transport's package, which takes its errors. It returns [core.ErrInvalid] unless the Outcome has
 // either a response or a failure.
 func Resolve(ctx context.Context, l *core.Locker, key string, attempt int, outcome Outcome) error {
+	if outcome.Response != nil && !outcome.Response.ProtoReflect().IsValid() { // a nil pointer
+		outcome.Response = nil
+	}
 	if l == nil || (outcome.Response == nil) == (outcome.Failure == nil) || outcome.Failure != nil && outcome.code() == code.Code_OK {
 		return fmt.Errorf("%w: Resolve needs a Locker, and either a response or an error", core.ErrInvalid)
 	}

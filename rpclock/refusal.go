@@ -43,12 +43,22 @@ func (c *call) refuse(refusal *flow.Refusal, facts map[string]string) {
 	})
 }
 
-// refusalIn returns the reason of a failure that is a refusal of ours, from whichever process, or "".
-func refusalIn(failure *status.Status) flow.Reason {
-	for _, detail := range failure.GetDetails() {
-		if info := (&errdetails.ErrorInfo{}); detail.UnmarshalTo(info) == nil && info.GetDomain() == Domain {
-			return flow.Reason(info.GetReason())
+// refusalsIn returns the reasons of the refusals, by whichever process, that an error is or wraps.
+func (c *call) refusalsIn(err error) (reasons []flow.Reason) {
+	switch wrapper := err.(type) { //nolint:errorlint // each error of the tree is asked in turn
+	case nil:
+		return nil
+	case interface{ Unwrap() error }:
+		reasons = c.refusalsIn(wrapper.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, wrapped := range wrapper.Unwrap() {
+			reasons = append(reasons, c.refusalsIn(wrapped)...)
 		}
 	}
-	return ""
+	for _, detail := range c.given.Details(err) {
+		if info := (&errdetails.ErrorInfo{}); detail.UnmarshalTo(info) == nil && info.GetDomain() == Domain {
+			reasons = append(reasons, flow.Reason(info.GetReason()))
+		}
+	}
+	return reasons
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -98,6 +100,7 @@ func TestMistakesPanicAtSetUp(t *testing.T) {
 			{named("{json:id}"), "use field, header or var"},
 			{named("{field:iban}"), `pay.v1.ChargeRequest has no field "iban"`},
 			{named("{field:items.*.sku}"), "needs LockAll"},
+			{named("{header:Tenant-Bin}"), "is binary"},
 			{named("{var:user}"), "add rpclock.WithVar"},
 			{func() { rpclock.Lock(l, methods, "a", rpclock.WithRerun()) }, "WithRerun does not apply"},
 			{keyed(rpclock.Option{}), "an option is empty"},
@@ -205,5 +208,22 @@ func TestTheRefusalOfACallThatTheHandlerMakesInProcessIsNotItsOwn(t *testing.T) 
 		g, inner := rpclock.Idempotent(l, methods, "pay"), rpclock.Lock(l, methods, "busy")
 		serve(t.Context(), g, payment, func(ctx context.Context) rpclock.Outcome { return serve(ctx, inner, payment, nil).Outcome })
 		wantRefusal(t, serve(t.Context(), g, payment, nil), "outcome_unknown")
+	})
+}
+
+func TestARouteThatPassesOnAMethodsRefusalIsNotRunAgain(t *testing.T) {
+	withLocker(t, func(t *testing.T, l *core.Locker) {
+		defer must(l.TryLock(t.Context(), "busy")).Unlock(t.Context()) //nolint:errcheck // it is only in the way
+		route := httplock.Idempotent(l, "pay")(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			wantRefusal(t, serve(r.Context(), rpclock.Lock(l, methods, "busy"), payment, nil), "lock_held")
+			w.WriteHeader(http.StatusConflict)
+		}))
+		for _, want := range []int{http.StatusConflict, http.StatusInternalServerError} {
+			w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", nil)
+			r.Header.Set("Idempotency-Key", "k1")
+			if route.ServeHTTP(w, r); w.Code != want {
+				t.Errorf("got %d, want %d", w.Code, want)
+			}
+		}
 	})
 }

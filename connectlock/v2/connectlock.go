@@ -11,6 +11,7 @@ import (
 	"connectrpc.com/connect/v2/connectproto"
 	"google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/rpclock"
@@ -57,7 +58,7 @@ func serve(ctx context.Context, g *rpclock.Guard, spec connect.Spec, stream conn
 	}
 	info, _ := connect.CallInfoForServerContext(ctx) // which a Server always sets
 	reply := g.Serve(ctx, rpclock.Call{
-		Method: spec.Procedure, Request: held.request, Identity: info, Metadata: info.RequestHeader().Values,
+		Method: spec.Procedure, Request: held.request, Identity: info, Metadata: info.RequestHeader().Values, Details: detailsOf,
 		Handle: func(ctx context.Context) (rpclock.Outcome, error) {
 			err = next(ctx, spec, held)
 			return rpclock.Outcome{Response: held.response, Failure: statusOf(err)}, err
@@ -92,11 +93,16 @@ func statusOf(err error) *status.Status {
 	default:
 		return &status.Status{Code: int32(connect.CodeUnknown)}
 	}
-	failure := &status.Status{Code: int32(coded.Code()), Message: coded.Message()}
-	for _, detail := range coded.Details() {
-		failure.Details = append(failure.Details, connectproto.ErrorDetailToAny(detail))
+	return &status.Status{Code: int32(coded.Code()), Message: coded.Message(), Details: detailsOf(coded)}
+}
+
+func detailsOf(err error) (details []*anypb.Any) {
+	if coded, isCoded := errors.AsType[*connect.Error](err); isCoded {
+		for _, detail := range coded.Details() {
+			details = append(details, connectproto.ErrorDetailToAny(detail))
+		}
 	}
-	return failure
+	return details
 }
 
 func errorOf(failure *status.Status) error {

@@ -76,7 +76,7 @@ func (a *attempt) factsOf(answer Answer, stopped, unrouted bool) retry.Facts {
 		NothingDone: a.shared.NothingDone.Load() && !answer.Bypassed && !errors.Is(answer.Err, core.ErrOutcomeUnknown),
 		Cancelled:   stopped, Answer: answer.Says, Failed: answer.Failed, Whole: answer.Whole,
 	}
-	if !f.Untouched() && answer.Failed && slices.Contains(n.refusedElsewhere, answer.Code) { // the handler may have passed that on
+	if !f.Untouched() && answer.Failed && (n.refusedAbroad || slices.Contains(n.refusedElsewhere, answer.Code)) { // the handler may have passed that on
 		f.Refused, f.Began = true, true
 	}
 	// A failure may be that of a timeout which has fired, and silence may have any reason.

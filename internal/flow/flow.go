@@ -22,7 +22,7 @@ import (
 type Guard struct {
 	Locker             *core.Locker
 	Constructor, Label string // for messages
-	UnavailableAs      string // for them too: the code that the transport gives in an outage, if not 503
+	RPC                bool   // its codes are gRPC's, and not HTTP's statuses
 	Keyed              bool   // its visits ask for Once, and not for Lock
 
 	LockOptions []core.LockOption // a keyed guard has these too

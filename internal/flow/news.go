@@ -40,6 +40,7 @@ type news struct {
 	// These come from guards on other responses too.
 	lost             bool  // a lock was
 	refusedElsewhere []int // the codes by which such a guard's refusal could be passed on
+	refusedAbroad    bool  // one was in another transport's codes, so any failure could stand for it
 }
 
 func (a *attempt) hear(change func(*news)) {
@@ -120,7 +121,9 @@ func (v *Visit) Refuse(usual int, render func() (code int)) {
 	v.resumeForFallback()
 	for outer := range v.enclosing {
 		if outer.attempt != nil && !outer.call.SameResponse(v.call) {
-			outer.attempt.hear(func(n *news) { n.refusedElsewhere = []int{usual, code} })
+			outer.attempt.hear(func(n *news) {
+				n.refusedElsewhere, n.refusedAbroad = []int{usual, code}, n.refusedAbroad || outer.guard.RPC != v.guard.RPC
+			})
 		}
 	}
 }

@@ -99,7 +99,11 @@ func (v *Visit) failOpen(outage error) *Refusal {
 func (v *Visit) unavailable(cause error) *Refusal {
 	left, paused := bridge.PauseLeft(cause)
 	if !paused && v.isOutage(cause) { // core has logged a pause
-		v.LogRarely(&v.guard.outageLog, "redlatch: answering "+cmp.Or(v.guard.UnavailableAs, "503"), cause)
+		message := "redlatch: answering 503"
+		if v.guard.RPC {
+			message = "redlatch: answering Unavailable"
+		}
+		v.LogRarely(&v.guard.outageLog, message, cause)
 	}
 	return &Refusal{Reason: Unavailable, PauseLeft: left}
 }

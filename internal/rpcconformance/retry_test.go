@@ -95,6 +95,33 @@ func TestWhatElseDecidesARetry(t *testing.T) {
 	})
 }
 
+// A handler wraps the error of its own call, to give it a code or a message.
+func TestARefusalDeepInAnErrorIsStillPassedOn(t *testing.T) {
+	onEach(t, func(on *shop) {
+		refusal := func(code codes.Code, reason string) error {
+			err := on.fail(code, "", &errdetails.ErrorInfo{Domain: rpclock.Domain, Reason: reason})
+			if coded, ok := errors.AsType[*connect2.Error](err); ok {
+				return coded.WithRemote()
+			}
+			return err
+		}
+		for _, c := range []struct {
+			failure error
+			before  func(context.Context)
+		}{
+			{errors.Join(on.fail(codes.Aborted, "busy", nil), fmt.Errorf("stock: %w", refusal(codes.Aborted, "lock_held"))), func(context.Context) {}},
+			{refusal(codes.Internal, "outcome_unknown"), rpclock.NothingDone},
+			{errors.Join(refusal(codes.Aborted, "lock_held"), refusal(codes.Internal, "outcome_unknown")), rpclock.NothingDone},
+		} {
+			s := newShop(on.T, on.transport)
+			s.open(func(ctx context.Context, _ int64) error { c.before(ctx); return c.failure }, idempotent())
+			s.pay()
+			s.gets(s.pay(), unknown)
+			s.ran(1)
+		}
+	})
+}
+
 var noOption = rpclock.WithMaxWaiters(1000)
 
 var noFunds = &errdetails.PreconditionFailure{Violations: []*errdetails.PreconditionFailure_Violation{{Type: "funds", Description: "12,50 € short"}}}
@@ -275,13 +302,14 @@ func TestResolve(t *testing.T) {
 		}
 		s := settled(&payv1.Receipt{Number: 17}, nil)
 		s.gets(s.pay(), "receipt 17 replayed")
-		s = settled(nil, s.fail(codes.FailedPrecondition, "declined: 100 % sûr", noFunds))
+		s = settled((*payv1.Receipt)(nil), s.fail(codes.FailedPrecondition, "declined: 100 % sûr", noFunds))
 		s.getsDecline(s.pay(), "FailedPrecondition replayed")
 		s = settled(&payv1.Item{Warehouse: 1}, nil)
 		s.gets(s.pay(), "Internal record_unreadable")
 
 		for _, err := range []error{
 			s.resolve(bg, s.locker, paymentKey, 1, nil, nil),
+			s.resolve(bg, s.locker, paymentKey, 1, (*payv1.Receipt)(nil), nil),
 			s.resolve(bg, s.locker, paymentKey, 1, &payv1.Receipt{}, errors.New("both")),
 			s.resolve(bg, s.locker, paymentKey, 1, &payv1.Receipt{Note: "\xff"}, nil),
 			s.resolve(bg, nil, paymentKey, 1, &payv1.Receipt{}, nil),

@@ -21,8 +21,8 @@ local function measure(a)
   if name == 'serve' or name == 'inspect' then return 3, 0 end
   if name == 'keep' then return 2, 2 end
   if name == 'unclaim' or name == 'resume' then return 4, 5 end
-  if name == 'store' or name == 'restore' or name == 'resolve' or name == 'tick' then return 4, 3 end
-  if name == 'suspend' then return 4, 4 end
+  if name == 'store' or name == 'restore' or name == 'resolve' then return 4, 3 end
+  if name == 'suspend' or name == 'tick' then return 4, 4 end
   if name == 'disclaim' then return 4, 2 end
   if name == 'forget' or name == 'putBack' then return 5, 3 end
   if name == 'forgetAgain' then return 5, 2 end

@@ -17,7 +17,7 @@ func ticking(lock state, last int64, by, want string) operation {
 	began := func(p redis.Pipeliner, name keys.Set) {
 		p.Set(bg, name.Record(), fmt.Sprint(last, " ", by[:36]), time.Hour)
 	}
-	return operation{both(lock, began), 4, []string{"tick", mine, "1000000000000", hour}, want}
+	return operation{both(lock, began), 4, []string{"tick", mine, "1000000000000", hour, ""}, want}
 }
 
 func TestWhoBeginsATick(t *testing.T) {

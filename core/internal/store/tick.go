@@ -1,6 +1,7 @@
 package store
 
 import (
+	"strings"
 	"time"
 
 	"github.com/redlatch/redlatch/core/internal/batch"
@@ -23,7 +24,8 @@ type Tick struct {
 
 // BeginTick is Granted if the token has begun the tick that is due, Done if another has, and Refused
 // if it does not hold the name or the master is paused. The interval is in whole milliseconds.
-func (s *Store) BeginTick(name keys.Set, token string, interval time.Duration) Command {
+// A tick that one of the idle tokens has begun counts as not begun.
+func (s *Store) BeginTick(name keys.Set, token string, interval time.Duration, idle []string) Command {
 	read := func(raw batch.Reply) Reply {
 		at := time.Duration(raw.Number) * time.Millisecond
 		switch {
@@ -35,5 +37,5 @@ func (s *Store) BeginTick(name keys.Set, token string, interval time.Duration) C
 		due := at.Truncate(interval).Milliseconds()
 		return Reply{Outcome: Granted, Tick: &Tick{time.UnixMilli(due), interval - at%interval, due < guard.KeptSince(raw)}}
 	}
-	return s.onName(batch.Acquire, name, name.Tick(), read, "tick", token, millis(interval), millis(interval+tickLife)).at(batch.Claiming).durable()
+	return s.onName(batch.Acquire, name, name.Tick(), read, "tick", token, millis(interval), millis(interval+tickLife), strings.Join(idle, " ")).at(batch.Claiming).durable()
 }

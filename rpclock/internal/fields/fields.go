@@ -74,18 +74,21 @@ func (f *finder) inValue(field protoreflect.FieldDescriptor, value protoreflect.
 	case len(f.found) == pattern.MaxNames:
 		return errTooMany
 	}
-	f.found = append(f.found, pattern.Value{Value: spell(field, value), Items: items})
-	return nil
+	text, err := spell(field, value)
+	f.found = append(f.found, pattern.Value{Value: text, Items: items})
+	return err
 }
 
-func spell(field protoreflect.FieldDescriptor, value protoreflect.Value) string {
+func spell(field protoreflect.FieldDescriptor, value protoreflect.Value) (string, error) {
 	switch field.Kind() {
 	case protoreflect.BytesKind:
-		return base64.StdEncoding.EncodeToString(value.Bytes())
+		return base64.StdEncoding.EncodeToString(value.Bytes()), nil
 	case protoreflect.EnumKind:
-		if known := field.Enum().Values().ByNumber(value.Enum()); known != nil {
-			return string(known.Name())
+		known := field.Enum().Values().ByNumber(value.Enum())
+		if known == nil { // a later instance would give it another name
+			return "", errors.New("has a value that the server does not know")
 		}
+		return string(known.Name()), nil
 	}
-	return value.String()
+	return value.String(), nil
 }

@@ -29,6 +29,7 @@ func TestValues(t *testing.T) {
 		{wrapperspb.Bytes([]byte{0xfb, 0xff}), "value", "[{+/8= []}]"},
 		{wrapperspb.Int64(0), "value", "is missing"},
 		{file, "options.optimize_for", "[{CODE_SIZE []}]"},
+		{&descriptorpb.FileOptions{OptimizeFor: descriptorpb.FileOptions_OptimizeMode(99).Enum()}, "optimize_for", "does not know"},
 		{file, "dependency.*", "[{a [0]} {b [1]}]"},
 		{file, "message_type.*.field.*.number", "[{0 [0 0]} {-7 [0 1]} {3 [1 0]}]"},
 		{file, "message_type.*.field.*.name", "is missing"},
