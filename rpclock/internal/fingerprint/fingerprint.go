@@ -21,7 +21,7 @@ const maxUnpacked = 8
 
 // Of returns the fingerprint of a method, and of the values of its request's fields.
 func Of(method string, request protoreflect.Message) []byte {
-	return digest(appendFields(head(method), request, idField(request), 0))
+	return digest(newWriter().appendFields(head(method), request, idField(request)))
 }
 
 // OfOwn returns that of a method, and of what the application makes of its request.
@@ -60,75 +60,105 @@ type member struct {
 	value protoreflect.Value
 }
 
-// appendFields takes a message that is within so many Anys.
-func appendFields(form []byte, message protoreflect.Message, without protoreflect.FieldDescriptor, unpacked int) []byte {
-	var members []member
-	message.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		if field != without {
-			members = append(members, member{field, value})
-		}
+// A writer walks one request.
+type writer struct {
+	unpacked int      // how many Anys it is within
+	members  []member // of the messages that it is within, outermost first
+	collect  func(protoreflect.FieldDescriptor, protoreflect.Value) bool
+}
+
+func newWriter() *writer {
+	w := &writer{members: make([]member, 0, 8)}
+	w.collect = func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		w.members = append(w.members, member{field, value})
 		return true
-	})
-	slices.SortFunc(members, func(a, b member) int { return cmp.Compare(a.field.Number(), b.field.Number()) })
-	form = append(form, '{')
-	for _, m := range members {
-		form = binary.AppendUvarint(append(form, '.'), uint64(m.field.Number()))
-		form = appendValue(form, m.value, unpacked)
 	}
+	return w
+}
+
+func (w *writer) appendFields(form []byte, message protoreflect.Message, without protoreflect.FieldDescriptor) []byte {
+	outer := len(w.members)
+	message.Range(w.collect)
+	own := w.members[outer:]
+	slices.SortFunc(own, func(a, b member) int { return cmp.Compare(a.field.Number(), b.field.Number()) })
+	form = append(form, '{')
+	for _, m := range own {
+		if m.field != without {
+			form = w.appendMember(binary.AppendUvarint(append(form, '.'), uint64(m.field.Number())), m)
+		}
+	}
+	w.members = w.members[:outer]
 	return append(form, '}')
 }
 
-func appendValue(form []byte, value protoreflect.Value, unpacked int) []byte {
-	switch v := value.Interface().(type) {
-	case string:
-		return appendText(append(form, 's'), v)
-	case []byte:
-		return appendText(append(form, 's'), v)
-	case float32, float64:
-		return appendText(append(form, 'f'), strconv.FormatFloat(value.Float(), 'e', -1, 64))
-	case protoreflect.Message:
-		return appendMessage(form, v, unpacked)
-	case protoreflect.Map:
-		return appendMap(form, v, unpacked)
-	case protoreflect.List:
+func (w *writer) appendMember(form []byte, m member) []byte {
+	switch {
+	case m.field.IsMap():
+		return w.appendMap(form, m.field, m.value.Map())
+	case m.field.IsList():
 		form = append(form, '[')
-		for i := range v.Len() {
-			form = appendValue(form, v.Get(i), unpacked)
+		list, kind := m.value.List(), m.field.Kind()
+		for i := range list.Len() {
+			form = w.appendValue(form, kind, list.Get(i))
 		}
 		return append(form, ']')
 	}
-	return appendText(append(form, 'i'), value.String()) // an integer, an enum's number or a bool
+	return w.appendValue(form, m.field.Kind(), m.value)
 }
 
-func appendMap(form []byte, m protoreflect.Map, unpacked int) []byte {
+func (w *writer) appendValue(form []byte, kind protoreflect.Kind, value protoreflect.Value) []byte {
+	var room [32]byte
+	switch kind {
+	case protoreflect.StringKind:
+		return appendText(append(form, 's'), value.String())
+	case protoreflect.BytesKind:
+		return appendText(append(form, 's'), value.Bytes())
+	case protoreflect.FloatKind, protoreflect.DoubleKind:
+		return appendText(append(form, 'f'), strconv.AppendFloat(room[:0], value.Float(), 'e', -1, 64))
+	case protoreflect.MessageKind, protoreflect.GroupKind:
+		return w.appendMessage(form, value.Message())
+	case protoreflect.BoolKind:
+		return appendText(append(form, 'i'), strconv.FormatBool(value.Bool()))
+	case protoreflect.EnumKind:
+		return appendText(append(form, 'i'), strconv.AppendInt(room[:0], int64(value.Enum()), 10))
+	case protoreflect.Uint32Kind, protoreflect.Uint64Kind, protoreflect.Fixed32Kind, protoreflect.Fixed64Kind:
+		return appendText(append(form, 'i'), strconv.AppendUint(room[:0], value.Uint(), 10))
+	}
+	return appendText(append(form, 'i'), strconv.AppendInt(room[:0], value.Int(), 10))
+}
+
+func (w *writer) appendMap(form []byte, field protoreflect.FieldDescriptor, m protoreflect.Map) []byte {
 	type entry struct {
 		key   []byte
 		value protoreflect.Value
 	}
-	entries := make([]entry, 0, m.Len())
+	entries, keyKind, valueKind := make([]entry, 0, m.Len()), field.MapKey().Kind(), field.MapValue().Kind()
 	m.Range(func(key protoreflect.MapKey, value protoreflect.Value) bool {
-		entries = append(entries, entry{appendValue(nil, key.Value(), unpacked), value})
+		entries = append(entries, entry{w.appendValue(nil, keyKind, key.Value()), value})
 		return true
 	})
 	slices.SortFunc(entries, func(a, b entry) int { return bytes.Compare(a.key, b.key) })
 	form = append(form, '<')
 	for _, e := range entries {
-		form = appendValue(append(form, e.key...), e.value, unpacked)
+		form = w.appendValue(append(form, e.key...), valueKind, e.value)
 	}
 	return append(form, '>')
 }
 
 // appendMessage unpacks an Any, whose bytes depend on who packed it.
-func appendMessage(form []byte, message protoreflect.Message, unpacked int) []byte {
+func (w *writer) appendMessage(form []byte, message protoreflect.Message) []byte {
 	described := message.Descriptor()
 	if described.FullName() != "google.protobuf.Any" {
-		return appendFields(form, message, nil, unpacked)
+		return w.appendFields(form, message, nil)
 	}
 	url, packed := message.Get(described.Fields().ByName("type_url")).String(), message.Get(described.Fields().ByName("value")).Bytes()
 	form = appendText(append(form, '@'), url[strings.LastIndexByte(url, '/')+1:])
-	if known, err := protoregistry.GlobalTypes.FindMessageByURL(url); err == nil && unpacked < maxUnpacked {
+	if known, err := protoregistry.GlobalTypes.FindMessageByURL(url); err == nil && w.unpacked < maxUnpacked {
 		if content := known.New(); proto.Unmarshal(packed, content.Interface()) == nil {
-			return appendMessage(form, content, unpacked+1)
+			w.unpacked++
+			form = w.appendMessage(form, content)
+			w.unpacked--
+			return form
 		}
 	}
 	return appendText(append(form, 's'), packed)

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/genproto/googleapis/rpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/dynamicpb"
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/structpb"
@@ -92,5 +93,42 @@ func TestRequestsThatDifferHaveDifferentFingerprints(t *testing.T) {
 			t.Errorf("%T %v is taken for %T %v", request, request, other, other)
 		}
 		seen[of(request)] = request
+	}
+}
+
+// Every kind of field is spelled as docs/storage.md says.
+func TestEveryKindOfValue(t *testing.T) {
+	for want, kinds := range map[string]map[protoreflect.Kind]protoreflect.Value{
+		"i\x02-7": {
+			protoreflect.Int32Kind: protoreflect.ValueOfInt32(-7), protoreflect.Sint32Kind: protoreflect.ValueOfInt32(-7), protoreflect.Sfixed32Kind: protoreflect.ValueOfInt32(-7),
+			protoreflect.Int64Kind: protoreflect.ValueOfInt64(-7), protoreflect.Sint64Kind: protoreflect.ValueOfInt64(-7), protoreflect.Sfixed64Kind: protoreflect.ValueOfInt64(-7),
+			protoreflect.EnumKind: protoreflect.ValueOfEnum(-7),
+		},
+		"i\x017": {
+			protoreflect.Uint32Kind: protoreflect.ValueOfUint32(7), protoreflect.Fixed32Kind: protoreflect.ValueOfUint32(7),
+			protoreflect.Uint64Kind: protoreflect.ValueOfUint64(7), protoreflect.Fixed64Kind: protoreflect.ValueOfUint64(7),
+		},
+		"i\x04true":    {protoreflect.BoolKind: protoreflect.ValueOfBool(true)},
+		"f\x071.5e+00": {protoreflect.FloatKind: protoreflect.ValueOfFloat32(1.5), protoreflect.DoubleKind: protoreflect.ValueOfFloat64(1.5)},
+		"s\x01a":       {protoreflect.StringKind: protoreflect.ValueOfString("a"), protoreflect.BytesKind: protoreflect.ValueOfBytes([]byte("a"))},
+		"{}": {
+			protoreflect.MessageKind: protoreflect.ValueOfMessage(new(payv1.Item).ProtoReflect()), protoreflect.GroupKind: protoreflect.ValueOfMessage(new(payv1.Item).ProtoReflect()),
+		},
+	} {
+		for kind, value := range kinds {
+			if got := string(newWriter().appendValue(nil, kind, value)); got != want {
+				t.Errorf("%v: got %q, want %q", kind, got, want)
+			}
+		}
+	}
+}
+
+func TestAnysSideBySideAreAllUnpacked(t *testing.T) {
+	sku, warehouse := must(proto.Marshal(&payv1.Item{Sku: "x"})), must(proto.Marshal(&payv1.Item{Warehouse: 1}))
+	many := func(packed []byte) *status.Status {
+		return &status.Status{Details: slices.Repeat([]*anypb.Any{{TypeUrl: "/pay.v1.Item", Value: packed}}, maxUnpacked+1)}
+	}
+	if of(many(slices.Concat(sku, warehouse))) != of(many(slices.Concat(warehouse, sku))) {
+		t.Error("they differ")
 	}
 }
