@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"net"
+	"regexp"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -124,11 +125,14 @@ func (p *Proxy) Next(op string, faults ...Fault) <-chan struct{} {
 	return done
 }
 
-// Carries reports whether word is a whole argument in the request. An acquire
-// may travel as a plain SET, so that counts as one.
+// Carries reports whether word is a whole argument in the request. An acquire may travel
+// as a plain SET, and the read of a record as a plain GET, so those count too.
 func Carries(request []byte, word string) bool {
-	return bytes.Contains(request, []byte("\r\n"+word+"\r\n")) || word == "acquire" && Carries(request, "set")
+	return bytes.Contains(request, []byte("\r\n"+word+"\r\n")) ||
+		word == "acquire" && Carries(request, "set") || word == "read" && getsRecord.Match(request)
 }
+
+var getsRecord = regexp.MustCompile(`\r\nget\r\n.*\r\n.*\x1fr\r\n`)
 
 // Always is the rule that gives every request one fault.
 func Always(fault Fault) Rule { return func([]byte) Fault { return fault } }
