@@ -21,8 +21,10 @@ import (
 
 const jobInterval = 2 * time.Second
 
-// runJob writes the start and the end of each run into a list. A run that hangs has no end.
-func runJob(rdb redis.UniversalClient, prefix string, hangs func() bool) error {
+// runJob prints how far its clock is off, and then writes the start and the end of each run into a list.
+// The run that finds the key "hang" has no end.
+func runJob(rdb redis.UniversalClient, prefix string) error {
+	fmt.Println(time.Since(rdb.Time(bg).Val()).Round(jobInterval / 2))
 	l, err := core.New(rdb, core.WithPrefix(prefix), core.WithLogger(slog.New(slog.DiscardHandler)))
 	if err != nil {
 		return err
@@ -30,7 +32,7 @@ func runJob(rdb redis.UniversalClient, prefix string, hangs func() bool) error {
 	return l.Every(bg, "job", jobInterval, func(_ context.Context, tick time.Time) error {
 		number := tick.UnixMilli() / jobInterval.Milliseconds()
 		rdb.RPush(bg, prefix+"runs", number)
-		if hangs() {
+		if rdb.Del(bg, prefix+"hang").Val() == 1 {
 			fmt.Println("working")
 			select {}
 		}
@@ -39,11 +41,7 @@ func runJob(rdb redis.UniversalClient, prefix string, hangs func() bool) error {
 	})
 }
 
-// everyOnTime hangs in a run if it is the first to do so.
-func everyOnTime(in childInput) error {
-	rdb := in.Target.Client()
-	return runJob(rdb, in.Prefix, func() bool { return rdb.SetNX(bg, in.Prefix+"hung", "", time.Hour).Val() })
-}
+func everyOnTime(in childInput) error { return runJob(in.Target.Client(), in.Prefix) }
 
 // deaf has no subscription, whose read would stop a bubble's clock.
 type deaf struct{ *redis.Client }
@@ -54,10 +52,10 @@ func (deaf) Subscribe(ctx context.Context, channels ...string) *redis.PubSub {
 	return closed.Subscribe(ctx, channels...)
 }
 
-// everySkewed has the clock of a bubble, which it keeps half an interval ahead of the real one.
-func everySkewed(in childInput) error {
+// everySkewed has the clock of a bubble, which it keeps so far ahead of the real one.
+func everySkewed(in childInput, by time.Duration) error {
 	realTime := time.Tick(5 * time.Millisecond)
-	keepAhead := func() { time.Sleep(time.Until((<-realTime).Round(0).Add(jobInterval / 2))) }
+	keepAhead := func() { time.Sleep(time.Until((<-realTime).Round(0).Add(by))) }
 	skewed := func(t *testing.T) {
 		keepAhead()
 		go func() {
@@ -68,14 +66,13 @@ func everySkewed(in childInput) error {
 		rdb := redis.NewClient(&redis.Options{Dialer: func(_ context.Context, network, _ string) (net.Conn, error) {
 			return net.Dial(network, in.Target.Addrs[0])
 		}, Addr: in.Target.Addrs[0]})
-		fmt.Println(time.Since(rdb.Time(bg).Val()).Round(jobInterval / 2))
-		t.Error(runJob(deaf{rdb}, in.Prefix, func() bool { return false }))
+		t.Error(runJob(deaf{rdb}, in.Prefix))
 	}
 	testing.Main(func(_, _ string) (bool, error) { return true, nil }, []testing.InternalTest{{Name: "skewed", F: func(t *testing.T) { synctest.Test(t, skewed) }}}, nil, nil)
 	return nil
 }
 
-func TestThreeProcessesRunEachTickOnceThoughOneIsKilledAndOneHasAnotherTime(t *testing.T) {
+func TestThreeProcessesRunEachTickOnceThoughOneIsKilledAndTheirClocksDiffer(t *testing.T) {
 	w := standalone(t)
 	var stalled atomic.Int64
 	defer redistest.WatchForStalls(func(from, to time.Time) { stalled.Add(int64(to.Sub(from))) })()
@@ -83,16 +80,20 @@ func TestThreeProcessesRunEachTickOnceThoughOneIsKilledAndOneHasAnotherTime(t *t
 		want := w.rdb.LLen(bg, w.prefix+"runs").Val() + 2*more
 		await(w, "there are more runs", func() bool { return w.rdb.LLen(bg, w.prefix+"runs").Val() >= want })
 	}
-	skew := redistest.Receive(w, w.spawn("skewed").Lines)
+	ahead := w.spawn("ahead")
 	awaitRuns(2)
-	one, other := w.spawn("every"), w.spawn("every")
-	select {
-	case <-one.Lines:
-		w.kill(one)
-	case <-other.Lines:
-		w.kill(other)
+	onTime, behind := w.spawn("every"), w.spawn("behind")
+	skews := redistest.Receive(w, ahead.Lines) + " " + redistest.Receive(w, onTime.Lines) + " " + redistest.Receive(w, behind.Lines)
+	w.rdb.Set(bg, w.prefix+"hang", "", time.Hour)
+	select { // Any of them may get the tick, and one whose clock is off is left.
+	case <-ahead.Lines:
+		w.kill(ahead)
+	case <-onTime.Lines:
+		w.kill(onTime)
+	case <-behind.Lines:
+		w.kill(behind)
 	case <-time.After(redistest.Patience):
-		w.Fatal("neither has run a tick")
+		w.Fatal("none has run a tick")
 	}
 	awaitRuns(3)
 
@@ -104,7 +105,7 @@ func TestThreeProcessesRunEachTickOnceThoughOneIsKilledAndOneHasAnotherTime(t *t
 	if time.Duration(stalled.Load()) > jobInterval/8 { // which can end a lease, or outlast a tick
 		return
 	}
-	equal(w, skew, "1s")
+	equal(w, skews, "1s 0s -1s")
 	if unfinished != 1 || ticks[len(ticks)-1]-ticks[0] != len(ticks)-1 {
 		w.Errorf("runs overlap, or a tick is missing: %v", log)
 	}

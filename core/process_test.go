@@ -37,7 +37,8 @@ var roles = map[string]func([]byte) error{
 		return err
 	}),
 	"every":  redistest.Role(everyOnTime),
-	"skewed": redistest.Role(everySkewed),
+	"ahead":  redistest.Role(func(in childInput) error { return everySkewed(in, jobInterval/2) }),
+	"behind": redistest.Role(func(in childInput) error { return everySkewed(in, -jobInterval/2) }),
 	"hold": stuck(func(l *core.Locker, work func(context.Context) error) error {
 		return l.Do(bg, "n", work, core.WithTTL(time.Minute))
 	}),

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -132,6 +133,7 @@ func TestGrantByMessageOutlastsTheHandedLease(t *testing.T) {
 		k := w.take(l, "n")
 		waiter := w.queue(bg, l, "n", forAnHour)
 		w.subscribed(l)
+		synctest.Wait() // or the ask that follows a new subscription could get the grant
 		w.ok(k.Unlock(bg))
 		k = w.granted(waiter)
 		equal(w, w.pttl("n") < 3*time.Second, true)
