@@ -1,9 +1,12 @@
 package simulation
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/redlatch/redlatch/core"
 )
 
 // The checks of this file are about what Lockers remember of Once keys, and put back.
@@ -46,13 +49,15 @@ func (j *judge) endOf(c *call) news {
 	return n
 }
 
-// readersOf returns the Lockers that answered a call of Once from a record.
+// readersOf returns the Lockers that answered a call of Once from a result, or with an unknown outcome.
 func (j *judge) readersOf(name string, in func(*step) bool) (readers []knower) {
 	for _, c := range j.calls {
 		if c.names[0] != name || !c.answeredByRecord() {
 			continue
 		}
-		if met := j.met(c); len(met) > 0 && !slices.ContainsFunc(met, func(s *step) bool { return !in(s) }) {
+		if met := j.met(c); len(met) > 0 && !slices.ContainsFunc(met, func(s *step) bool {
+			return !in(s) || errors.Is(c.refusal, core.ErrMismatch) && s.record.state != "done"
+		}) {
 			readers = append(readers, knower{c.node, c.answered})
 		}
 	}

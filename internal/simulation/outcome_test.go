@@ -33,7 +33,7 @@ func (j *judge) checkRefusal(c *call) {
 		cutShort := errors.Is(err, context.DeadlineExceeded) && c.answered == c.at+c.patience && (c.patience < promptly || len(c.names) > 1)
 		// A pause refuses those that may wait no longer, until they have asked again.
 		refusedByPause := c.answered >= j.quitAt(c) && j.paused(c, span{max(c.at, c.answered-recheck), c.answered})
-		if !cutShort && !refusedByPause {
+		if !cutShort && !refusedByPause && !j.excuse("a loss took a name while the next was awaited", j.lostMidway(c)) {
 			j.checkUnavailable(c, span{c.at, c.answered}, err)
 		}
 	case errors.Is(err, core.ErrClosed) && c.answered >= j.nodes[c.node].closeAt:
@@ -41,6 +41,20 @@ func (j *judge) checkRefusal(c *call) {
 	default:
 		j.report("wrong error", c, c.answered, err.Error())
 	}
+}
+
+// lostMidway reports whether a loss took a name from a call that did not have all of its names yet.
+func (j *judge) lostMidway(c *call) bool {
+	return slices.ContainsFunc(c.names[:len(c.names)-1], func(name string) bool {
+		steps := j.steps[name]
+		for i := 1; i < len(steps); i++ {
+			_, had := steps[i-1].find(c.id, holding)
+			if _, has := steps[i].find(c.id, holding); had && !has && steps[i].loss != "" && steps[i].at <= c.answered {
+				return true
+			}
+		}
+		return false
+	})
 }
 
 func (j *judge) checkUnavailable(c *call, during span, err error) {

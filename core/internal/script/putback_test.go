@@ -101,7 +101,7 @@ func TestRememberedMarkReplacesAnotherOfItsNumber(t *testing.T) {
 	rdb, name := redistest.Start(t).Admin, keys.Of("lock:", "n")
 	for _, short := range []string{"running 1 b", "running 1 a"} {
 		op, mark := remembered(short)
-		if putBack(rdb, name, op, mark); rdb.Get(bg, name.Record()).Val() != mark {
+		if putBack(rdb, name, op, mark); !strings.HasPrefix(rdb.Get(bg, name.Record()).Val(), mark) {
 			t.Errorf("%s is not there", short)
 		}
 	}
@@ -109,6 +109,22 @@ func TestRememberedMarkReplacesAnotherOfItsNumber(t *testing.T) {
 	op, result := remembered("done 1 a")
 	if putBack(rdb, name, op, result); rdb.Get(bg, name.Record()).Val() == result {
 		t.Error("a record that cannot be read was replaced")
+	}
+}
+
+// A Locker that was cut off can put back the mark of an attempt that then never begins.
+func TestMarkThatIsPutBackAndTakenBackLeavesTheOneThatItReplaced(t *testing.T) {
+	rdb := redistest.Start(t).Admin
+	for i, c := range [][2]string{{"running 1 b", "running 1 a"}, {"running 1 a", "running 1 b"}, {"running 1 b", "running 2 a"}, {"running 2 a", "running 1 b"}} {
+		name := keys.Of("lock:", fmt.Sprint(i))
+		op, began := remembered(c[0])
+		_, unbegun := remembered(c[1])
+		putBack(rdb, name, op, began)
+		putBack(rdb, name, op, unbegun)
+		program.Run(bg, rdb, []string{name.Lock, name.Queue, name.Holders, name.Record()}, []string{"unclaim", strings.Fields(unbegun)[4], hour, "channel", "0", hour})
+		if got := rdb.Get(bg, name.Record()).Val(); got != began {
+			t.Errorf("%q leaves %q", c, got)
+		}
 	}
 }
 

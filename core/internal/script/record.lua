@@ -17,6 +17,8 @@ local function fieldsOf(record)
   return string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
 end
 
+local function headOf(record) return string.match(record, '^.-\n%+*') end
+
 -- What the last record that load found has left, and its size.
 local lifeLeft, size
 
@@ -58,7 +60,7 @@ end
 -- Returns token's mark, to be written over record, which may be false.
 local function newMark(token, attempt, fingerprint, resumed, record)
   return string.format('1 running %d %s %s\n%s%s', attempt, fingerprint, string.sub(token, 1, 36),
-    string.rep('+', resumed), record and string.match(record, '^.-\n%+*') or '')
+    string.rep('+', resumed), record and headOf(record) or '')
 end
 
 -- Returns the expiry for a mark that stays, or that replaces a record of this state. An
