@@ -23,8 +23,9 @@ const Each = "*"
 
 // The errors of a lookup end a sentence that starts with the placeholder.
 var (
-	ErrMissing   = errors.New("is missing")
-	ErrAmbiguous = errors.New("is given more than once with different values")
+	ErrMissing      = errors.New("is missing")
+	ErrAmbiguous    = errors.New("is given more than once with different values")
+	ErrTooManyItems = errors.New("is in over 1,000 items")
 )
 
 // A Value is one that a placeholder has, and where it was found. Only a path with [Each] has several.

@@ -16,7 +16,6 @@ var (
 	ErrInvalid = errors.New("cannot be read: the body is not valid JSON, or is nested too deeply")
 	errKind    = errors.New("is neither a string nor a number")
 	errEmpty   = errors.New("is in an empty array")
-	errTooMany = errors.New("is in over 1,000 items")
 	errTooLong = errors.New("is a number that takes over 40 digits to write out")
 	errNotAll  = errors.New("stands for every item of an array, which only LockAll can take")
 )
@@ -46,7 +45,7 @@ func Check(text []byte) *Document {
 
 // Lookup returns what is at a path. A step is a member's name, which matches in any letter
 // case, as for encoding/json. In an array it is an index or, with All, [pattern.Each]. So there
-// is one pattern.Value without All, and at least one with it. Where repeated members let decoders
+// is one value without All, and at least one with it. Where repeated members let decoders
 // disagree about the values, it is an error.
 func (d *Document) Lookup(path []string, options Options) ([]pattern.Value, error) {
 	if !d.valid {
@@ -190,7 +189,7 @@ func (f *finder) findInEach(path []string) (err error) {
 		}
 		err = f.descend(path, index)
 		if len(f.found)-start.found > pattern.MaxNames {
-			err = errTooMany
+			err = pattern.ErrTooManyItems
 		}
 	}
 	f.token()

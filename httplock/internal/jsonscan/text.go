@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 )
 
-// pattern.Each letter, after a backslash, stands for the character at its place.
+// Each letter, after a backslash, stands for the character at its place.
 const (
 	escapeLetters = `"\/bfnrt`
 	escapedChars  = "\"\\/\b\f\n\r\t"

@@ -13,8 +13,6 @@ import (
 	"github.com/redlatch/redlatch/internal/pattern"
 )
 
-var errTooMany = errors.New("is in over 1,000 items")
-
 // Check returns why a path can give no name in such a message, if it cannot. It may go through a
 // repeated field only with all.
 func Check(message protoreflect.MessageDescriptor, path []string, all bool) error {
@@ -72,7 +70,7 @@ func (f *finder) inValue(field protoreflect.FieldDescriptor, value protoreflect.
 	case len(path) > 0:
 		return f.inMessage(value.Message(), path, items)
 	case len(f.found) == pattern.MaxNames:
-		return errTooMany
+		return pattern.ErrTooManyItems
 	}
 	text, err := spell(field, value)
 	f.found = append(f.found, pattern.Value{Value: text, Items: items})
