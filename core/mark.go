@@ -24,9 +24,10 @@ import (
 type mark struct {
 	mu sync.Mutex
 	// These are set before the work is given the mark.
-	attempt int
-	granted time.Time     // precedes the grant
-	before  *memory.Entry // what the Locker remembered of the attempt before, if anything
+	attempt      int
+	afterUnknown bool          // the attempt before may have left its outcome unknown
+	granted      time.Time     // precedes the grant
+	before       *memory.Entry // what the Locker remembered of the attempt before, if anything
 
 	state   markState
 	resumed int  // how often the state has become resuming
@@ -48,7 +49,7 @@ func (c *claim) begin(grant store.Reply) {
 	m := &c.mark
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.attempt, m.granted = grant.Attempt, grant.Sent
+	m.attempt, m.afterUnknown, m.granted = grant.Attempt, grant.AfterUnknown, grant.Sent
 	if m.attempt > 1 {
 		if before, found := c.hold.locker.records.Get(c.hold.names[0].Lock); found {
 			m.before = &before

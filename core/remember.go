@@ -120,11 +120,11 @@ func (c *claim) rememberMark() {
 	}
 }
 
-// encodeMark returns the attempt's mark, such that the script can take it back. What preceded it
-// is not known, but without WithRerun it was no unknown outcome. c.mark.mu must be held.
+// encodeMark returns the attempt's mark, such that the script can take it back. One that follows
+// an unknown outcome stays, and stands for that. c.mark.mu must be held.
 func (c *claim) encodeMark() string {
 	body := strings.Repeat("+", c.mark.resumed)
-	if c.mark.attempt > 1 && !c.terms.Rerun {
+	if c.mark.attempt > 1 && !c.mark.afterUnknown {
 		body += record{state: stateFailed, attempt: 1, fingerprint: c.terms.Fingerprint, claim: nobody}.encode()
 	}
 	return c.record(stateRunning, []byte(body)).encode()

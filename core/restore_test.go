@@ -132,6 +132,26 @@ func TestAttemptThatWasTakenBackIsNotRemembered(t *testing.T) {
 	equal(w, w.recovered(l).Restored, 0)
 }
 
+func TestRerunThatIsPutBackAndNeverBeginsLeavesWhatPrecededIt(t *testing.T) {
+	for want, first := range map[core.RecordState]func(context.Context) ([]byte, error){
+		core.RecordFailed:  changesNothing,
+		core.RecordUnknown: func(context.Context) ([]byte, error) { return nil, errBank },
+	} {
+		t.Run(string(want), func(t *testing.T) {
+			w, server := private(t)
+			earlier, l := w.locker(), w.survivor()
+			w.is(onceErr(earlier.Once(bg, "key", nil, first)), errBank)
+			w.ok(earlier.Close())
+			_ = onceErr(l.Once(bg, "key", nil, func(ctx context.Context) ([]byte, error) {
+				w.wipe(server, l)
+				bridge.AttemptOf(ctx).Verdict = retry.NotBegun
+				return nil, io.EOF
+			}, forAnHour, core.WithRerun()))
+			equal(w, must(l.InspectOnce(bg, "key"))(w).State, want)
+		})
+	}
+}
+
 // rollBackAKey restarts the server with a result that a survivor has since forgotten and replaced.
 // A gate holds up that one's restore.
 func (w *world) rollBackAKey(server *redistest.Server) (_ survivor, arrived <-chan struct{}, open func()) {

@@ -123,6 +123,22 @@ func TestTheJudgeFindsEachKindOfViolationAfterALoss(t *testing.T) {
 	}
 }
 
+// readBy closes the Locker that paid, after the other has answered a call from its record.
+func readBy(state string, refusal error) func(*history) {
+	return func(h *history) {
+		const at = time.Second / 2
+		h.nodes[0].closeAt = time.Second
+		reader := *h.calls[paidRetry]
+		reader.id, reader.at, reader.answered, reader.done = len(h.calls), at, at+ms, at+ms
+		reader.granted, reader.began, reader.replayed, reader.refusal = false, never, refusal == nil, refusal
+		h.calls = append(h.calls, &reader)
+		name := reader.names[0]
+		next := slices.IndexFunc(h.steps[name], func(s step) bool { return s.at > at })
+		h.steps[name] = slices.Insert(h.steps[name], next,
+			step{at: at, node: reader.node, cmd: command{asks: []int{reader.id}, bids: []bid{{names: reader.names}}}, record: record{state, 1, paid}})
+	}
+}
+
 func TestALossExcusesASecondRunOnlyIfNobodyCouldPutItBack(t *testing.T) {
 	cutOff := func(node int, until instant) func(*history) {
 		return func(h *history) {
@@ -141,6 +157,9 @@ func TestALossExcusesASecondRunOnlyIfNobodyCouldPutItBack(t *testing.T) {
 		{"its Locker was cut off throughout", cutOff(0, sampleRetry), true},
 		{"its Locker was back in time", cutOff(0, sampleLoss+pause), false},
 		{"another Locker was cut off", cutOff(1, sampleRetry), false},
+		{"a living Locker had replayed it", readBy("done", nil), false},
+		{"a living Locker had refused another input for its result", readBy("done", core.ErrMismatch), false},
+		{"a living Locker had only refused another input for its mark", readBy("running", core.ErrMismatch), true},
 	} {
 		h := simulate(t, lossPlan())
 		runAgain(h)
@@ -158,6 +177,28 @@ func TestTheJudgeFailsALossWithoutTheGuard(t *testing.T) {
 	for _, want := range []string{"granted in a pause", "overlap", "ran twice"} {
 		if !slices.Contains(kinds, want) {
 			t.Errorf("got %q, want %q", kinds, want)
+		}
+	}
+}
+
+func TestALossExcusesAFailedLockAllOnlyIfItTookOneOfItsNames(t *testing.T) {
+	for _, c := range []struct {
+		what    string
+		lossAt  instant // it has its first name from 1 s on, and gives up at 4 s
+		excuses bool
+	}{
+		{"while it waited", sampleLoss, true},
+		{"after it had given up", 5 * time.Second, false},
+	} {
+		calm := node{timeout: defaultTimeout, latency: ms, closeAt: never}
+		p := &planner{plan: plan{nodes: []node{calm, calm}, losses: []loss{{kind: flush, at: c.lossAt}}}}
+		p.add(request{api: viaLock, names: []string{"y"}, ttl: defaultTTL, wait: never, patience: never, work: time.Minute})
+		p.add(request{node: 1, at: time.Second, api: viaLock, names: []string{"x", "y"}, ttl: defaultTTL, wait: 3 * time.Second, patience: never, work: ms})
+		h := simulate(t, p.plan)
+		shopper := h.calls[1]
+		shopper.refusal, shopper.wait = core.ErrUnavailable, never // so that no pause excuses it
+		if kinds := kindsOf(h); slices.Contains(kinds, "false unavailable") == c.excuses {
+			t.Errorf("%s: got %q", c.what, kinds)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package script_test
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"testing"
@@ -120,7 +121,8 @@ func TestClaimKnowsItsOwnMarkFromAnothers(t *testing.T) {
 	s.changesNothing("my own", operation{myClaim, 4, plain, "1"})
 	s.changesNothing("another's", operation{recorded("running", 1, theirs), 4, plain, "[1 running 1"})
 	s.changesNothing("another input's", operation{recorded("failed", 1, theirs), 4, []string{"claim", mine, hour, "", "def", hour, "1"}, "[1 failed 1"})
-	s.run("another's, with rerun", claiming(recorded("running", 1, theirs), "", "2"))
+	s.run("another's, with rerun", claiming(recorded("running", 1, theirs), "", fmt.Sprint(2+script.Doubt)))
+	s.run("after a failure", claiming(recorded("failed", 1, theirs), "", "2"))
 }
 
 func TestDeclineSparesAClaimThatHasItsOwnMark(t *testing.T) {

@@ -34,9 +34,11 @@ function operations.putBack(new, life, rerun)
   local old, oldState, oldAttempt, _, oldID = load()
   if isBuried(id, state == 'failed' or rerun ~= '') then return 0 end
   if old and not (oldState and beats(state, attempt, id, oldState, oldAttempt, oldID)) then return 0 end
-  -- The new mark may yet be taken back. Unless it is known to come later, that must leave the old one.
-  if state == 'running' and oldState == 'running' and not (tonumber(attempt) > tonumber(oldAttempt) and earlier(oldID, id)) then
-    new = headOf(new) .. headOf(old)
+  -- The new mark may yet be taken back. That must leave the old one, unless it is known to come
+  -- later, and after a failure.
+  if state == 'running' and oldState == 'running' then
+    local later = tonumber(attempt) > tonumber(oldAttempt) and earlier(oldID, id)
+    if not later or headOf(new) == new then new = headOf(new) .. headOf(old) end
   end
   reserve(#new)
   call('SET', X, new, 'PX', life)

@@ -23,6 +23,9 @@ const LargeRecord = 16 << 10
 // of the connections that bring them.
 const Spare = 512 << 10
 
+// Doubt is added to the number with which a claim is granted if the attempt may follow an unknown outcome.
+const Doubt = 1 << 30
+
 // The words that may stand before a call's operations: see state.lua.
 const (
 	Paused    = "paused"
@@ -54,7 +57,7 @@ var Source = assemble()
 
 func assemble() string {
 	var source strings.Builder
-	fmt.Fprintf(&source, "local LIFE, LARGE, SPARE = %d, %d, %d\n", Life.Milliseconds(), LargeRecord, Spare)
+	fmt.Fprintf(&source, "local LIFE, LARGE, SPARE, DOUBT = %d, %d, %d, %d\n", Life.Milliseconds(), LargeRecord, Spare, Doubt)
 	for _, name := range []string{"recipe", "state", "memory", "main"} {
 		source.Write(read(name))
 	}

@@ -39,6 +39,8 @@ type Reply struct {
 	Record  string // if Recorded. That of a Claim may be only its start: see [Store.Fetch].
 	Claimed bool   // if a Peek is Recorded: somebody holds the key's claim
 
+	AfterUnknown bool // if a claim is Granted: the attempt before may have left its outcome unknown
+
 	recordSize int // if Record is only the start
 
 	// Life is what the record has left, if a Claim or a Forget is Recorded, or a Resolve is Done.

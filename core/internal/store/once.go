@@ -7,6 +7,7 @@ import (
 	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/guard"
 	"github.com/redlatch/redlatch/core/internal/keys"
+	"github.com/redlatch/redlatch/core/internal/script"
 )
 
 // A Claim is what a token asks for when it asks to run a Once key.
@@ -98,7 +99,7 @@ func readClaim(raw batch.Reply) Reply {
 	case len(raw.List) == 2:
 		return readWithheld(raw, true)
 	case raw.Number > 0:
-		return Reply{Outcome: Granted, Attempt: int(raw.Number), LostAt: guard.LostAt(raw)}
+		return Reply{Outcome: Granted, Attempt: int(raw.Number % script.Doubt), AfterUnknown: raw.Number > script.Doubt, LostAt: guard.LostAt(raw)}
 	}
 	return readAcquire(raw)
 }
