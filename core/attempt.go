@@ -30,14 +30,16 @@ func (c *claim) attempt(ctx context.Context, k *Lock, grant store.Reply, fn func
 	}
 
 	var facts retry.Facts
+	stopAlarm := c.alarmIfHung()
 	defer func() { // also if fn does not return
+		reported := !stopAlarm()
 		verdict, cause := cmp.Or(run.Verdict, retry.Decide(facts)), cmp.Or(err, errPanicked)
 		if run.Stay != nil {
 			c.carryOutAfter(ctx, run.Stay, k, verdict, result)
 		} else {
 			err = c.carryOut(ctx, k, verdict, result, err)
 		}
-		if verdict == retry.Unknown {
+		if verdict == retry.Unknown && !reported {
 			c.reportNewUnknown(cause)
 		}
 	}()

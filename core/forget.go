@@ -3,9 +3,11 @@ package core
 import (
 	"cmp"
 	"context"
+	"errors"
 
 	"github.com/redlatch/redlatch/core/internal/keys"
 	"github.com/redlatch/redlatch/core/internal/store"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // Forget drops the record of a [Locker.Once] key, so that the next call runs as
@@ -19,7 +21,16 @@ import (
 // For a route, the key is the one that [Locker.Unresolved] yields and httplock's Key
 // returns: Name("user", id, key) for an Idempotent with the scope "user:{id}".
 func (l *Locker) Forget(ctx context.Context, key string) error {
-	return l.forgetIf(ctx, key, func() error { return nil })
+	return l.forgetIf(ctx, key, func() error {
+		if _, reviewed := bridge.ReviewOf(ctx); !reviewed {
+			return nil
+		}
+		found, _, err := describeRecord(ctx, key, l.peek(key).Do(ctx))
+		if err != nil && !errors.Is(err, errRecord) { // one that cannot be read has no time
+			return err
+		}
+		return found.checkReviewed(ctx)
+	})
 }
 
 // ForgetUnknown is [Locker.Forget] for an attempt whose outcome is unknown, and for no other
@@ -31,7 +42,7 @@ func (l *Locker) ForgetUnknown(ctx context.Context, key string, attempt int) err
 	}
 	return l.forgetIf(ctx, key, func() error {
 		found, _, err := describeRecord(ctx, key, l.peek(key).Do(ctx))
-		return cmp.Or(err, found.checkUnknown(attempt))
+		return cmp.Or(err, found.checkUnknown(attempt), found.checkReviewed(ctx))
 	})
 }
 

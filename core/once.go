@@ -39,7 +39,8 @@ import (
 // or its process dies. So later calls get [ErrOutcomeUnknown], unless fn called [NothingDone]
 // before its error or they have [WithRerun]. [Locker.Resolve] and [Locker.ForgetUnknown]
 // settle such a key. If ctx ends before fn starts, it does not start, and the key stays
-// free. A record that cannot be read is an error, and never a reason to run fn.
+// free. A record that cannot be read is an error, and never a reason to run fn. An fn that hangs
+// has the key for as long as its process lives, unless there is [WithMaxHold].
 //
 // If the result cannot be stored, Once returns it all the same and keeps trying
 // for two minutes, which [Locker.Shutdown] waits for. If a newer attempt has begun, or
@@ -49,8 +50,8 @@ func (l *Locker) Once(ctx context.Context, key string, fingerprint []byte, fn fu
 	switch {
 	case err != nil:
 		return nil, false, err
-	case s.mode() != "" || s.fixed || s.maxHold > 0 || s.minHold > 0:
-		return nil, false, because(ErrInvalid, "WithShared, WithLimit, WithoutRenewal, WithMaxHold and WithMinHold do not apply to Once")
+	case s.mode() != "" || s.fixed || s.minHold > 0:
+		return nil, false, because(ErrInvalid, "WithShared, WithLimit, WithoutRenewal and WithMinHold do not apply to Once")
 	case fn == nil:
 		return nil, false, errNilFunc
 	case strings.HasSuffix(key, ":"):

@@ -173,7 +173,7 @@ func TestUnreadableRecordIsNeverARerun(t *testing.T) {
 func TestOnceRefusesBadInput(t *testing.T) {
 	w := embeddedWorld(t)
 	l := w.locker()
-	for _, opt := range []core.OnceOption{nil, shared, core.WithLimit(2), core.WithoutRenewal(), core.WithMaxHold(1), core.WithMinHold(1), core.WithRetention(0)} {
+	for _, opt := range []core.OnceOption{nil, shared, core.WithLimit(2), core.WithoutRenewal(), core.WithMinHold(1), core.WithRetention(0)} {
 		w.is(refused(w, l, "k", "", opt), core.ErrInvalid)
 	}
 	w.is(refused(w, l, "", ""), core.ErrInvalid)

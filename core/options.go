@@ -64,8 +64,8 @@ func WithWait(d time.Duration) LockOption { return func(s *settings) { s.wait = 
 func WithoutRenewal() LockOption { return func(s *settings) { s.fixed = true } }
 
 // WithMaxHold is for work that may get stuck: d after the grant the lock's
-// context ends with [ErrLost], and the lease is left to run out. Zero is no
-// limit.
+// context ends with [ErrLost], and the lease is left to run out. The outcome of a
+// [Locker.Once] is then unknown, until its function stores one after all. Zero is no limit.
 func WithMaxHold(d time.Duration) LockOption { return func(s *settings) { s.maxHold = d } }
 
 // WithMinHold keeps the name taken for d from the grant, even after Unlock or a

@@ -101,6 +101,11 @@ func TestWorkInProgressDoesNotRunAgainAndStoresItsResult(t *testing.T) {
 		w.paused(refused(w, rival, "key", "", core.WithWait(0))) // it is not yet called unknown
 		equal(w, w.state(rival, "key"), "running 1")
 		w.is(rival.ForgetUnknown(bg, "key", 1), core.ErrHeld)
+		var failure error
+		for _, failure = range rival.Unresolved(bg, "") {
+			continue
+		}
+		w.is(failure, core.ErrUnavailable) // an empty list would say that all is well
 		w.endPause(server)
 		w.is(refused(w, rival, "key", ""), core.ErrOutcomeUnknown)
 		return []byte("receipt"), nil

@@ -201,3 +201,38 @@ func TestResultThatIsGivenUpOnIsAnUnknownOutcome(t *testing.T) {
 		equal(w, seen.take(), "granted released outcome_unknown")
 	})
 }
+
+func TestWorkThatHangsPastItsMaxHoldIsUnknownUntilItEnds(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		var seen events
+		l := w.locker(core.WithObserver(seen.observe))
+		finish := w.running(l, "k", core.WithTTL(lease), core.WithMaxHold(time.Minute), core.WithOwner("web-1"))
+		time.Sleep(time.Minute - time.Second)
+		equal(w, must(l.InspectOnce(bg, "k"))(w).Owner, "web-1")
+		equal(w, seen.take(), "granted")
+
+		time.Sleep(time.Second + 2*lease)
+		equal(w, seen.take(), "lost outcome_unknown")
+		equal(w, w.logged("outlasted WithMaxHold"), 1)
+		w.is(refused(w, l, "k", ""), core.ErrOutcomeUnknown)
+		w.ok(finish())
+		equal(w, once(w, l, "k", "again"), "replayed late")
+	})
+}
+
+func TestWorkThatHeedsItsMaxHoldIsReportedOnce(t *testing.T) {
+	inFakeTime(t, func(w *world) {
+		var seen events
+		l := w.locker(core.WithObserver(seen.observe))
+		for i, slowToStop := range []time.Duration{0, 2 * lease} {
+			w.is(onceErr(l.Once(bg, fmt.Sprint("k", i), nil, func(ctx context.Context) ([]byte, error) {
+				<-ctx.Done()
+				time.Sleep(slowToStop)
+				return nil, ctx.Err()
+			}, core.WithTTL(lease), core.WithMaxHold(time.Minute))), core.ErrLost)
+			time.Sleep(2 * lease)
+			equal(w, strings.Count(seen.take(), "outcome_unknown"), 1)
+			equal(w, w.state(l, fmt.Sprint("k", i)), "unknown 1")
+		}
+	})
+}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/internal/bridge"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -180,6 +181,59 @@ func TestResolveThatLosesARace(t *testing.T) {
 	open()
 	w.is(redistest.Receive(w, done), core.ErrNotHeld)
 	equal(w, once(w, l, "k", "again"), "replayed rerun at attempt 2")
+}
+
+// correct is what "redlatch resolve -force" does.
+func (w *world) correct(l *core.Locker, key, result string) error {
+	review := bridge.Review{Time: must(l.InspectOnce(bg, key))(w).Time, Correct: true}
+	return l.Resolve(bridge.WithReview(bg, review), key, 1, []byte(result))
+}
+
+func TestOnlyAResolvedResultCanBeCorrected(t *testing.T) {
+	everywhere(t, func(w *world) {
+		l := w.locker()
+		panicOnce(l, "k")
+		w.ok(l.Resolve(bg, "k", 1, []byte("mistaken")))
+		stale := bridge.Review{Time: must(l.InspectOnce(bg, "k"))(w).Time, Correct: true}
+		w.ok(w.correct(l, "k", "right"))
+		w.is(l.Resolve(bridge.WithReview(bg, stale), "k", 1, []byte("late")), core.ErrNotHeld)
+		w.is(l.Forget(bridge.WithReview(bg, stale), "k"), core.ErrNotHeld)
+		equal(w, string(must(l.InspectResult(bg, "k"))(w)), "right")
+
+		once(w, l, "own", "paid")
+		w.is(w.correct(l, "own", "other"), core.ErrNotHeld)
+		equal(w, once(w, l, "own", "again"), "replayed paid")
+	})
+}
+
+func TestResolveSparesAResultThatComesAtTheLastMoment(t *testing.T) {
+	w := standalone(t)
+	l, proxy := w.proxied()
+	finish := w.running(w.locker(), "k")
+	w.ok(w.rdb.Del(bg, w.prefix+"once\x1fk").Err()) // as when its process is paused
+	arrived, open := gate(w, proxy, "resolve")
+	done := make(chan error, 1)
+	go func() { done <- l.Resolve(bg, "k", 1, []byte("resolved")) }()
+	redistest.Receive(w, arrived)
+	w.ok(finish())
+	open()
+	w.is(redistest.Receive(w, done), core.ErrNotHeld)
+	equal(w, once(w, l, "k", "again"), "replayed late")
+}
+
+// The mistake was made on a machine whose clock is ahead.
+func TestCorrectionBeatsTheMistakeAfterALoss(t *testing.T) {
+	w, server := private(t)
+	mistaken, corrected := w.survivor(), w.survivor()
+	panicOnce(corrected.Locker, "k")
+	w.ok(corrected.Resolve(bg, "k", 1, []byte("mistaken")))
+	head := strings.SplitN(w.rdb.Get(bg, w.recordKey("k")).Val(), " ", 5)
+	head[4] = "0fff" + head[4][4:]
+	w.ok(w.rdb.Set(bg, w.recordKey("k"), strings.Join(head, " "), time.Hour).Err())
+	equal(w, once(w, mistaken.Locker, "k", "again"), "replayed mistaken")
+	w.ok(w.correct(corrected.Locker, "k", "right"))
+	w.wipe(server, mistaken, corrected)
+	equal(w, once(w, w.locker(), "k", "again"), "replayed right")
 }
 
 func TestOnceKey(t *testing.T) {

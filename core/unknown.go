@@ -1,6 +1,11 @@
 package core
 
-import "github.com/redlatch/redlatch/internal/throttle"
+import (
+	"errors"
+	"time"
+
+	"github.com/redlatch/redlatch/internal/throttle"
+)
 
 // unknownLog throttles the lines about unknown outcomes, of which a database's outage makes
 // thousands. Retries have a throttle of their own, so that they cannot hide a new one.
@@ -19,6 +24,21 @@ func (c *claim) reportNewUnknown(cause error) {
 	if !c.terms.Rerun {
 		c.reportUnknown(&c.hold.locker.unknownLog.arisen, c.mark.attempt, cause)
 	}
+}
+
+var errHung = errors.New("the work has outlasted WithMaxHold")
+
+// alarmIfHung reports the outcome of work that is still going on when WithMaxHold has let its claim
+// run out, since it may never end. stop returns false if that has happened.
+func (c *claim) alarmIfHung() (stop func() bool) {
+	h := c.hold
+	if h.maxHold == 0 || h.maxHold+h.ttl < 0 { // the sum of two that mean "never"
+		return func() bool { return true }
+	}
+	return time.AfterFunc(h.maxHold+h.ttl, func() {
+		defer h.logObserversPanic()
+		c.reportNewUnknown(errHung)
+	}).Stop
 }
 
 // reportOldUnknown tells that the call is refused for an earlier attempt. After a crash

@@ -51,3 +51,13 @@ func Resolve(ctx context.Context, l *core.Locker, key string, attempt, status in
 	}
 	return l.Resolve(ctx, key, attempt, stored.Encode())
 }
+
+// Stored reads what [core.Locker.InspectResult] gives for the key of a route. body is empty if it could
+// not be kept, and ok is false if the result is no HTTP response.
+func Stored(result []byte) (status int, body []byte, ok bool) {
+	stored, err := answer.Decode(result)
+	if err != nil {
+		return 0, nil, false
+	}
+	return stored.Status, stored.Body, true
+}

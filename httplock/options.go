@@ -69,10 +69,10 @@ func WithMaxWaiters(n int) Option {
 // does not limit the handler.
 func WithTTL(d time.Duration) Option { return lockOption("WithTTL", forAll, core.WithTTL(d)) }
 
-// WithMaxHold ends a stuck handler's context after d; see [core.WithMaxHold]. It
-// applies to Lock and LockAll only.
+// WithMaxHold ends a stuck handler's context after d, and lets its lock or key go; see
+// [core.WithMaxHold]. Under Idempotent and Once that leaves the outcome unknown.
 func WithMaxHold(d time.Duration) Option {
-	return lockOption("WithMaxHold", forLock, core.WithMaxHold(d))
+	return lockOption("WithMaxHold", forAll, core.WithMaxHold(d))
 }
 
 // WithMinHold keeps the name taken for d, however soon the handler returns; see

@@ -23,7 +23,7 @@ func TestMisusePanicsAtSetUp(t *testing.T) {
 		"WithRerun does not apply":     rig.Lock("a", httplock.WithRerun()),
 		"WithKeyHeader does not apply": rig.Once("a", httplock.WithKeyHeader("X")),
 		"WithShared does not apply":    rig.Once("a", httplock.WithShared()),
-		"WithMaxHold does not apply":   rig.Idempotent("a", httplock.WithMaxHold(time.Second)),
+		"WithMinHold does not apply":   rig.Idempotent("a", httplock.WithMinHold(time.Second)),
 		"WithRetention is under 1 ms":  rig.Idempotent("a", httplock.WithRetention(0)),
 	}
 	s := rig.Real(t)

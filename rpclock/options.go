@@ -62,7 +62,8 @@ func WithMaxWaiters(n int) Option {
 // WithTTL sets how long a crashed instance blocks others; see [core.WithTTL].
 func WithTTL(d time.Duration) Option { return lockOption(core.WithTTL(d)) }
 
-// WithMaxHold ends a stuck handler's context after d; see [core.WithMaxHold]. It is for locks only.
+// WithMaxHold ends a stuck handler's context after d, and lets its lock or key go; see
+// [core.WithMaxHold]. Under Idempotent that leaves the outcome unknown.
 func WithMaxHold(d time.Duration) Option { return lockOption(core.WithMaxHold(d)) }
 
 // WithMinHold keeps the name taken for d; see [core.WithMinHold]. It is for locks only.

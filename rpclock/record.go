@@ -52,19 +52,32 @@ func (o Outcome) encodeGone() []byte {
 
 var errForeignRecord = errors.New("it is not that of an RPC, or is of an unknown version")
 
-// decode reads a record of a method with this output. If the answer is gone, the Outcome has only its code.
-func decode(record []byte, output protoreflect.MessageType) (_ Outcome, gone bool, _ error) {
+// readStatus reads a record. If the answer is gone, the Status has only its code.
+func readStatus(record []byte) (_ *status.Status, gone bool, _ error) {
 	if digits, isGone := bytes.CutPrefix(record, []byte(goneRecord)); isGone {
 		number, err := strconv.ParseInt(string(digits), 10, 32)
-		return Outcome{Failure: &status.Status{Code: int32(number)}}, true, err
+		return &status.Status{Code: int32(number)}, true, err
 	}
 	body, isWhole := bytes.CutPrefix(record, []byte(wholeRecord))
 	stored := &status.Status{}
-	switch {
-	case !isWhole || proto.Unmarshal(body, stored) != nil || stored.GetCode() == 0 && len(stored.GetDetails()) != 1:
-		return Outcome{}, false, errForeignRecord
-	case stored.GetCode() != 0:
-		return Outcome{Failure: stored}, false, nil
+	if !isWhole || proto.Unmarshal(body, stored) != nil || stored.GetCode() == 0 && len(stored.GetDetails()) != 1 {
+		return nil, false, errForeignRecord
+	}
+	return stored, false, nil
+}
+
+// Stored reads the code from what [core.Locker.InspectResult] gives for the key of a method. ok is
+// false if the result is no RPC's answer.
+func Stored(result []byte) (_ code.Code, ok bool) {
+	stored, _, err := readStatus(result)
+	return code.Code(stored.GetCode()), err == nil
+}
+
+// decode reads a record of a method with this output. If the answer is gone, the Outcome has only its code.
+func decode(record []byte, output protoreflect.MessageType) (_ Outcome, gone bool, _ error) {
+	stored, gone, err := readStatus(record)
+	if err != nil || gone || stored.GetCode() != 0 {
+		return Outcome{Failure: stored}, gone, err
 	}
 	response := output.New().Interface()
 	if err := stored.GetDetails()[0].UnmarshalTo(response); err != nil {

@@ -106,7 +106,6 @@ func TestMistakesPanicAtSetUp(t *testing.T) {
 			{keyed(rpclock.Option{}), "an option is empty"},
 			{keyed(rpclock.WithShared()), "do not apply"},
 			{keyed(rpclock.WithMinHold(time.Second)), "do not apply"},
-			{keyed(rpclock.WithMaxHold(time.Second)), "do not apply"},
 			{keyed(rpclock.WithWait(-1)), "WithWait has an invalid argument"},
 			{keyed(rpclock.WithRetention(0)), "WithRetention is under"},
 		} {

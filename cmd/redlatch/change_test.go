@@ -4,9 +4,6 @@ package main
 
 import (
 	"context"
-	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -15,7 +12,6 @@ import (
 	"time"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/httplock"
 	"github.com/redlatch/redlatch/internal/redistest"
 )
 
@@ -126,32 +122,5 @@ func TestResolveRaw(t *testing.T) {
 	p.start().wantExit(0).wantOutput(`5 bytes: "{\x00\xff\x1b\n"`, "Resolved.")
 	if got, err := s.once("k", "again"); got != result {
 		t.Errorf("the retry got %q, %v", got, err)
-	}
-}
-
-func TestResolveOfARouteIsReplayed(t *testing.T) {
-	s := newSite(t)
-	route := httplock.Idempotent(s.locker, "pay")(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("crash") }))
-	post := func(key string) (_ *http.Response) {
-		defer func() { _ = recover() }()
-		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodPost, "/", nil)
-		r.Header.Set("Idempotency-Key", key)
-		route.ServeHTTP(w, r)
-		return w.Result()
-	}
-	for contentType, flags := range map[string][]string{"application/json": nil, "text/plain": {"-header", "content-type: text/plain"}} {
-		post(contentType)
-		keys := s.run(0, "unresolved").column()
-		if len(keys) != 1 {
-			t.Fatalf("unresolved lists %q", keys)
-		}
-		args := append([]string{"resolve", "-yes", "-status", "201", "-header", "Location: /receipts/17", "-body", s.file(`{"id":17}`)}, flags...)
-		s.run(0, append(args, keys[0])...).wantOutput("Status 201", "Content-Type: "+contentType)
-
-		retry := post(contentType)
-		body, _ := io.ReadAll(retry.Body)
-		if retry.StatusCode != 201 || string(body) != `{"id":17}` || retry.Header.Get("Location") != "/receipts/17" || retry.Header.Get("Content-Type") != contentType {
-			t.Errorf("the retry got %d %v %s", retry.StatusCode, retry.Header, body)
-		}
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/redlatch/redlatch/core"
 )
 
@@ -51,8 +53,8 @@ func report(err error, redisURL string) int {
 	if err == nil {
 		return 0
 	}
-	if message := err.Error(); message != "" {
-		note(hidePasswords(inOurWords.Replace(message), redisURL))
+	if err.Error() != "" {
+		note(hidePasswords(inOurWords.Replace(withCause(err)), redisURL))
 	}
 	var chosen *exit
 	switch {
@@ -71,6 +73,34 @@ func report(err error, redisURL string) int {
 		return exitUnavailable
 	}
 	return exitFailed
+}
+
+// remedies are for the answers, of Redis and of TLS, that come from the command line and not from an outage.
+var remedies = []struct{ sign, cause string }{
+	{"NOAUTH", "the URL needs a password"},
+	{"WRONGPASS", "the URL has a wrong user or password"},
+	{"NOPERM", "the URL's user lacks a permission"},
+	{"DB index", "the URL has a bad database number"},
+	{"SELECT is not allowed", "a Cluster has only database 0"},
+	{"WRONGTYPE", "the key is another program's, so check the name and -prefix"},
+	{"x509: certificate signed by unknown authority", "the server's certificate needs -cacert"},
+	{"x509: ", "the server's certificate is refused"},
+	{"remote error: tls: ", "the server refuses the connection, and may want another -cert and -key"},
+}
+
+// withCause is an error's text, in which a Redis that has answered is not called unavailable.
+func withCause(err error) string {
+	message, unavailable := err.Error(), core.ErrUnavailable.Error()
+	_, cause, _ := strings.Cut(message, unavailable)
+	for _, r := range remedies {
+		if strings.Contains(cause, r.sign) {
+			return strings.Replace(message, unavailable, r.cause, 1)
+		}
+	}
+	if errors.As(err, new(redis.Error)) {
+		return strings.Replace(message, unavailable, "Redis refused", 1)
+	}
+	return message
 }
 
 func note(message string) { fmt.Fprintln(os.Stderr, "redlatch: "+escape(message)) }

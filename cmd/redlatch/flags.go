@@ -12,26 +12,33 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/redlatch/redlatch/core"
 )
 
 // An invocation is a parsed command line.
 type invocation struct {
 	command command
 	name    string   // the NAME, KEY or PREFIX
+	joined  bool     // from several parts
 	program []string // what follows "--"
 
 	url, prefix string
+	tls         tlsFiles
 	replicas    int
 	grace       time.Duration
 	unguarded   bool
 
 	json, yes, force bool
 
-	status   int
-	raw      bool
-	bodyFile string
-	body     []byte // read by validResponse
-	header   http.Header
+	status        int
+	raw           bool
+	message, code string
+	bodyFile      string
+	header        http.Header
+
+	answer answer       // made by validAnswer
+	listed []recordItem // read by validForget
 
 	wait, ttl, minHold time.Duration
 }
@@ -52,7 +59,7 @@ const programArgument = "NAME -- COMMAND..."
 
 var urlWithLogin = regexp.MustCompile(`(?s)^(rediss?|unix)://.*(@|password=)`)
 
-var commonFlags = []string{"url", "prefix", "replicas", "grace", "no-loss-guard"}
+var commonFlags = []string{"url", "prefix", "cacert", "cert", "key", "replicas", "grace", "no-loss-guard"}
 
 var commands = []command{
 	{"list", "[PREFIX]", "List the held locks", []string{"json"}, (*session).alwaysValid, (*session).list},
@@ -60,9 +67,9 @@ var commands = []command{
 	{"unresolved", "[PREFIX]", "List the keys whose outcome is unknown", []string{"json"}, (*session).alwaysValid, (*session).unresolved},
 	{"check", "", "Check that Redis grants locks, and how it is set up", []string{"json"}, (*session).alwaysValid, (*session).check},
 	{"free", "NAME", "Take a lock from its holders", []string{"yes"}, (*session).validName, (*session).free},
-	{"forget", "KEY", "Drop a key's record, so that a retry runs again", []string{"yes", "force"}, (*session).validName, (*session).forget},
-	{"resolve", "KEY", "Store the response that retries of a key get", []string{"yes", "body", "status", "header", "raw"},
-		(*session).validResponse, (*session).resolve},
+	{"forget", "KEY", "Drop a key's record, so that a retry runs again", []string{"yes", "force"}, (*session).validForget, (*session).forget},
+	{"resolve", "KEY", "Store the response that retries of a key get", []string{"yes", "force", "body", "status", "header", "message", "code", "raw"},
+		(*session).validAnswer, (*session).resolve},
 	{"run", programArgument, "Run a command under a lock", []string{"wait", "ttl", "min-hold"}, (*session).validRun, (*session).run},
 }
 
@@ -78,15 +85,20 @@ func (in *invocation) flagSet() *flag.FlagSet {
 	set.SetOutput(io.Discard)
 	set.StringVar(&in.url, "url", "", "the `URL` of Redis, such as redis://localhost:6379 (default $REDIS_URL)")
 	set.StringVar(&in.prefix, "prefix", "lock:", "what every key starts with, as in your services' WithPrefix")
+	set.StringVar(&in.tls.authority, "cacert", "", "for rediss://, trust the CA in this PEM `FILE`, in place of the system's")
+	set.StringVar(&in.tls.cert, "cert", "", "for rediss://, the PEM `FILE` of the client's certificate")
+	set.StringVar(&in.tls.key, "key", "", "the PEM `FILE` of its private key (default: that of -cert)")
 	set.IntVar(&in.replicas, "replicas", 0, "wait until `N` replicas have each grant and record, as in WithReplicas")
 	set.DurationVar(&in.grace, "grace", 0, "grant nothing for `D` after a failover, as in WithFailoverGrace")
 	set.BoolVar(&in.unguarded, "no-loss-guard", false, "grant though Redis may have lost data, as in WithoutLossGuard")
 	set.BoolVar(&in.json, "json", false, "print JSON lines, not a table")
 	set.BoolVar(&in.yes, "yes", false, "do not ask")
-	set.BoolVar(&in.force, "force", false, "forget a record whose outcome is not unknown, such as a stored response")
+	set.BoolVar(&in.force, "force", false, "forget a record whose outcome is not unknown; resolve a key that was resolved before")
 	set.StringVar(&in.bodyFile, "body", "", "the `FILE` with the response's body, or - for standard input")
 	set.IntVar(&in.status, "status", 0, "the HTTP status `CODE`, for the key of a route")
 	set.Func("header", "an HTTP header, as `'Name: value'`; may be repeated", in.addHeader)
+	set.StringVar(&in.message, "message", "", "for an RPC's success, the full `NAME` of the response, whose binary form is the body")
+	set.StringVar(&in.code, "code", "", "for an RPC's error, its `CODE`, such as FailedPrecondition; the body is its text")
 	set.BoolVar(&in.raw, "raw", false, "store the body as it is, for a key of core.Once")
 	set.DurationVar(&in.wait, "wait", 0, "wait up to `D` for a held lock")
 	set.DurationVar(&in.ttl, "ttl", 10*time.Second, "the lease: a crash blocks others for `D`, or for -min-hold if that is longer")
@@ -133,21 +145,31 @@ func parse(args []string) (*invocation, error) {
 	if err != nil {
 		return in, err
 	}
-	return in, in.takeArguments(set.Args())
+	return in, in.takeArguments(set)
 }
 
-func (in *invocation) takeArguments(args []string) error {
-	switch wanted := in.command.argument; {
+func (in *invocation) takeArguments(set *flag.FlagSet) error {
+	args, wanted := set.Args(), in.command.argument
+	isFlag := func(arg string) bool {
+		name, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		return strings.HasPrefix(arg, "-") && set.Lookup(name) != nil
+	}
+	switch {
 	case len(args) == 0 && (wanted == "" || wanted[0] == '['):
-	case len(args) == 1 && wanted != "" && wanted != programArgument:
-		in.name = args[0]
+		return nil
 	case len(args) > 2 && wanted == programArgument && args[1] == "--":
-		in.name, in.program = args[0], args[2:]
-	default:
+		args, in.program = args[:1], args[2:]
+	case len(args) == 0 || wanted == "" || wanted == programArgument || slices.ContainsFunc(args[1:], isFlag):
 		return usagef("want %s, with all flags before the arguments", strings.TrimSpace("redlatch "+in.command.name+" [flags] "+wanted))
 	}
-	if urlWithLogin.MatchString(in.name) { // which would be printed as a name
+	in.name, in.joined = args[0], len(args) > 1
+	switch {
+	case slices.ContainsFunc(args, urlWithLogin.MatchString): // which would be printed as a name
 		return usagef("the URL of Redis goes after -url")
+	case in.joined && slices.Contains(args, ""):
+		return usagef("a part of the name is empty")
+	case in.joined:
+		in.name = core.Name(args...)
 	}
 	return nil
 }
@@ -169,7 +191,12 @@ func printHelp() error {
 	if err := printTable(rows); err != nil {
 		return err
 	}
-	fmt.Printf("\nAll commands take -%s.\n\n", strings.Join(commonFlags, " -"))
+	fmt.Printf(`
+Several arguments are escaped and joined as a middleware does it: show user 'auth0|5f' k1.
+To forget many keys: redlatch unresolved -json | redlatch forget -yes -
+All commands take -%s.
+
+`, strings.Join(commonFlags, " -"))
 	set := new(invocation).flagSet()
 	set.SetOutput(os.Stdout)
 	set.PrintDefaults()

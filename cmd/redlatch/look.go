@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/redlatch/redlatch/core"
+	"github.com/redlatch/redlatch/httplock"
+	"github.com/redlatch/redlatch/rpclock"
 )
 
 func (s *session) list(ctx context.Context) error {
@@ -37,45 +40,88 @@ func printScan[Found any, T item](ctx context.Context, s *session, scan iter.Seq
 		return failure
 	}
 	slices.SortFunc(items, func(a, b T) int { return cmp.Compare(sortKey(a), sortKey(b)) })
+	if items == nil && !s.json {
+		note(fmt.Sprintf("found none under the prefix %q", s.prefix))
+	}
 	return cmp.Or(printItems(s.json, items...), failure)
 }
 
-// show prints the lock of that name, and the record of that key. It leaves out a lock that nobody
-// wants if there is a record: the name was meant as a key.
+// show prints the lock of that name, and the record of that key.
 func (s *session) show(ctx context.Context) error {
 	info, err := s.locker.Inspect(ctx, s.name)
 	if err != nil {
 		return err
 	}
 	record, err := s.readRecord(ctx)
-	if errors.Is(err, errNoRecord) {
-		return printItems(s.json, newLockItem(info))
-	}
-	if err != nil {
+	wanted, missing := info.Mode != core.ModeFree || info.Waiters > 0, errors.Is(err, errNotFound)
+	if err != nil && !missing {
 		return err
 	}
-	if info.Mode != core.ModeFree || info.Waiters > 0 {
+	if wanted || missing && s.json {
 		if err := printItems(s.json, newLockItem(info)); err != nil {
 			return err
 		}
 	}
-	return printItems(s.json, newRecordItem(record))
+	switch {
+	case missing && wanted:
+		return nil
+	case missing:
+		return s.notFound("no lock is held and no record is kept for", `"redlatch list" and "redlatch unresolved" show what there is`)
+	}
+	it, err := s.detail(ctx, record)
+	if err != nil {
+		return err
+	}
+	return printItems(s.json, it)
+}
+
+var errNotFound = errors.New("found nothing")
+
+// notFound names the usual causes: another prefix, and a name that lacks its escapes.
+func (s *session) notFound(what, advice string) error {
+	if parts := strings.Split(s.name, ":"); !s.joined && core.Name(parts...) != s.name && !strings.Contains(s.name, "%") {
+		advice = "a middleware escapes each part, so give them as separate arguments"
+	}
+	return fmt.Errorf("%w: %s %s under the prefix %q; %s", errNotFound, what, word(s.name), s.prefix, advice)
 }
 
 // recordUnreadable is the state of a record that is corrupt, or of an unknown version.
 const recordUnreadable core.RecordState = "unreadable"
 
-var errNoRecord = errors.New(`the key has no record; "redlatch unresolved" shows how keys are spelt`)
-
 func (s *session) readRecord(ctx context.Context) (core.Record, error) {
 	record, err := s.locker.InspectOnce(ctx, s.name)
 	switch {
 	case errors.Is(err, core.ErrNotHeld):
-		return record, errNoRecord
+		return record, s.notFound("there is no record for", `"redlatch unresolved" shows how keys are spelt`)
 	case err == nil || errors.Is(err, core.ErrUnavailable):
 		return record, err
 	}
 	return core.Record{Key: s.name, State: recordUnreadable}, nil
+}
+
+// detail reads the answer of a record that is done.
+func (s *session) detail(ctx context.Context, record core.Record) (detailItem, error) {
+	it := detailItem{recordItem: newRecordItem(record), Owner: record.Owner, Resolved: record.Resolved}
+	if record.State != core.RecordDone {
+		return it, nil
+	}
+	result, err := s.locker.InspectResult(ctx, s.name)
+	switch {
+	case errors.Is(err, core.ErrUnavailable):
+		return it, err
+	case errors.Is(err, core.ErrNotHeld): // it has just gone
+		return it, nil
+	case err != nil:
+		it.State = recordUnreadable
+		return it, nil
+	}
+	if status, body, ok := httplock.Stored(result); ok {
+		it.Status, result = status, body
+	} else if code, ok := rpclock.Stored(result); ok {
+		it.Code = code.String()
+	}
+	it.Size = new(len(result))
+	return it, nil
 }
 
 func (s *session) check(ctx context.Context) error {

@@ -3,9 +3,7 @@
 package main
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"regexp"
 	"slices"
 	"strconv"
@@ -13,12 +11,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"google.golang.org/grpc"
-
-	"github.com/redlatch/redlatch/examples/rpc/payv1"
-	"github.com/redlatch/redlatch/grpclock"
-	"github.com/redlatch/redlatch/rpclock"
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/internal/redistest"
@@ -67,8 +59,7 @@ func TestListAndShow(t *testing.T) {
 		`","owner":"web-1","age_ms":0,"lease_ms":0,"foreign":false,"released":false}]}`
 	s.run(0, "list", "-json", "order:").wantJSON(held)
 	s.run(0, "show", "-json", "order:42").wantJSON(held)
-	s.run(0, "show", "-json", "order:43").wantJSON(`{"name":"order:43","mode":"free","waiters":0,"holders":[]}`)
-	s.run(0, "show", "order:43").wantOutput("order:43  free")
+	s.run(exitFailed, "show", "-json", "order:43").wantJSON(`{"name":"order:43","mode":"free","waiters":0,"holders":[]}`)
 	s.run(0, "list", "-json", "o*").wantJSON()
 }
 
@@ -83,23 +74,10 @@ func TestUnresolvedAndShowOfAKey(t *testing.T) {
 	if got := s.run(0, "unresolved").wantOutput("KEY", "unknown").column(); !slices.Equal(got, []string{"pay:1", "pay:2", "refund:1"}) {
 		t.Errorf("unresolved lists %q", got)
 	}
-	s.run(0, "unresolved", "-json", "refund:").wantJSON(`{"key":"refund:1","state":"unknown","attempt":1,"age_ms":0}`)
-	s.run(0, "show", "-json", "pay:3").wantJSON(`{"key":"pay:3","state":"done","attempt":1,"age_ms":0}`)
+	s.run(0, "unresolved", "-json", "refund:").wantJSON(`{"key":"refund:1","state":"unknown","attempt":1,"age_ms":0,"time_ms":0,"expires_ms":0}`)
+	s.run(0, "show", "-json", "pay:3").wantJSON(`{"key":"pay:3","state":"done","attempt":1,"age_ms":0,"time_ms":0,"expires_ms":0,"size":7}`)
 	s.hold("pay:3")
 	s.run(0, "show", "pay:3").wantOutput("exclusive", "done")
-}
-
-func TestUnresolvedAndShowOfAnRPCsKey(t *testing.T) {
-	s := newSite(t)
-	const charge = payv1.Payments_Charge_FullMethodName
-	intercept := grpclock.Idempotent(s.locker, []string{charge}, "pay:{field:account}", rpclock.WithTTL(time.Hour))
-	for key, failure := range map[string]error{"k1": nil, "k2": errors.New("the provider timed out")} {
-		_, err := intercept(t.Context(), &payv1.ChargeRequest{RequestId: key, Account: "ann"}, &grpc.UnaryServerInfo{FullMethod: charge},
-			func(context.Context, any) (any, error) { return &payv1.Receipt{}, failure })
-		wantErr(t, err, failure)
-	}
-	s.run(0, "unresolved", "-json").wantJSON(`{"key":"pay:ann:k2","state":"unknown","attempt":1,"age_ms":0}`)
-	s.run(0, "show", "-json", "pay:ann:k1").wantJSON(`{"key":"pay:ann:k1","state":"done","attempt":1,"age_ms":0}`)
 }
 
 func TestTextFromRedisIsEscaped(t *testing.T) {

@@ -46,6 +46,9 @@ func (in *invocation) execute(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if target.tls, err = in.tls.load(target); err != nil {
+		return err
+	}
 	if err := in.validate(target); err != nil {
 		return err
 	}

@@ -46,6 +46,7 @@ type site struct {
 	server *redistest.Server
 	client redis.UniversalClient
 	locker *core.Locker
+	logs   *redistest.Transcript // the Locker's
 }
 
 func newSite(t *testing.T, config ...string) *site {
@@ -57,10 +58,11 @@ func newSite(t *testing.T, config ...string) *site {
 }
 
 func siteAt(t *testing.T, url string, client redis.UniversalClient) *site {
-	locker, err := core.New(client, core.WithLogger(slog.New(slog.DiscardHandler)), core.WithTimeout(redistest.Patience))
+	logs := new(redistest.Transcript)
+	locker, err := core.New(client, core.WithLogger(slog.New(slog.NewTextHandler(logs, nil))), core.WithTimeout(redistest.Patience))
 	must(t, err)
 	t.Cleanup(func() { _, _ = locker.Close(), client.Close() })
-	return &site{T: t, url: url, client: client, locker: locker}
+	return &site{T: t, url: url, client: client, locker: locker, logs: logs}
 }
 
 // behindProxy leads the command, and not the site's Locker, through a proxy.

@@ -23,6 +23,28 @@ func dropHandler(sig syscall.Signal) {
 	_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&byDefault)), 0, maskSize, 0, 0)
 }
 
+// tieToOwnLife has the kernel kill a process group when this process ends, however that comes about.
+// It holds both ends of a socket, each of which signals the group when the other is closed.
+// PR_SET_PDEATHSIG would reach a script, and not its children.
+func tieToOwnLife(group int) (untie func()) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM, 0)
+	if err != nil {
+		return func() {}
+	}
+	set := func(setting, value int) {
+		for _, end := range ends {
+			_, _ = unix.FcntlInt(uintptr(end), setting, value) // fails if the group has just ended
+		}
+	}
+	set(unix.F_SETOWN, -group)
+	set(unix.F_SETSIG, int(unix.SIGKILL))
+	set(unix.F_SETFL, unix.O_ASYNC)
+	return func() {
+		set(unix.F_SETFL, 0)
+		_, _ = unix.Close(ends[0]), unix.Close(ends[1])
+	}
+}
+
 // ownExecutable still works after an upgrade has replaced the file.
 func ownExecutable() (string, error) { return "/proc/self/exe", nil }
 

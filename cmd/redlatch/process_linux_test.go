@@ -152,3 +152,46 @@ func TestProcessNameMayLookLikeTheRestOfItsStat(t *testing.T) {
 		t.Errorf("process %d is read as %+v", pid, got)
 	}
 }
+
+// watchdog finds the process's child of that name.
+func (p *process) watchdog() int {
+	for pid, entry := range listProcesses() {
+		if line, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cmdline"); entry.parent == p.cmd.Process.Pid && string(line) == watchdogName+"\x00" {
+			return pid
+		}
+	}
+	p.Fatal("it has no watchdog")
+	return 0
+}
+
+// Each is stopped first, so that neither can act on the other's death. The process has ended only
+// when all of the job has closed its output.
+func TestJobDiesWithARedlatchAndAWatchdogThatAreBothKilled(t *testing.T) {
+	s := newSite(t)
+	p := s.script(stubborn)
+	p.pid()
+	both := []int{p.watchdog(), p.cmd.Process.Pid}
+	for _, sig := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
+		for _, pid := range both {
+			must(t, syscall.Kill(pid, sig))
+		}
+	}
+	p.wantExit(-1)
+}
+
+func TestWatchdogThatDiesAloneEndsTheJob(t *testing.T) {
+	s := newSite(t)
+	p := s.script(underTimeout(ignoresTerm))
+	p.pid()
+	must(t, syscall.Kill(p.watchdog(), syscall.SIGKILL))
+	p.wantExit(exitSignal + 9)
+	s.wantMode("job", core.ModeFree)
+}
+
+// systemd stops a service so.
+func TestTermForEveryProcessLeavesTheJobTimeToStop(t *testing.T) {
+	s := newSite(t)
+	p := s.script(`trap "echo terminated" TERM; echo ready; until read x; do :; done; exit 3`).await("ready")
+	must(t, syscall.Kill(p.watchdog(), syscall.SIGTERM))
+	p.signal(syscall.SIGTERM).await("terminated").send("\n").wantExit(3)
+}

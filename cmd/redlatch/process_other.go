@@ -13,6 +13,9 @@ func adoptOrphans() {}
 // dropHandler has no system call to do it by, so Go's handler stays until the exec.
 func dropHandler(syscall.Signal) {}
 
+// tieToOwnLife cannot: only Linux lets a socket choose its signal.
+func tieToOwnLife(int) (untie func()) { return func() {} }
+
 func ownExecutable() (string, error) { return os.Executable() }
 
 // listProcesses finds none without Linux's /proc, so a job is only the command's own group.

@@ -91,7 +91,7 @@ func endedBy(sig syscall.Signal, pid int) *exit {
 func (s *session) supervise(job *job, mustStop <-chan struct{}, signals <-chan os.Signal) (*exit, error) {
 	defer job.close()
 	var mustDie <-chan time.Time
-	interrupted := job.interruptTarget()
+	interrupted, unguarded := job.interruptTarget(), job.watchdog.gone
 	for {
 		select {
 		case sig := <-signals:
@@ -100,6 +100,9 @@ func (s *session) supervise(job *job, mustStop <-chan struct{}, signals <-chan o
 		case <-mustStop:
 			mustStop, mustDie = nil, time.After(timeToStop(s.ttl))
 			job.signal(syscall.SIGTERM)
+		case <-unguarded:
+			note("the command is killed: " + errWatchdogEnded.Error())
+			unguarded, mustDie = nil, time.After(0)
 		case <-mustDie:
 			job.kill()
 			mustDie = time.After(100 * time.Millisecond) // for a group that was made just then

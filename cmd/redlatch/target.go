@@ -3,10 +3,17 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/url"
+	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -20,7 +27,7 @@ const helloTimeout = 2 * time.Second
 // ignoredOptions may be in a URL that a service uses too. The command has no use for its
 // pool sizes and retries, and acts only on what masters say.
 var ignoredOptions = []string{
-	"pool_size", "min_idle_conns", "max_idle_conns", "max_active_conns", "max_concurrent_dials", "max_retries",
+	"pool_size", "min_idle_conns", "max_idle_conns", "max_active_conns", "max_concurrent_dials", "max_retries", "idle_timeout", "max_conn_age",
 	"read_only", "replica_only", "route_by_latency", "route_randomly", "use_disconnected_replicas",
 }
 
@@ -30,6 +37,8 @@ type target struct {
 	server   *redis.Options
 	sentinel *redis.FailoverOptions
 	cluster  *redis.ClusterOptions
+
+	tls *tls.Config // for rediss://
 }
 
 // parseTarget quotes no part of the URL in its errors: a password with an unescaped
@@ -51,6 +60,9 @@ func parseTarget(text string) (*target, error) {
 	}
 	for _, name := range ignoredOptions {
 		query.Del(name)
+	}
+	if parsed.Scheme != "rediss" {
+		query.Del("skip_verify")
 	}
 	parsed.RawQuery = query.Encode()
 
@@ -93,11 +105,14 @@ func badURL(err error) error {
 
 func (t *target) asCluster() (err error) {
 	// go-redis would drop a database's number without a word.
-	if parsed, _ := url.Parse(t.url); strings.Trim(parsed.Path, "/0") != "" {
+	parsed, _ := url.Parse(t.url)
+	query := parsed.Query()
+	if strings.Trim(parsed.Path+query.Get("db"), "/0") != "" {
 		return usagef("bad URL: a Cluster has only database 0")
 	}
-	t.server = nil
-	t.cluster, err = redis.ParseClusterURL(t.url)
+	query.Del("db")
+	parsed.RawQuery, t.server = query.Encode(), nil
+	t.cluster, err = redis.ParseClusterURL(parsed.String())
 	return badURL(err)
 }
 
@@ -111,7 +126,7 @@ func (t *target) identify(ctx context.Context) error {
 	defer cancel()
 	options := *t.server
 	options.DialerRetries = 1 // leaves time to report why a dial failed
-	client := (&target{server: &options}).newClient()
+	client := (&target{server: &options, tls: t.tls}).newClient()
 	defer client.Close()
 
 	// No ACL forbids HELLO. A proxy may refuse it, but not the PING, as a Redis in trouble does.
@@ -121,7 +136,7 @@ func (t *target) identify(ctx context.Context) error {
 	_, err := pipe.Exec(ctx)
 	switch mode := hello.Val()["mode"]; {
 	case mode == nil && ping.Val() != "PONG":
-		return fmt.Errorf("%w: %w", core.ErrUnavailable, cmp.Or(ping.Err(), err))
+		return fmt.Errorf("%w: %w", core.ErrUnavailable, t.withDoubtOfTLS(cmp.Or(ping.Err(), err)))
 	case mode == "cluster" || mode == nil && hasSlots(ctx, client):
 		return t.asCluster()
 	case mode == "sentinel":
@@ -130,23 +145,92 @@ func (t *target) identify(ctx context.Context) error {
 	return nil
 }
 
+// withDoubtOfTLS adds to a greeting's failure what a hang-up or silence can mean. Redis gives no
+// reason to a client that differs from it about TLS.
+func (t *target) withDoubtOfTLS(err error) error {
+	switch hungUp := errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE); {
+	case t.tls == nil && hungUp:
+		return fmt.Errorf("%w (a server that wants TLS needs rediss in the URL)", err)
+	case hungUp:
+		return fmt.Errorf("%w (the server may want another -cert and -key)", err)
+	case t.tls != nil && errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("%w (a server without TLS needs redis in the URL)", err)
+	}
+	return err
+}
+
 func hasSlots(ctx context.Context, client redis.UniversalClient) bool {
 	slots, _ := client.Do(ctx, "cluster", "slots").Slice()
 	return len(slots) > 0
+}
+
+// urlsTLS is what the URL says of TLS, or nil.
+func (t *target) urlsTLS() *tls.Config {
+	switch {
+	case t.sentinel != nil:
+		return t.sentinel.TLSConfig
+	case t.cluster != nil:
+		return t.cluster.TLSConfig
+	}
+	return t.server.TLSConfig
 }
 
 func (t *target) newClient() redis.UniversalClient {
 	switch {
 	case t.sentinel != nil:
 		options := *t.sentinel
-		options.ContextTimeoutEnabled = true
+		options.ContextTimeoutEnabled, options.Dialer = true, dialerFor(t.tls)
 		return redis.NewFailoverClient(&options)
 	case t.cluster != nil:
 		options := *t.cluster
-		options.ContextTimeoutEnabled = true
+		options.ContextTimeoutEnabled, options.Dialer = true, dialerFor(t.tls)
 		return redis.NewClusterClient(&options)
 	}
 	options := *t.server
-	options.ContextTimeoutEnabled = true
+	options.ContextTimeoutEnabled, options.Dialer = true, dialerFor(t.tls)
 	return redis.NewClient(&options)
+}
+
+// tlsFiles are named as in redis-cli.
+type tlsFiles struct{ authority, cert, key string }
+
+// load adds the files to what the URL says.
+func (f tlsFiles) load(t *target) (*tls.Config, error) {
+	config := t.urlsTLS().Clone()
+	switch {
+	case config == nil && f != tlsFiles{}:
+		return nil, usagef("-cacert, -cert and -key need a URL that starts with rediss")
+	case f.key != "" && f.cert == "":
+		return nil, usagef("-key needs -cert")
+	case f.cert != "":
+		pair, err := tls.LoadX509KeyPair(f.cert, cmp.Or(f.key, f.cert))
+		if err != nil {
+			return nil, usagef("-cert and -key: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	if f.authority != "" {
+		pem, err := os.ReadFile(f.authority)
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, usagef("-cacert: %w", cmp.Or(err, errors.New("the file has no certificate in PEM")))
+		}
+	}
+	return config, nil
+}
+
+// dialerFor accepts a certificate for the URL's host, which a deployment's servers may share, or
+// else for the host that is dialled. go-redis would hold every server to the first.
+func dialerFor(config *tls.Config) func(ctx context.Context, network, addr string) (net.Conn, error) {
+	if config == nil {
+		return nil
+	}
+	own := config.Clone()
+	own.ServerName = "" // which has it taken from the address
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := (&tls.Dialer{Config: config}).DialContext(ctx, network, addr)
+		if errors.As(err, new(x509.HostnameError)) {
+			return (&tls.Dialer{Config: own}).DialContext(ctx, network, addr)
+		}
+		return conn, err
+	}
 }

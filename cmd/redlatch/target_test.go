@@ -56,7 +56,9 @@ func TestCluster(t *testing.T) {
 	first := "redis://" + d.Addrs[0]
 	s := siteAt(t, first, d.Client())
 	s.run(exitUsage, "-url", first+"/3?addr="+d.Addrs[1], "list").wantError("only database 0")
-	s.useEverything(first, first+"/0?pool_size=-1", first+"?addr="+d.Addrs[1]+"&route_randomly=true")
+	s.run(exitUsage, "-url", first+"?db=3&addr="+d.Addrs[1], "list").wantError("only database 0")
+	s.useEverything(first, first+"/0?pool_size=-1", first+"?addr="+d.Addrs[1]+"&route_randomly=true",
+		first+"?db=0&skip_verify=true&idle_timeout=1m", first+"?db=0&addr="+d.Addrs[1])
 }
 
 func TestClusterThatRefusesHello(t *testing.T) {
@@ -152,10 +154,41 @@ func TestPasswordIsNeverPrinted(t *testing.T) {
 	}
 }
 
-func TestUnavailableRedis(t *testing.T) {
-	s := newSite(t, "user app on >right +@all ~*")
-	s.run(exitUnavailable, "-url", "redis://app:pass@"+s.server.Addr, "list").wantError("invalid username-password pair")
+func TestRefusalNamesItsCauseAndNoOutage(t *testing.T) {
+	s := newSite(t, "user app on >right +@all ~* &*", "user reader on >right +@connection ~*")
+	must(t, s.client.HSet(t.Context(), "lock:hash", "a", "b").Err())
+	locked := redistest.Start(t, "requirepass right").Addr
+	at := "@" + s.server.Addr
+	for _, c := range []struct{ url, line, want string }{
+		{"redis://app:wrong" + at, "list", "wrong user or password"},
+		{"redis://app:wrong" + at + "?addr=" + s.server.Addr, "show a", "wrong user or password"},
+		{"redis://app:wrong" + at + "?master_name=main", "run a -- true", "wrong user or password"},
+		{"redis://" + locked, "check", "needs a password"},
+		{"redis://reader:right" + at, "show a", "lacks a permission"},
+		{s.url + "/99", "unresolved", "bad database number"},
+		{s.url, "show hash", "another program's"},
+		{s.url, "run hash -- true", "another program's"},
+	} {
+		p := s.run(exitUnavailable, append([]string{"-url", c.url}, strings.Fields(c.line)...)...).wantError(c.want)
+		if strings.Contains(p.stderr.String(), "unavailable") {
+			t.Errorf("%s: %s", c.line, &p.stderr)
+		}
+	}
+}
 
+// Under the defaults a service's claim waits for the replicas, and so does run's lock.
+func TestRunNeedsNoFlagToWaitForReplicas(t *testing.T) {
+	s := newSite(t)
+	replica := redistest.Start(t, "replicaof 127.0.0.1 "+s.server.Port())
+	redistest.Await(t, "the replica is online", func() bool { return strings.Contains(s.server.Info("slave0"), "state=online") })
+	must(t, replica.CatchUp(s.server))
+	waited := s.behindProxy().Next("wait", redistest.Pass)
+	s.run(0, "run", "job", "--", "true")
+	redistest.Receive(t, waited)
+}
+
+func TestUnavailableRedis(t *testing.T) {
+	s := newSite(t)
 	proxy := s.behindProxy()
 	proxy.Set(redistest.Always(redistest.Swallow))
 	silent := s.start("run", "job", "--", "echo", "ran")

@@ -77,14 +77,11 @@ func TestRecordThatChangedDuringTheQuestionIsSpared(t *testing.T) {
 	p.send("y\n").wantExit(exitFailed).await("not the one that was shown")
 	s.wantState("resolved", core.RecordDone)
 
-	proxy := s.behindProxy()
 	for _, args := range [][]string{{"forget", "rerun"}, {"resolve", "-raw", "-body", os.DevNull, "rerun"}} {
 		s.leaveUnknown("rerun")
 		p = s.ask(args...)
 		must(t, s.locker.Forget(t.Context(), "rerun"))
 		s.leaveUnknown("rerun") // attempt 1 again
-		// The second look is slow, so by its end the new attempt is older than the question was.
-		proxy.Next("peek", redistest.Reset, redistest.Reset, redistest.Reset, redistest.Reset)
 		p.send("y\n").wantExit(exitFailed)
 		s.wantState("rerun", core.RecordUnknown)
 	}

@@ -39,19 +39,26 @@ local function bury(id, life)
 end
 
 -- peek: KEYS K Q H X.
--- Returns the start of the record and whether the claim is held, or 0 if there is none.
+-- Returns 0 if there is no record. Otherwise strings: its start, whether the claim is held, the
+-- claim's token if it has one, and the record's life.
 function operations.peek()
   local record = load()
   if not record then return 0 end
-  return {string.sub(record, 1, 256), claimed() and '1' or '0'}
+  return {string.sub(record, 1, 256), claimed() and '1' or '0', call('GET', K) or '', whole(lifeLeft)}
 end
 
--- resolve: KEYS K Q H X; ARGV the uuid and the attempt of a mark, a record.
--- Puts the record in the mark's place. Returns its life if the record is there now, else 0.
+-- Whether the record is one that resolve has written with this uuid, and new is another's.
+local function corrects(id, new)
+  local _, state, _, _, oldID = load()
+  return state == 'done' and oldID == id and string.sub(id, 15, 15) == '8' and select(4, fieldsOf(new)) ~= id
+end
+
+-- resolve: KEYS K Q H X; ARGV the uuid and the attempt of a mark or of a resolved record, a record.
+-- Puts the record in that one's place. Returns its life if the record is there now, else 0.
 -- A repeat writes too, because WAIT covers only a connection's own writes.
 function operations.resolve(id, attempt, new)
   local unknown = markOf(id) == tonumber(attempt) and not claimed()
-  if not unknown and try('GET', X) ~= new then return 0 end
+  if not unknown and not corrects(id, new) and try('GET', X) ~= new then return 0 end
   write(new, 'KEEPTTL')
   return math.max(1, call('PTTL', X))
 end

@@ -37,13 +37,16 @@ type Reply struct {
 	Fence   int64  // if a fence is Granted
 	Tick    *Tick  // if a BeginTick is Granted or Done
 	Record  string // if Recorded. That of a Claim may be only its start: see [Store.Fetch].
-	Claimed bool   // if a Peek is Recorded: somebody holds the key's claim
+
+	// If a Peek is Recorded: whether the key's claim counts as held, and the token that Redis shows for it.
+	Claimed  bool
+	Claimant string
 
 	AfterUnknown bool // if a claim is Granted: the attempt before may have left its outcome unknown
 
 	recordSize int // if Record is only the start
 
-	// Life is what the record has left, if a Claim or a Forget is Recorded, or a Resolve is Done.
+	// Life is what the record has left, if a Claim, a Peek or a Forget is Recorded, or a Resolve is Done.
 	Life time.Duration
 
 	UUID string // if a Forget is Recorded: that of the record's attempt, if it has one

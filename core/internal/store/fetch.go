@@ -5,7 +5,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/redlatch/redlatch/core/internal/batch"
 	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
@@ -34,7 +33,7 @@ func (s *Store) Fetch(ctx context.Context, name keys.Set, claimed Reply) Reply {
 	id := fetchID{name.Lock, claimed.Record}
 	f, first := s.fetches.join(id)
 	if first {
-		read := s.onName(batch.Acquire, name, name.Record(), readRecord, "read")
+		read := s.Read(name)
 		// A plain GET spares Redis copying the record into Lua, and hashing it there.
 		read.op.ReplySize, read.op.Shortcut, read.op.Begins = claimed.recordSize, []any{"get", name.Record()}, id.start
 		read.GoThen(func(reply Reply) {

@@ -8,14 +8,19 @@ import (
 	"github.com/redlatch/redlatch/core/internal/keys"
 )
 
-// Peek is Recorded, with the start of a Once record and Claimed, or Refused if there is
-// no record.
+// Peek is Recorded, with the start of a Once record, its Life, Claimed and Claimant, or Refused
+// if there is no record.
 func (s *Store) Peek(name keys.Set) Command {
 	return s.onName(batch.Acquire, name, name.Record(), readPeek, "peek").at(batch.Reading)
 }
 
-// Resolve puts a record in the place of the mark with this UUID and attempt, unless the
-// claim is held. It is Done if the record is there now, and otherwise Refused.
+// Read is Recorded, with all of a Once record, or Refused if there is none.
+func (s *Store) Read(name keys.Set) Command {
+	return s.onName(batch.Acquire, name, name.Record(), readRecord, "read")
+}
+
+// Resolve puts a record in the place of the mark with this UUID and attempt, unless the claim is held,
+// or in that of the resolved record with this UUID. It is Done if the record is there now, and otherwise Refused.
 func (s *Store) Resolve(name keys.Set, uuid string, attempt int, record string) Command {
 	return s.onName(batch.Record, name, name.Record(), readResolve, "resolve", uuid, strconv.Itoa(attempt), record).at(batch.Reading).durable()
 }
@@ -36,8 +41,8 @@ func readResolve(raw batch.Reply) Reply {
 }
 
 func readPeek(raw batch.Reply) Reply {
-	if len(raw.List) == 2 {
-		return Reply{Outcome: Recorded, Record: raw.List[0], Claimed: raw.List[1] == "1"}
+	if len(raw.List) == 4 {
+		return Reply{Outcome: Recorded, Record: raw.List[0], Claimed: raw.List[1] == "1", Claimant: raw.List[2], Life: readMillis(raw.List[3])}
 	}
 	return readFlag(raw, Unanswered)
 }

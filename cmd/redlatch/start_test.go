@@ -144,7 +144,9 @@ func TestLostLockStartsNothingThoughNoAlarmHasGoneOff(t *testing.T) {
 	turn := &turn{lock: s.hold("job"), safe: t.Context()}
 	must(t, s.locker.ForceUnlock(t.Context(), "job"))
 	wantErr(t, turn.lock.Extend(t.Context(), time.Minute), core.ErrLost)
-	wantErr(t, new(job).begin(readyLauncher(t, "true"), turn, nil), core.ErrLost)
+	dog := &watchdog{ready: make(chan struct{})}
+	close(dog.ready)
+	wantErr(t, (&job{watchdog: dog}).begin(readyLauncher(t, "true"), turn, nil), core.ErrLost)
 }
 
 func TestCommandGetsItsCallersDescriptorsAndNoOthers(t *testing.T) {
