@@ -1,5 +1,5 @@
 // Command bench measures redlatch beside other Go locks, on a redis-server that
-// it starts, and prints Markdown tables. docs/performance.md has the method.
+// it starts, and prints Markdown tables. README.md has the method.
 package main
 
 import (

@@ -91,7 +91,7 @@ func WithLabel(label string) LockOption { return func(s *settings) { s.label = l
 
 // A OnceOption configures [Locker.Once]. Besides [WithRetention] and
 // [WithRerun], these LockOptions apply to its claim: [WithTTL], [WithWait],
-// [WithOwner] and [WithLabel].
+// [WithMaxHold], [WithOwner] and [WithLabel].
 type OnceOption interface{ apply(*settings) }
 
 type onceOption func(*settings)

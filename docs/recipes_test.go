@@ -27,14 +27,11 @@ import (
 	"github.com/redlatch/redlatch/rpclock"
 )
 
-// runBlock is a snippet that this file has too, and runs.
+// runBlock is a snippet that a test has too, and runs: here or, if it needs other modules, in interop.
 var runBlock = regexp.MustCompile("(?s)```go run\n(.*?)```")
 
-func TestSnippetsThatRunAreInThisFile(t *testing.T) {
-	source, err := os.ReadFile("recipes_test.go")
-	if err != nil {
-		t.Fatal(err)
-	}
+func TestSnippetsThatRunAreInATest(t *testing.T) {
+	source := append(must(os.ReadFile("recipes_test.go")), must(os.ReadFile("../internal/interop/recipes/recipes_test.go"))...)
 	words, found := func(text string) string { return strings.Join(strings.Fields(text), " ") }, 0
 	for path, text := range pages(t) {
 		for _, block := range runBlock.FindAllStringSubmatch(text, -1) {

@@ -2,6 +2,7 @@
 package docs
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -49,7 +50,6 @@ import (
 	"github.com/redlatch/redlatch/echolock"
 	"github.com/redlatch/redlatch/fiberlock"
 	"github.com/redlatch/redlatch/ginlock"
-	"github.com/redlatch/redlatch/grpclock"
 	"github.com/redlatch/redlatch/httplock"
 )
 
@@ -64,15 +64,13 @@ var (
 	app          *fiber.App
 	mux          *http.ServeMux
 	ginPay       gin.HandlerFunc
+	authenticate gin.HandlerFunc
 	echoPay      echo.HandlerFunc
 	fiberPay     fiber.Handler
 	pay          http.Handler
 	id           string
 	message      []byte
 	charge       func(context.Context, string) error
-	sendInvoices func(context.Context) error
-	lead         func(context.Context) error
-	job          func(context.Context, time.Time) error
 	methods      []string
 	httpServer   *http.Server
 	_            = fmt.Sprint // whether or not a snippet prints
@@ -82,7 +80,7 @@ var (
 func pages(t *testing.T) map[string]string {
 	paths, _ := filepath.Glob("*.md")
 	texts := map[string]string{}
-	for _, path := range append(paths, "../README.md", "../CHANGELOG.md", "../examples/wallet/README.md") {
+	for _, path := range append(paths, "../README.md", "../CHANGELOG.md", "../CONTRIBUTING.md", "../bench/README.md", "../examples/wallet/README.md") {
 		text, err := os.ReadFile(path)
 		if err != nil {
 			t.Fatal(err)
@@ -92,16 +90,12 @@ func pages(t *testing.T) map[string]string {
 	return texts
 }
 
-var (
-	goBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
-	// goCell is a table cell that starts with a whole call, as in the README's table of jobs.
-	goCell = regexp.MustCompile("\\| `((?:\\w+lock\\.\\w+\\(locker|locker\\.(?:Every|Lead)\\(ctx), [^`]+\\))`")
-)
+var goBlock = regexp.MustCompile("(?s)```go\n(.*?)```")
 
 func TestGoSnippetsCompile(t *testing.T) {
 	source := prelude // whose imports fail to compile if no snippet is found
 	for path, text := range pages(t) {
-		for _, at := range append(goBlock.FindAllStringSubmatchIndex(text, -1), goCell.FindAllStringSubmatchIndex(text, -1)...) {
+		for _, at := range goBlock.FindAllStringSubmatchIndex(text, -1) {
 			snippet := text[at[2]:at[3]]
 			located := fmt.Sprintf("//line %s:%d\n%s\n", path, strings.Count(text[:at[2]], "\n")+1, snippet)
 			if strings.HasPrefix(snippet, "package main\n") {
@@ -128,8 +122,8 @@ func compile(t *testing.T, source string) {
 func TestLinksLeadSomewhere(t *testing.T) {
 	punctuation := regexp.MustCompile(`[^\w\- ]`)
 	for path, text := range pages(t) {
-		for _, link := range regexp.MustCompile(`\]\(([\w./]+)(?:#([\w-]+))?\)`).FindAllStringSubmatch(text, -1) {
-			target, err := os.ReadFile(filepath.Join(filepath.Dir(path), link[1]))
+		for _, link := range regexp.MustCompile(`\]\(([^:#)]*)(?:#([^)]+))?\)`).FindAllStringSubmatch(text, -1) {
+			target, err := os.ReadFile(filepath.Join(filepath.Dir(path), cmp.Or(link[1], filepath.Base(path))))
 			found := err == nil && link[2] == ""
 			for line := range strings.Lines(string(target)) {
 				anchor := strings.ReplaceAll(strings.TrimSpace(punctuation.ReplaceAllString(strings.ToLower(line), "")), " ", "-")

@@ -1,9 +1,17 @@
 // Package echolock puts a Redis lock, or idempotency, on an Echo v4 route:
 //
-//	e.POST("/orders/:id/pay", pay, echolock.Lock(locker, "order:{id}"))
+//	e.POST("/stock/:sku", reserve, echolock.Lock(locker, "stock:{sku}"))
 //
 // Patterns, options and answers are those of [httplock]. Handlers find the lock
 // in c.Request().Context(), which also ends if the lock is lost.
+//
+// A handler's error goes on to outer middleware. To store its response, [Idempotent] first calls
+// HTTPErrorHandler one extra time, with a writer that reaches no client:
+//
+//   - A value that this generates, such as an incident id, differs between the client and a replay.
+//   - It sees no disconnect, and what it passes to c.Set is undone.
+//   - Before hooks, and a writer that inner middleware leaves in place, see only the client's response.
+//   - If outer middleware gives the client another status than is stored, a log line says so.
 //
 // For Echo v5, import echolock/v5.
 package echolock

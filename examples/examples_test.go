@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -94,8 +95,9 @@ func TestPrograms(t *testing.T) {
 	run("shop/serve", "shop", shopServes)
 	run("rpc", "rpc", rpcIsGuarded)
 	for _, program := range []string{"gin", "echo", "echo5", "fiber", "nethttp"} {
-		run(program, program, locksItsRoute)
+		run(program, program, guardsItsPayment)
 	}
+	run("readme", "", readmeGuardsItsPayment)
 }
 
 const demonstration = `(?s)\nunlocked .*\nrefusing +[1-5] +0 .*\nwaiting +5 +0 +0 +25\n.*charged 1, replayed 29` +
@@ -142,13 +144,53 @@ func rpcIsGuarded(_ *testing.T, rpc string) error {
 		`.*retry +Internal: A request with this key began.*charged 2\.`)
 }
 
-func locksItsRoute(t *testing.T, program string) error {
+func guardsItsPayment(t *testing.T, program string) error {
 	server, addr := redistest.Start(t), "127.0.0.1:"+redistest.FreePort()
 	start(t, command(program, "REDIS_ADDR="+server.Addr, "ADDR="+addr))
+	return expectPayments(t, server, addr)
+}
+
+func readmeGuardsItsPayment(t *testing.T, _ string) error {
+	readme, err := os.ReadFile("../README.md")
+	if err != nil {
+		return err
+	}
+	server, addr, dir := redistest.Start(t), "127.0.0.1:"+redistest.FreePort(), t.TempDir()
+	source := regexp.MustCompile("(?s)```go\n(package main.*?)```").FindStringSubmatch(string(readme))[1]
+	source = strings.NewReplacer("localhost:6379", server.Addr, "localhost:8080", addr).Replace(source)
+	if strings.Count(source, "127.0.0.1:") != 2 {
+		return errors.New("the program has other addresses than the test replaces")
+	}
+	file, program := filepath.Join(dir, "main.go"), filepath.Join(dir, "main")
+	if err := errors.Join(os.WriteFile(file, []byte(source), 0o600), expectOutput(exec.Command("go", "build", "-ldflags=-s", "-o", program, file), "")); err != nil {
+		return err
+	}
+	start(t, command(program))
+	return expectPayments(t, server, addr)
+}
+
+// expectPayments wants a retry to get its receipt, a stranger nothing, and a busy account 409.
+func expectPayments(t *testing.T, server *redistest.Server, addr string) error {
 	redistest.Await(t, "it listens", func() bool {
 		conn, err := net.Dial("tcp", addr)
 		return err == nil && conn.Close() == nil
 	})
-	server.Admin.Set(t.Context(), "lock:order:7", "another instance", 0)
-	return errors.Join(expectStatus("http://"+addr+"/orders/7/pay", http.StatusConflict), expectStatus("http://"+addr+"/orders/42/pay", http.StatusOK))
+	pay := func(password, key string) string {
+		request, _ := http.NewRequest(http.MethodPost, "http://ann:"+password+"@"+addr+"/payments", strings.NewReader(`{"cents":1999}`))
+		request.Header = http.Header{"Idempotency-Key": {key}, "Content-Type": {"application/json"}}
+		response, err := http.DefaultClient.Do(request)
+		if err != nil {
+			return err.Error()
+		}
+		defer response.Body.Close()
+		body, _ := io.ReadAll(response.Body)
+		return fmt.Sprint(response.StatusCode, " ", string(body))
+	}
+	first, retry, stranger, next := pay("secret", "k1"), pay("secret", "k1"), pay("guess", "k1"), pay("secret", "k2")
+	server.Admin.Set(t.Context(), "lock:account:ann", "another instance", 0)
+	busy := pay("secret", "k3")
+	if !strings.HasPrefix(first, "201") || retry != first || next == first || !strings.HasPrefix(stranger, "401") || !strings.Contains(busy, "lock_held") {
+		return fmt.Errorf("it answered %q", []string{first, retry, stranger, next, busy})
+	}
+	return nil
 }

@@ -1,16 +1,3 @@
-// Package fiberlock puts a Redis lock, or idempotency, on a Fiber v3 route:
-//
-//	app.Post("/orders/:id/pay", fiberlock.Lock(locker, "order:{id}"), pay)
-//
-// Patterns, options and answers are those of [httplock]. Handlers find the lock
-// in c.Context(), not in c, and that context ends if the lock is lost.
-//
-// Fiber does not tell of a client's hang-up, so a request that waits stays in the queue. A
-// body that is streamed, as by SendStream, SendStreamWriter or SendFile, keeps the lock
-// until it is sent, and is never replayed. Fiber's timeout middleware belongs around the
-// outermost of these middlewares, not around the handler:
-//
-//	app.Post("/orders/:id/pay", timeout.New(fiberlock.Lock(locker, "order:{id}"), config), pay)
 package fiberlock
 
 import (

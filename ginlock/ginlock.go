@@ -1,11 +1,15 @@
 // Package ginlock puts a Redis lock, or idempotency, on a Gin route:
 //
-//	r.POST("/orders/:id/pay", ginlock.Lock(locker, "order:{id}"), pay)
+//	r.POST("/stock/:sku", ginlock.Lock(locker, "stock:{sku}"), reserve)
 //
 // Patterns, options and answers are those of [httplock]. Handlers find the lock
 // in c.Request.Context(), which also ends if the lock is lost.
 //
 // The constructors panic in a program that is built with gin-contrib/timeout before 1.2.1.
+//
+// Under [Idempotent], what outer middleware writes for c.Errors is not stored. A handler that adds an error
+// and writes nothing counts as a 500 or, if it has set a status below 400, as that status with a body that
+// cannot be replayed.
 package ginlock
 
 import (

@@ -12,6 +12,9 @@
 // covers a route and a method. In LockAll a * stands for each item of a repeated field, as in
 // "sku:{field:items.*.sku}". A field that is not set, as a plain 0 is not, is refused as missing.
 //
+// A field is a string, bytes, an integer or an enum's known value, by its name in the .proto. Binary
+// metadata names nothing.
+//
 // # Refusals
 //
 // Each has a google.rpc.ErrorInfo whose domain is [Domain]. Its reason is the code that HTTP gives:
@@ -24,4 +27,5 @@
 //	DataLoss         response_gone
 //
 // Those of the last two rows stop a gRPC client's own retries.
+// Unavailable tells them to wait out a pause, and DataLoss has the original_code.
 package rpclock

@@ -1,11 +1,3 @@
-// Redlatch shows and frees the locks and idempotency records that the redlatch library keeps
-// in Redis, and runs other programs under its locks.
-//
-//	export REDIS_URL=redis://localhost:6379
-//	redlatch list order:
-//	redlatch run -min-hold 30s cron:invoices -- ./invoices.sh
-//
-// "redlatch -h" lists the commands and flags. The repository's docs/command.md describes them.
 package main
 
 import (

@@ -1,9 +1,12 @@
 // Package echolock puts a Redis lock, or idempotency, on an Echo v5 route:
 //
-//	e.POST("/orders/:id/pay", pay, echolock.Lock(locker, "order:{id}"))
+//	e.POST("/stock/:sku", reserve, echolock.Lock(locker, "stock:{sku}"))
 //
 // Patterns, options and answers are those of [httplock]. Handlers find the lock
 // in c.Request().Context(), which also ends if the lock is lost.
+//
+// Errors are treated as package echolock describes for v4. In Pre, only a pattern with a route parameter is
+// misconfigured.
 package echolock
 
 import (

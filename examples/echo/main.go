@@ -1,15 +1,15 @@
-// Command echo locks one Echo route. It needs a Redis on localhost, or at
-// REDIS_ADDR. Send two of these at once, and one gets 409:
+// Command echo guards one Echo v4 payment route. It needs a Redis on localhost, or at
+// REDIS_ADDR. Send this twice, and it charges once:
 //
-//	curl -X POST localhost:8080/orders/42/pay
+//	curl -i -u ann:secret localhost:8080/payments -H 'Idempotency-Key: k1' --json '{"cents":1999}'
 package main
 
 import (
 	"cmp"
+	"crypto/rand"
 	"log"
 	"net/http"
 	"os"
-	"time"
 
 	"github.com/labstack/echo/v4"
 	"github.com/redis/go-redis/v9"
@@ -23,10 +23,25 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	pay := func(c echo.Context) error {
+		log.Print("charging")
+		return c.JSON(http.StatusCreated, map[string]string{"receipt": rand.Text()})
+	}
 	e := echo.New()
-	e.POST("/orders/:id/pay", func(c echo.Context) error {
-		time.Sleep(time.Second) // the work
-		return c.String(http.StatusOK, "paid\n")
-	}, echolock.Lock(locker, "order:{id}"))
-	log.Fatal(e.Start(cmp.Or(os.Getenv("ADDR"), "localhost:8080")))
+	e.POST("/payments", pay, authenticate, echolock.Idempotent(locker, "user:{var:user}"), echolock.Lock(locker, "account:{var:user}"))
+	if err := e.Start(cmp.Or(os.Getenv("ADDR"), "localhost:8080")); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// authenticate stands for yours.
+func authenticate(next echo.HandlerFunc) echo.HandlerFunc {
+	return func(c echo.Context) error {
+		user, password, _ := c.Request().BasicAuth()
+		if user != "ann" || password != "secret" {
+			return echo.ErrUnauthorized
+		}
+		c.Set("user", user)
+		return next(c)
+	}
 }

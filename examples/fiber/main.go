@@ -1,14 +1,15 @@
-// Command fiber locks one Fiber route. It needs a Redis on localhost, or at
-// REDIS_ADDR. Send two of these at once, and one gets 409:
+// Command fiber guards one Fiber payment route. It needs a Redis on localhost, or at
+// REDIS_ADDR. Send this twice, and it charges once:
 //
-//	curl -X POST localhost:8080/orders/42/pay
+//	curl -i -u ann:secret localhost:8080/payments -H 'Idempotency-Key: k1' --json '{"cents":1999}'
 package main
 
 import (
 	"cmp"
+	"crypto/rand"
+	"encoding/base64"
 	"log"
 	"os"
-	"time"
 
 	"github.com/gofiber/fiber/v3"
 	"github.com/redis/go-redis/v9"
@@ -22,10 +23,20 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+	pay := func(c fiber.Ctx) error {
+		log.Print("charging")
+		return c.Status(fiber.StatusCreated).JSON(fiber.Map{"receipt": rand.Text()})
+	}
 	app := fiber.New()
-	app.Post("/orders/:id/pay", fiberlock.Lock(locker, "order:{id}"), func(c fiber.Ctx) error {
-		time.Sleep(time.Second) // the work
-		return c.SendString("paid\n")
-	})
+	app.Post("/payments", authenticate, fiberlock.Idempotent(locker, "user:{var:user}"), fiberlock.Lock(locker, "account:{var:user}"), pay)
 	log.Fatal(app.Listen(cmp.Or(os.Getenv("ADDR"), "localhost:8080")))
+}
+
+// authenticate stands for yours.
+func authenticate(c fiber.Ctx) error {
+	if c.Get("Authorization") != "Basic "+base64.StdEncoding.EncodeToString([]byte("ann:secret")) {
+		return fiber.ErrUnauthorized
+	}
+	c.Locals("user", "ann")
+	return c.Next()
 }

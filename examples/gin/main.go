@@ -1,15 +1,15 @@
-// Command gin locks one Gin route. It needs a Redis on localhost, or at
-// REDIS_ADDR. Send two of these at once, and one gets 409:
+// Command gin guards one Gin payment route. It needs a Redis on localhost, or at
+// REDIS_ADDR. Send this twice, and it charges once:
 //
-//	curl -X POST localhost:8080/orders/42/pay
+//	curl -i -u ann:secret localhost:8080/payments -H 'Idempotency-Key: k1' --json '{"cents":1999}'
 package main
 
 import (
 	"cmp"
+	"crypto/rand"
 	"log"
 	"net/http"
 	"os"
-	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/redis/go-redis/v9"
@@ -24,9 +24,13 @@ func main() {
 		log.Fatal(err)
 	}
 	r := gin.Default()
-	r.POST("/orders/:id/pay", ginlock.Lock(locker, "order:{id}"), func(c *gin.Context) {
-		time.Sleep(time.Second) // the work
-		c.String(http.StatusOK, "paid\n")
-	})
+	r.POST("/payments",
+		gin.BasicAuth(gin.Accounts{"ann": "secret"}), // yours goes here, and sets "user"
+		ginlock.Idempotent(locker, "user:{var:user}"),
+		ginlock.Lock(locker, "account:{var:user}"),
+		func(c *gin.Context) {
+			log.Print("charging")
+			c.JSON(http.StatusCreated, gin.H{"receipt": rand.Text()})
+		})
 	log.Fatal(r.Run(cmp.Or(os.Getenv("ADDR"), "localhost:8080")))
 }

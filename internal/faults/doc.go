@@ -1,3 +1,3 @@
 // Package faults tests the promises on real deployments while things break.
-// docs/testing.md says how to run it and what it judges.
+// CONTRIBUTING.md says how to run it and what it judges.
 package faults

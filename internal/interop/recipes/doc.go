@@ -1,0 +1,2 @@
+// Package recipes runs those snippets of the manual that need other people's modules.
+package recipes
