@@ -202,3 +202,19 @@ func TestALossExcusesAFailedLockAllOnlyIfItTookOneOfItsNames(t *testing.T) {
 		}
 	}
 }
+
+// So a Forget that took an earlier one, made in error, excuses no second run.
+func TestARunCountsFromTheMarkWithWhichItBegan(t *testing.T) {
+	h := simulate(t, lossPlan())
+	run := h.calls[droppedRetry]
+	name, marked := run.names[0], judgeHistory(h).markedAt(run)
+	asking := command{asks: []int{run.id}, bids: []bid{{names: run.names}}}
+	holders := []entry{{call: run.id, role: holding, until: marked + time.Second}}
+	next := slices.IndexFunc(h.steps[name], func(s step) bool { return s.at == marked })
+	h.steps[name] = slices.Insert(h.steps[name], next,
+		step{at: marked - 2, cmd: asking, holders: holders, record: record{"running", 1, run.id}},
+		step{at: marked - 1, cmd: asking, holders: holders})
+	if got := judgeHistory(h).markedAt(run); got != marked {
+		t.Errorf("it counts as marked at %v, want %v", got, marked)
+	}
+}

@@ -41,15 +41,22 @@ func (j *judge) numberOf(run *call) int {
 	return run.attempt
 }
 
-// markedAt is when Redis first had a run's mark. A hand-off gives it the claim before that.
+// markedAt is when Redis first had the mark with which a run began. A hand-off gives it the claim
+// before that, and a mark that was made in error, before a loss was seen, may have gone again.
 func (j *judge) markedAt(run *call) instant {
-	granted := j.grantedAt(run, run.names[0])
+	granted, marked := j.grantedAt(run, run.names[0]), never
 	for _, s := range j.asks(run, run.names[0]) {
-		if s.at >= granted && s.record.state != "" && s.record.call == run.id {
-			return s.at
+		switch own := s.record.state != "" && s.record.call == run.id; {
+		case own && s.at >= granted:
+			marked = min(marked, s.at)
+		case !own && s.at < run.answered:
+			marked = never
 		}
 	}
-	return granted
+	if marked == never {
+		return granted
+	}
+	return marked
 }
 
 // claimLapsed reports whether, by some time, the claim behind a record ran out with
