@@ -34,11 +34,11 @@ function operations.putBack(new, life, rerun)
   local old, oldState, oldAttempt, _, oldID = load()
   if isBuried(id, state == 'failed' or rerun ~= '') then return 0 end
   if old and not (oldState and beats(state, attempt, id, oldState, oldAttempt, oldID)) then return 0 end
-  -- The new mark may yet be taken back. That must leave the old one, unless it is known to come
-  -- later, and after a failure.
+  -- The new mark may yet be taken back, which must leave the old one. But one that follows an unknown
+  -- outcome, and so has no body, stands for that, and gives way only to that very attempt.
   if state == 'running' and oldState == 'running' then
-    local later = tonumber(attempt) > tonumber(oldAttempt) and earlier(oldID, id)
-    if not later or headOf(new) == new then new = headOf(new) .. headOf(old) end
+    if attempt == '1' or headOf(new) ~= new or attempt - oldAttempt == 1 then new = headOf(new) .. headOf(old) end
+    life = markExpiry(life, oldState)
   end
   reserve(#new)
   call('SET', X, new, 'PX', life)
@@ -50,6 +50,11 @@ end
 function operations.forgetAgain(id, life)
   reserve(0)
   bury(id, life)
-  local _, state, _, _, oldID = load()
-  return state and isBuried(oldID, state == 'failed') and call('DEL', X) or 0
+  local record, state, _, _, oldID = load()
+  if state and isBuried(oldID, state == 'failed') then return call('DEL', X) end
+  -- It may lie under a later attempt's mark.
+  local beforeID = state == 'running' and string.match(record, '\n%+*1 running %d+ %x+ ([%x-]+)\n')
+  if not beforeID or not isBuried(beforeID, false) then return 0 end
+  write(headOf(record), 'KEEPTTL')
+  return 1
 end

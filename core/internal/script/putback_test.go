@@ -113,17 +113,36 @@ func TestRememberedMarkReplacesAnotherOfItsNumber(t *testing.T) {
 }
 
 // A Locker that was cut off can put back the mark of an attempt that then never begins.
-func TestMarkThatIsPutBackAndTakenBackLeavesTheOneThatItReplaced(t *testing.T) {
+func TestWhatAMarkLeavesThatIsPutBackAndTakenBack(t *testing.T) {
 	rdb := redistest.Start(t).Admin
-	for i, c := range [][2]string{{"running 1 b", "running 1 a"}, {"running 1 a", "running 1 b"}, {"running 1 b", "running 2 a"}, {"running 2 a", "running 1 b"}, {"running 1 a", "running 2 b"}} {
-		name := keys.Of("lock:", fmt.Sprint(i))
-		op, began := remembered(c[0])
-		_, unbegun := remembered(c[1])
-		putBack(rdb, name, op, began)
-		putBack(rdb, name, op, unbegun)
+	_, failure := remembered("failed 1 f")
+	for i, c := range []struct{ there, unbegun, body, meanwhile, want string }{
+		{there: "running 1 b", unbegun: "running 1 a", want: "running 1 b"},
+		{there: "running 1 a", unbegun: "running 1 b", want: "running 1 a"},
+		{there: "running 2 a", unbegun: "running 1 b", want: "running 2 a"},
+		{there: "running 1 b", unbegun: "running 2 a", body: failure, want: "running 1 b"},
+		{there: "running 1 a", unbegun: "running 2 b", body: failure, want: "running 1 a"},
+		{there: "running 1 a", unbegun: "running 2 b", want: "running 1 a"},
+		{there: "running 1 a", unbegun: "running 3 c", want: "running 3 c"}, // it stands for attempt 2
+		{there: "running 1 a", unbegun: "running 1 b", meanwhile: "forgotten a"},
+		{there: "running 1 a", unbegun: "running 1 b", meanwhile: "forgotten c", want: "running 1 a"},
+	} {
+		name, want := keys.Of("lock:", fmt.Sprint(i)), ""
+		op, there := remembered(c.there)
+		_, unbegun := remembered(c.unbegun)
+		rdb.Set(bg, name.Record(), there, 9*time.Hour)
+		putBack(rdb, name, op, unbegun+c.body)
+		if c.meanwhile != "" {
+			op, uuid := remembered(c.meanwhile)
+			putBack(rdb, name, op, uuid)
+		}
 		program.Run(bg, rdb, []string{name.Lock, name.Queue, name.Holders, name.Record()}, []string{"unclaim", strings.Fields(unbegun)[4], hour, "channel", "0", hour})
-		if got := rdb.Get(bg, name.Record()).Val(); got != began {
-			t.Errorf("%q leaves %q", c, got)
+		if c.want != "" {
+			_, want = remembered(c.want)
+		}
+		got, life := rdb.Get(bg, name.Record()).Val(), rdb.PTTL(bg, name.Record()).Val().Round(time.Hour)
+		if got != want || want != "" && life != 9*time.Hour {
+			t.Errorf("%+v leaves %q for %v", c, got, life)
 		}
 	}
 }
