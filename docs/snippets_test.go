@@ -63,10 +63,10 @@ var (
 	e            *echo.Echo
 	app          *fiber.App
 	mux          *http.ServeMux
-	ginPay       gin.HandlerFunc
+	handler      gin.HandlerFunc
 	authenticate gin.HandlerFunc
-	echoPay      echo.HandlerFunc
-	fiberPay     fiber.Handler
+	echoHandler  echo.HandlerFunc
+	fiberHandler fiber.Handler
 	pay          http.Handler
 	id           string
 	message      []byte

@@ -50,8 +50,9 @@
 //   - Refusals and replays have the headers of outer middleware only, so CORS belongs outside.
 //   - A redirect from further in is stored, and the request that follows it gets 422.
 //   - [Lock] around [Idempotent] works, but a replay then waits for the lock.
-//   - Under a router's Use, a request that matches no route is guarded too, since a proxy may serve it. The
-//     router's own 404 or 405 leaves its key unused.
+//   - Under a router's Use, a request that matches no route is guarded too, since a proxy may serve it. In
+//     Gin and Echo it passes if a pattern needs a route parameter. The router's own 404 or 405 leaves its key
+//     unused.
 //   - A request that would wait for an outer middleware's hold on the same Locker is misconfigured. Shared
 //     holds nest, and limited ones up to their limit. One that a handler makes in-process, with a writer of
 //     its own, waits or gets 409.

@@ -70,7 +70,8 @@ func WithMaxWaiters(n int) Option {
 func WithTTL(d time.Duration) Option { return lockOption("WithTTL", forAll, core.WithTTL(d)) }
 
 // WithMaxHold ends a stuck handler's context after d, and lets its lock or key go; see
-// [core.WithMaxHold]. Under Idempotent and Once that leaves the outcome unknown.
+// [core.WithMaxHold]. Under Idempotent and Once that leaves the outcome unknown. There d includes
+// the wait for a [Lock] further in, which stays held unless it has the option too.
 func WithMaxHold(d time.Duration) Option {
 	return lockOption("WithMaxHold", forAll, core.WithMaxHold(d))
 }

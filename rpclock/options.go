@@ -63,7 +63,8 @@ func WithMaxWaiters(n int) Option {
 func WithTTL(d time.Duration) Option { return lockOption(core.WithTTL(d)) }
 
 // WithMaxHold ends a stuck handler's context after d, and lets its lock or key go; see
-// [core.WithMaxHold]. Under Idempotent that leaves the outcome unknown.
+// [core.WithMaxHold]. Under Idempotent that leaves the outcome unknown. There d includes the wait
+// for a lock further in, which stays held unless it has the option too.
 func WithMaxHold(d time.Duration) Option { return lockOption(core.WithMaxHold(d)) }
 
 // WithMinHold keeps the name taken for d; see [core.WithMinHold]. It is for locks only.

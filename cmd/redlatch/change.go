@@ -45,16 +45,18 @@ func unlessChanged(err error) error {
 	return err
 }
 
-// readSettled is readRecord for a change, which no record allows while a request has the key.
-func (s *session) readSettled(ctx context.Context) (core.Record, error) {
-	record, err := s.readRecord(ctx)
-	if err != nil || record.State != core.RecordRunning {
+var errPaused = fmt.Errorf("%w: a master is paused, and results may still be on their way back to it; try again in 15 s", core.ErrUnavailable)
+
+// readSettled is readRecord for a change, which no record allows while a request or a pause has the key.
+func (s *session) readSettled(ctx context.Context, key string) (core.Record, error) {
+	record, err := s.readRecord(ctx, key)
+	switch {
+	case err != nil || record.State != core.RecordRunning:
 		return record, err
+	case record.Owner == "":
+		return record, errPaused
 	}
-	cause := errors.New("nothing was changed: Redis is paused, and the key's result may be on its way back")
-	if record.Owner != "" {
-		cause = fmt.Errorf("nothing was changed: a request has the key, on %s; if that has died, wait for its lease to end", word(record.Owner))
-	}
+	cause := fmt.Errorf("nothing was changed: a request has the key, on %s; if that has died, wait for its lease to end", word(record.Owner))
 	return record, &exit{status: exitHeld, cause: cause}
 }
 

@@ -168,6 +168,8 @@ func (in *invocation) takeArguments(set *flag.FlagSet) error {
 		return usagef("the URL of Redis goes after -url")
 	case in.joined && slices.Contains(args, ""):
 		return usagef("a part of the name is empty")
+	case in.joined && wanted[0] == '[': // or user 4 would cover user 42
+		in.name = core.Name(args...) + ":"
 	case in.joined:
 		in.name = core.Name(args...)
 	}

@@ -37,6 +37,9 @@ func (s *session) validForget(ended context.Context) error {
 	for {
 		var it recordItem
 		err := lines.Decode(&it)
+		if errors.Is(err, io.EOF) && s.listed == nil {
+			return errors.New("nothing was changed: the list is empty")
+		}
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -51,11 +54,11 @@ func (s *session) forget(ctx context.Context) error {
 	if s.name == fromInput {
 		return s.forgetList(ctx)
 	}
-	shown, err := s.readSettled(ctx)
+	shown, err := s.readSettled(ctx, s.name)
 	if err != nil {
 		return err
 	}
-	effect := "This drops the record, and the next retry runs as the first. If the work was done, it is done twice."
+	effect := "This drops the record for good, and the next retry runs as the first. If the work was done, or its handler still runs, it is done twice."
 	switch {
 	case shown.State != core.RecordUnknown && !s.force:
 		return fmt.Errorf("nothing was changed: the key's outcome is not unknown, but %s; -force drops it all the same", shown.State)
@@ -78,7 +81,12 @@ func (s *session) forget(ctx context.Context) error {
 }
 
 func (s *session) forgetListed(ctx context.Context, it recordItem) error {
-	return s.locker.ForgetUnknown(bridge.WithReview(ctx, bridge.Review{Time: time.UnixMilli(it.TimeMS)}), it.Key, it.Attempt)
+	err := s.locker.ForgetUnknown(bridge.WithReview(ctx, bridge.Review{Time: time.UnixMilli(it.TimeMS)}), it.Key, it.Attempt)
+	if errors.Is(err, core.ErrHeld) { // by a request, or only by a pause
+		_, why := s.readSettled(ctx, it.Key)
+		return cmp.Or(why, err)
+	}
+	return err
 }
 
 // forgetList stops at Redis's first failure. It is safe to run again with the same list.
@@ -106,7 +114,7 @@ func (s *session) forgetList(ctx context.Context) (failure error) {
 		}
 	}
 	fmt.Printf("Forgot %d of %d.\n", forgotten, len(s.listed))
-	if failure == nil && forgotten == 0 && len(s.listed) > 0 {
+	if failure == nil && forgotten == 0 {
 		return fmt.Errorf("nothing was changed: under the prefix %q, none of the keys is as it was listed", s.prefix)
 	}
 	return failure

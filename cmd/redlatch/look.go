@@ -41,9 +41,24 @@ func printScan[Found any, T item](ctx context.Context, s *session, scan iter.Seq
 	}
 	slices.SortFunc(items, func(a, b T) int { return cmp.Compare(sortKey(a), sortKey(b)) })
 	if items == nil && !s.json {
-		note(fmt.Sprintf("found none under the prefix %q", s.prefix))
+		note(s.foundNone())
 	}
 	return cmp.Or(printItems(s.json, items...), failure)
+}
+
+// foundNone keeps an empty list from passing for proof that all is well.
+func (s *session) foundNone() string {
+	message := fmt.Sprintf("found none under the prefix %q", s.prefix)
+	if s.name != "" {
+		message += " whose name starts with " + word(s.name)
+	}
+	switch {
+	case s.misspelt():
+		message += "; " + escapeAdvice
+	case s.command.name == "unresolved":
+		message += "; after a crash a key counts as running for one lease, by default 10 s"
+	}
+	return message
 }
 
 // show prints the lock of that name, and the record of that key.
@@ -52,7 +67,7 @@ func (s *session) show(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	record, err := s.readRecord(ctx)
+	record, err := s.readRecord(ctx, s.name)
 	wanted, missing := info.Mode != core.ModeFree || info.Waiters > 0, errors.Is(err, errNotFound)
 	if err != nil && !missing {
 		return err
@@ -79,24 +94,32 @@ var errNotFound = errors.New("found nothing")
 
 // notFound names the usual causes: another prefix, and a name that lacks its escapes.
 func (s *session) notFound(what, advice string) error {
-	if parts := strings.Split(s.name, ":"); !s.joined && core.Name(parts...) != s.name && !strings.Contains(s.name, "%") {
-		advice = "a middleware escapes each part, so give them as separate arguments"
+	if s.misspelt() {
+		advice = escapeAdvice
 	}
 	return fmt.Errorf("%w: %s %s under the prefix %q; %s", errNotFound, what, word(s.name), s.prefix, advice)
+}
+
+const escapeAdvice = "a middleware escapes each part, so give them all as separate arguments"
+
+// misspelt reports whether the name lacks escapes, or has two parts in one argument.
+func (in *invocation) misspelt() bool {
+	unescaped := !strings.Contains(in.name, "%") && core.Name(strings.Split(in.name, ":")...) != in.name
+	return unescaped || in.joined && strings.Contains(in.name, "%3A")
 }
 
 // recordUnreadable is the state of a record that is corrupt, or of an unknown version.
 const recordUnreadable core.RecordState = "unreadable"
 
-func (s *session) readRecord(ctx context.Context) (core.Record, error) {
-	record, err := s.locker.InspectOnce(ctx, s.name)
+func (s *session) readRecord(ctx context.Context, key string) (core.Record, error) {
+	record, err := s.locker.InspectOnce(ctx, key)
 	switch {
 	case errors.Is(err, core.ErrNotHeld):
-		return record, s.notFound("there is no record for", `"redlatch unresolved" shows how keys are spelt`)
+		return record, s.notFound("there is no record for", `it may have expired or been forgotten, and "redlatch unresolved" shows how keys are spelt`)
 	case err == nil || errors.Is(err, core.ErrUnavailable):
 		return record, err
 	}
-	return core.Record{Key: s.name, State: recordUnreadable}, nil
+	return core.Record{Key: key, State: recordUnreadable}, nil
 }
 
 // detail reads the answer of a record that is done.
@@ -127,7 +150,11 @@ func (s *session) detail(ctx context.Context, record core.Record) (detailItem, e
 func (s *session) check(ctx context.Context) error {
 	warnings, failure := s.locker.Check(ctx)
 	var findings []finding
-	if failure == nil {
+	switch {
+	case failure != nil:
+	case slices.ContainsFunc(warnings, func(w core.Warning) bool { return w.Code == core.WarningPaused }):
+		findings = append(findings, finding{"ok", "ready", "Every master answers, but not all grant locks yet."})
+	default:
 		findings = append(findings, finding{"ok", "ready", "Every master grants locks."})
 	}
 	for _, warning := range warnings {

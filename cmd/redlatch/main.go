@@ -47,7 +47,7 @@ func (in *invocation) execute(ctx context.Context) error {
 	if err := target.identify(ctx); err != nil {
 		return err
 	}
-	return in.withSession(ctx, target, in.command.do)
+	return target.explain(ctx, in.withSession(ctx, target, in.command.do))
 }
 
 // validate has the library judge the flags and arguments, so that bad ones are reported whether or

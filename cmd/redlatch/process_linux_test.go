@@ -181,11 +181,12 @@ func TestJobDiesWithARedlatchAndAWatchdogThatAreBothKilled(t *testing.T) {
 
 func TestWatchdogThatDiesAloneEndsTheJob(t *testing.T) {
 	s := newSite(t)
-	p := s.script(underTimeout(ignoresTerm))
-	p.pid()
-	must(t, syscall.Kill(p.watchdog(), syscall.SIGKILL))
-	p.wantExit(exitSignal + 9)
-	s.wantMode("job", core.ModeFree)
+	for script, begun := range map[string]string{underTimeout(ignoresTerm): "pid ", "sleep 600 &": "left running"} {
+		p := s.script(script).await(begun)
+		must(t, syscall.Kill(p.watchdog(), syscall.SIGKILL))
+		p.wantExit(exitSignal + 9)
+		s.wantMode("job", core.ModeFree)
+	}
 }
 
 // systemd stops a service so.

@@ -126,7 +126,7 @@ func parseCode(name string) (code.Code, error) {
 }
 
 func (s *session) resolve(ctx context.Context) error {
-	shown, err := s.readSettled(ctx)
+	shown, err := s.readSettled(ctx, s.name)
 	switch {
 	case err != nil:
 		return err

@@ -110,6 +110,8 @@ func (s *session) supervise(job *job, mustStop <-chan struct{}, signals <-chan o
 			switch {
 			case mustStop == nil:
 				return nil, errors.New("the command was stopped")
+			case unguarded == nil:
+				return endedBy(syscall.SIGKILL, interrupted), nil
 			case status.Signaled():
 				return endedBy(status.Signal(), interrupted), nil
 			}

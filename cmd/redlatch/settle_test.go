@@ -74,6 +74,7 @@ func TestPartsOfANameAreEscapedAndJoined(t *testing.T) {
 	s.hold(core.Name("order", "a b"))
 
 	s.run(0, "show", "user", "auth0|5f", "k1").wantOutput("user:auth0%7C5f:k1  unknown")
+	s.leaveUnknown(core.Name("user", "auth0|5f9", "k1")) // another user's
 	if got := s.run(0, "unresolved", "user", "auth0|5f").column(); len(got) != 2 {
 		t.Errorf("unresolved lists %q", got)
 	}
@@ -84,6 +85,7 @@ func TestPartsOfANameAreEscapedAndJoined(t *testing.T) {
 	s.run(0, "free", "-yes", "order", "a b")
 	s.wantMode("order:a%20b", core.ModeFree)
 	s.run(exitUsage, "show", "user", "", "k1").wantError("empty")
+	s.run(exitFailed, "show", "user:auth0|5f", "k1").wantError("separate arguments")
 }
 
 func TestFindingNothingSaysSoAndNamesThePrefix(t *testing.T) {
@@ -98,6 +100,7 @@ func TestFindingNothingSaysSoAndNamesThePrefix(t *testing.T) {
 	}
 	for _, command := range []string{"list", "unresolved"} {
 		s.run(0, command, "-prefix", "shop:").wantError(`none under the prefix "shop:"`)
+		s.run(0, command, "user:auth0|5f").wantError("starts with user:auth0|5f; a middleware escapes")
 	}
 }
 
@@ -152,6 +155,9 @@ func TestMistakenResolveIsCorrectedWhileTheKeyCannotRun(t *testing.T) {
 	}
 	resolve(0, "-raw", "-body", s.file("receipt"))
 	s.wantAnswer(post("k1"), http.StatusInternalServerError, "record_unreadable")
+	if logs := s.logs.String(); !regexp.MustCompile(`cannot be read.*user:auth0%7C5f:k1.*resolve -force`).MatchString(logs) {
+		t.Errorf("the log does not lead to the key:\n%s", logs)
+	}
 	resolve(exitFailed, "-status", "201", "-body", s.file("16")).wantError("-force")
 
 	s.behindProxy().Set(func([]byte) redistest.Fault { // a retry comes before each of the command's steps
@@ -242,7 +248,7 @@ func TestListWithABadLineChangesNothing(t *testing.T) {
 		s.forgetList(exitUsage, good+bad).wantError("line 2")
 	}
 	s.wantState("k", core.RecordUnknown)
-	s.forgetList(0, "").wantOutput("Forgot 0 of 0.")
+	s.forgetList(exitFailed, "").wantError("empty") // as after a scan that has failed
 
 	s.behindProxy().Set(func(request []byte) redistest.Fault {
 		if redistest.Carries(request, "forget") {
@@ -251,4 +257,17 @@ func TestListWithABadLineChangesNothing(t *testing.T) {
 		return redistest.Pass
 	})
 	s.forgetList(exitUnavailable, good).wantOutput("Forgot 0 of 1.")
+}
+
+func TestKeysInAPauseAreLeftForLater(t *testing.T) {
+	s := newSite(t)
+	s.leaveUnknown("k")
+	list := s.run(0, "unresolved", "-json").stdout.String()
+	must(t, errors.Join(s.locker.Close(), s.server.Admin.Save(t.Context()).Err(), s.server.Restart()))
+	s.forgetList(exitUnavailable, list).wantError("paused")
+	for _, line := range []string{"unresolved", "forget -yes k", "resolve -yes -raw -body /dev/null k"} {
+		s.run(exitUnavailable, strings.Fields(line)...).wantError("paused")
+	}
+	s.server.AgeMarkers(t, "lock:", time.Minute)
+	s.forgetList(0, list).wantOutput("Forgot 1 of 1.")
 }

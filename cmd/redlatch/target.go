@@ -145,6 +145,19 @@ func (t *target) identify(ctx context.Context) error {
 	return nil
 }
 
+// explain adds to a failure under TLS what a Sentinel says to a greeting. go-redis goes on trying
+// its Sentinels until the call's time is over, and then reports only that.
+func (t *target) explain(ctx context.Context, failure error) error {
+	if t.sentinel == nil || t.tls == nil || !errors.Is(failure, core.ErrUnavailable) {
+		return failure
+	}
+	first := &redis.Options{Addr: t.sentinel.SentinelAddrs[0], Username: t.sentinel.SentinelUsername, Password: t.sentinel.SentinelPassword}
+	if err := (&target{server: first, tls: t.tls}).identify(ctx); errors.Is(err, core.ErrUnavailable) {
+		return fmt.Errorf("%w; at the first Sentinel, %s", failure, strings.TrimPrefix(err.Error(), core.ErrUnavailable.Error()+": "))
+	}
+	return failure
+}
+
 // withDoubtOfTLS adds to a greeting's failure what a hang-up or silence can mean. Redis gives no
 // reason to a client that differs from it about TLS.
 func (t *target) withDoubtOfTLS(err error) error {

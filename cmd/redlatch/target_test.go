@@ -217,7 +217,7 @@ func TestRunWaitsOutAPause(t *testing.T) {
 	s := newSite(t)
 	s.run(0, "run", "job", "--", "true")
 	must(t, errors.Join(s.server.Admin.Save(t.Context()).Err(), s.server.Restart()))
-	s.run(0, "check").wantOutput("paused", "has restarted")
+	s.run(0, "check").wantOutput("not all grant", "paused", "has restarted")
 	s.run(0, "run", "-no-loss-guard", "job", "--", "true")
 
 	asked := s.behindProxy().Next("acquire", redistest.Pass, redistest.Pass, redistest.Pass)

@@ -98,6 +98,8 @@ func TestSentinelUnderTLS(t *testing.T) {
 			p.wantError("certificate is refused")
 		}
 	}
+	s.run(exitUnavailable, "show", "job").wantError("needs -cacert")
+	s.run(exitUnavailable, "-cacert", authority.certFile, "run", "job", "--", "true").wantError("-cert and -key")
 }
 
 func TestClusterUnderTLS(t *testing.T) {

@@ -3,6 +3,7 @@ package flow
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/redlatch/redlatch/core"
@@ -61,7 +62,7 @@ func (v *Visit) Misconfigured(fix error) *Refusal {
 
 // Unreadable logs what is wrong with a record.
 func (v *Visit) Unreadable(err error) *Refusal {
-	v.Log("redlatch: an idempotency record cannot be read", err)
+	v.Log("redlatch: an idempotency record cannot be read", fmt.Errorf("%s: %w; if it was resolved as the wrong kind, run redlatch resolve -force", v.names[0], err))
 	return &Refusal{Reason: Unreadable}
 }
 

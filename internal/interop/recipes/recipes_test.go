@@ -135,7 +135,7 @@ func TestPrometheusHasTheSeriesOfTheManualsAlert(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	series := regexp.MustCompile(`increase\((\w+\{.*?)\}`).FindStringSubmatch(string(manual))[1]
+	series := regexp.MustCompile(`expr: (\w+\{.*?)\}`).FindStringSubmatch(string(manual))[1]
 	if want := series + `,redlatch_pattern="pay"} 3`; !strings.Contains(scraped.Body.String(), want) {
 		t.Errorf("there is no %s in\n%s", want, scraped.Body)
 	}
