@@ -76,13 +76,16 @@ func (l *Locker) Resolve(ctx context.Context, key string, attempt int, result []
 }
 
 // resolvedID returns the UUID for a result that takes a record's place. Of two results that are put
-// back after a loss the later UUID wins, so it is later than the record's whatever the clocks say.
+// back after a loss the later UUID wins, so a correction's is later than the mistake's whatever the clocks say.
 func resolvedID(found Record, replaced string) (string, error) {
 	id, err := uuid.NewV7()
 	if err != nil {
 		return "", err
 	}
-	ms := max(timeOf(id).UnixMilli(), found.Time.UnixMilli()+1)
+	ms := timeOf(id).UnixMilli()
+	if found.Resolved {
+		ms = max(ms, found.Time.UnixMilli()+1)
+	}
 	binary.BigEndian.PutUint64(id[:], uint64(ms)<<16|resolvedVersion<<12|uint64(binary.BigEndian.Uint16(id[6:])&0x0fff))
 	return id.String()[:uuidLen-2*keptByResolve] + replaced[uuidLen-2*keptByResolve:], nil
 }

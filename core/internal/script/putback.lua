@@ -50,11 +50,11 @@ end
 function operations.forgetAgain(id, life)
   reserve(0)
   bury(id, life)
-  local record, state, _, _, oldID = load()
+  local record, state, attempt, fingerprint, oldID = load()
   if state and isBuried(oldID, state == 'failed') then return call('DEL', X) end
-  -- It may lie under a later attempt's mark.
+  -- It may lie under a later attempt's mark, which then follows no attempt.
   local beforeID = state == 'running' and string.match(record, '\n%+*1 running %d+ %x+ ([%x-]+)\n')
   if not beforeID or not isBuried(beforeID, false) then return 0 end
-  write(headOf(record), 'KEEPTTL')
+  write(headOf(record) .. (attempt == '1' and '' or noAttempt(fingerprint)), 'KEEPTTL')
   return 1
 end

@@ -147,6 +147,19 @@ func TestWhatAMarkLeavesThatIsPutBackAndTakenBack(t *testing.T) {
 	}
 }
 
+func TestRerunOfAForgottenAttemptCanBeTakenBack(t *testing.T) {
+	rdb, name := redistest.Start(t).Admin, keys.Of("lock:", "n")
+	for _, short := range []string{"running 1 a", "running 2 b", "forgotten a"} {
+		op, arg := remembered(short)
+		putBack(rdb, name, op, arg)
+	}
+	_, rerun := remembered("forgotten b")
+	program.Run(bg, rdb, []string{name.Lock, name.Queue, name.Holders, name.Record()}, []string{"unclaim", rerun, hour, "channel", "0", hour})
+	if got := rdb.Get(bg, name.Record()).Val(); !strings.HasPrefix(got, "1 failed 1 abc 00000000-") {
+		t.Errorf("it leaves %q", got)
+	}
+}
+
 func TestNothingIsPutBackThatCouldMakeRedisEvict(t *testing.T) {
 	server, name := redistest.Start(t, "maxmemory-policy allkeys-lru"), keys.Of("lock:", "n")
 	op, result := remembered("done 1 a")

@@ -12,6 +12,8 @@
 -- The uuid of a failed record that only keeps a fingerprint: no attempt has begun.
 local NOBODY = '00000000-0000-0000-0000-000000000000'
 
+local function noAttempt(fingerprint) return string.format('1 failed 1 %s %s\n', fingerprint, NOBODY) end
+
 -- Returns a record's state, attempt, fingerprint and uuid.
 local function fieldsOf(record)
   return string.match(record, '^1 (%l+) ([1-9]%d*) (%x+) ([%x-]+)\n')
@@ -78,7 +80,7 @@ end
 -- Puts back what was there before the mark for which markOf gave these, but keeps the
 -- fingerprint. A mark that was itself put back no longer knows what that was, and stays.
 local function takeBack(retention, attempt, _, before, fingerprint)
-  if before == '' and attempt == 1 then before = string.format('1 failed 1 %s %s\n', fingerprint, NOBODY) end
+  if before == '' and attempt == 1 then before = noAttempt(fingerprint) end
   if attempt and before ~= '' then putBack(before, retention) end
 end
 
