@@ -132,9 +132,10 @@ func (c *claim) end(ctx context.Context, first store.Command, again func() store
 		h.giveUp()
 	}
 	ctx = context.WithoutCancel(ctx)
+	deadline := time.Now().Add(h.locker.timeout)
 	reply := first.Do(ctx)
 	if reply.Outcome == store.Missing {
-		reply = again().Do(ctx)
+		reply = again().Until(deadline).Do(ctx)
 	}
 	if reply.Outcome != store.Unanswered {
 		finish()

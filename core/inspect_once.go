@@ -38,8 +38,11 @@ type Record struct {
 	// Life is how long Redis will keep the record. That of a running one is renewed.
 	Life time.Duration
 
-	// Owner is the [WithOwner] of the call that has a running key. It is empty if only a pause has it.
+	// Owner is the [WithOwner] of the call that has a running key.
 	Owner string
+
+	// Paused marks a key that no call has, and that counts as running only until its master's pause ends.
+	Paused bool
 
 	// Resolved marks a result that [Locker.Resolve] has stored.
 	Resolved bool
@@ -123,7 +126,7 @@ func (l *Locker) unknownAmong(ctx context.Context, page []string) (unknown []Rec
 		switch {
 		case reply.Outcome == store.Unanswered:
 			failure = err
-		case rec.state == stateRunning && reply.Claimed && reply.Claimant == "":
+		case found.Paused && rec.state == stateRunning:
 			failure = because(ErrUnavailable, "a master is paused, and results may still be on their way back to it")
 		case found.State == RecordUnknown:
 			unknown = append(unknown, found)
@@ -155,7 +158,8 @@ func describeRecord(ctx context.Context, key string, reply store.Reply) (Record,
 	case rec.state == stateDone:
 		found.State, found.Resolved = RecordDone, id.Version() == resolvedVersion
 	case reply.Claimed:
-		found.State, found.Owner = RecordRunning, describeHolder(store.Holder{Token: reply.Claimant}).Owner
+		found.State, found.Paused = RecordRunning, reply.Claimant == ""
+		found.Owner = describeHolder(store.Holder{Token: reply.Claimant}).Owner
 	case rec.state == stateRunning:
 		found.State = RecordUnknown
 	}

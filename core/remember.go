@@ -65,12 +65,15 @@ func (l *Locker) rememberRead(name keys.Set, stored string, reply store.Reply) {
 		return
 	}
 	l.remember(memory.Entry{Key: name.Lock, Value: stored, Expires: reply.Sent.Add(reply.Life), Seen: reply.Sent}, func(old memory.Entry) bool {
-		if old.Value == stored || reply.Restoring || reply.Sent.Before(old.Seen) {
+		if old.Value == stored {
 			return true
 		}
-		// The end of that attempt may be on its way.
 		rec, _, _ := decodeHead(stored)
-		return rec.state == stateRunning && isOfAttempt(old, rec.claim)
+		known, _, _ := decodeHead(old.Value)
+		if isOfAttempt(old, rec.claim) && (rec.state == stateRunning || known.state == stateRunning) {
+			return rec.state == stateRunning // whenever it was read, an attempt's end is later than its mark
+		}
+		return reply.Restoring || reply.Sent.Before(old.Seen)
 	})
 }
 

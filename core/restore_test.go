@@ -198,6 +198,22 @@ func TestWhatIsReadWhileRecordsComeBackReplacesNothingInMemory(t *testing.T) {
 	equal(w, once(w, l.Locker, "key", "again"), "replayed receipt")
 }
 
+func TestResultThatIsReadInAPauseReplacesItsOwnMarkInMemory(t *testing.T) {
+	w, server := private(t)
+	l, operator := w.survivor(), w.survivor()
+	panicOnce(l.Locker, "key")
+	w.ok(operator.Resolve(bg, "key", 1, []byte("receipt")))
+	w.ok(server.Admin.FlushAll(bg).Err())
+	w.recovered(operator)
+	w.recovered(l)
+	equal(w, once(w, l.Locker, "key", "again"), "replayed receipt")
+	w.ok(operator.Close())
+	w.endPause(server)
+	w.cycle(l.Locker)
+	w.wipe(server, l)
+	equal(w, once(w, l.Locker, "key", "again"), "replayed receipt")
+}
+
 func TestAttemptThatResumedComesBack(t *testing.T) {
 	w, server := private(t)
 	l := w.survivor()

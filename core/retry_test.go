@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"strings"
 	"sync"
 	"testing"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 
 	"github.com/redlatch/redlatch/core"
 )
@@ -234,5 +237,24 @@ func TestWorkThatHeedsItsMaxHoldIsReportedOnce(t *testing.T) {
 			equal(w, strings.Count(seen.take(), "outcome_unknown"), 1)
 			equal(w, w.state(l, fmt.Sprint("k", i)), "unknown 1")
 		}
+	})
+}
+
+func TestStoreAndItsRepeatAfterALossShareOneTimeout(t *testing.T) {
+	const timeout = 2 * time.Second
+	inFakeTime(t, func(w *world) {
+		began := time.Now()
+		l := w.hooked(func(cmds []redis.Cmder, send func([]redis.Cmder) error) error {
+			if since := time.Since(began); carries(cmds, "store") && since < timeout/2 || carries(cmds, "restore") && since < 2*timeout {
+				return io.EOF
+			}
+			return send(cmds)
+		}, core.WithTimeout(timeout))
+		w.ok(onceErr(l.Once(bg, "k", nil, func(context.Context) ([]byte, error) {
+			return []byte("paid"), w.rdb.Del(bg, w.recordKey("k")).Err()
+		})))
+		equal(w, time.Since(began).Truncate(timeout/4), timeout)
+		time.Sleep(2 * timeout)
+		equal(w, once(w, l, "k", "again"), "replayed paid")
 	})
 }

@@ -53,7 +53,7 @@ func (s *session) readSettled(ctx context.Context, key string) (core.Record, err
 	switch {
 	case err != nil || record.State != core.RecordRunning:
 		return record, err
-	case record.Owner == "":
+	case record.Paused:
 		return record, errPaused
 	}
 	cause := fmt.Errorf("nothing was changed: a request has the key, on %s; if that has died, wait for its lease to end", word(record.Owner))

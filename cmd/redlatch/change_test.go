@@ -105,7 +105,7 @@ func TestRunningKeyIsLeftAlone(t *testing.T) {
 		s.run(exitHeld, "forget", "-yes", "k").wantError("a request has the key")
 		s.run(exitHeld, "resolve", "-yes", "-raw", "-body", os.DevNull, "k").wantError("a request has the key")
 		return []byte("its own"), nil
-	}, anHour)
+	}, anHour, core.WithOwner(""))
 	must(t, err)
 	s.run(exitFailed, "resolve", "-yes", "-raw", "-body", os.DevNull, "k").wantError("not unknown, but done")
 	if got, err := s.once("k", "again"); got != "its own" {

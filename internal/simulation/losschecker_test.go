@@ -218,3 +218,22 @@ func TestARunCountsFromTheMarkWithWhichItBegan(t *testing.T) {
 		t.Errorf("it counts as marked at %v, want %v", got, marked)
 	}
 }
+
+func TestACallThatALateReplyAnswersWasGrantedThen(t *testing.T) {
+	for _, late := range []bool{true, false} {
+		// It is handed the name at 1 s and confirms that, loses it at 2 s, and a copy of its ask wins it back.
+		c := &call{request: request{names: []string{"n"}}, answered: 4 * time.Second}
+		confirm := command{asks: []int{c.id}, bids: []bid{{names: c.names}}, sent: time.Second + ms}
+		j := &judge{
+			history: &history{steps: map[string][]step{"n": {{at: time.Second}, {at: time.Second + 2*ms, cmd: confirm}, {at: 3 * time.Second}}}},
+			stays:   map[string][]stay{"n": {{role: holding, span: span{time.Second, 2 * time.Second}}, {role: holding, first: 2, span: span{3 * time.Second, never}}}},
+		}
+		want := 3 * time.Second
+		if late {
+			j.hits, want = []hit{{at: confirm.sent, over: c.answered}}, time.Second
+		}
+		if got := j.grantedAt(c, "n"); got != want {
+			t.Errorf("late %t: it was granted at %v, want %v", late, got, want)
+		}
+	}
+}

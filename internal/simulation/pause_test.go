@@ -120,13 +120,18 @@ func (j *judge) grantedAt(c *call, name string) instant {
 			continue
 		}
 		at = s.from
-		if slices.ContainsFunc(j.hits, func(f hit) bool {
-			return f.node == c.node && f.at == began.cmd.sent && slices.Contains(began.cmd.asks, c.id) && f.over <= c.answered && c.answered < f.over+promptly
-		}) {
+		// After a hand-off, the ask that confirms it comes later in the stay.
+		if slices.ContainsFunc(j.asks(c, name), func(ask *step) bool { return s.from <= ask.at && ask.at < s.to && j.answeredLateBy(c, ask) }) {
 			break
 		}
 	}
 	return at
+}
+
+func (j *judge) answeredLateBy(c *call, ask *step) bool {
+	return slices.ContainsFunc(j.hits, func(f hit) bool {
+		return f.node == c.node && f.at == ask.cmd.sent && f.over <= c.answered && c.answered < f.over+promptly
+	})
 }
 
 // checkPause wants no caller to be given what Redis granted between a loss and the

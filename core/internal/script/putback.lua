@@ -19,7 +19,7 @@ end
 -- granted in error, and is about to be taken back.
 local function beats(state, attempt, id, oldState, oldAttempt, oldID)
   if oldState == 'done' then return state == 'done' and earlier(oldID, id) end
-  if state == 'done' then return true end
+  if state == 'done' or oldID == NOBODY then return true end
   if id == oldID then return state == 'failed' and oldState == 'running' end
   -- Numbers begin anew after a Forget, and uuids come from many clocks, so it takes both to show an order.
   local ahead = tonumber(attempt) - tonumber(oldAttempt)

@@ -147,6 +147,16 @@ func TestWhatAMarkLeavesThatIsPutBackAndTakenBack(t *testing.T) {
 	}
 }
 
+// A replica can be promoted while it has only the fingerprint of an attempt that waited.
+func TestFailureBeatsARecordOfNoAttempt(t *testing.T) {
+	rdb, name := redistest.Start(t).Admin, keys.Of("lock:", "n")
+	rdb.Set(bg, name.Record(), "1 failed 1 abc 00000000-0000-0000-0000-000000000000\n", time.Hour)
+	op, failure := remembered("failed 1 a")
+	if putBack(rdb, name, op, failure); rdb.Get(bg, name.Record()).Val() != failure {
+		t.Errorf("it leaves %q", rdb.Get(bg, name.Record()).Val())
+	}
+}
+
 func TestRerunOfAForgottenAttemptCanBeTakenBack(t *testing.T) {
 	rdb, name := redistest.Start(t).Admin, keys.Of("lock:", "n")
 	for _, short := range []string{"running 1 a", "running 2 b", "forgotten a"} {
