@@ -128,23 +128,24 @@ func (s *session) detail(ctx context.Context, record core.Record) (detailItem, e
 	if record.State != core.RecordDone {
 		return it, nil
 	}
-	result, err := s.locker.InspectResult(ctx, s.name)
-	switch {
+	switch result, err := s.locker.InspectResult(ctx, record.Key); {
+	case err == nil:
+		it.describe(result)
 	case errors.Is(err, core.ErrUnavailable):
 		return it, err
-	case errors.Is(err, core.ErrNotHeld): // it has just gone
-		return it, nil
-	case err != nil:
+	case !errors.Is(err, core.ErrNotHeld): // with which it has just gone
 		it.State = recordUnreadable
-		return it, nil
 	}
+	return it, nil
+}
+
+func (it *detailItem) describe(result []byte) {
 	if status, body, ok := httplock.Stored(result); ok {
 		it.Status, result = status, body
 	} else if code, ok := rpclock.Stored(result); ok {
 		it.Code = code.String()
 	}
 	it.Size = new(len(result))
-	return it, nil
 }
 
 func (s *session) check(ctx context.Context) error {
