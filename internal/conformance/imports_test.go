@@ -26,8 +26,8 @@ func TestPackagesLinkOnlyWhatTheyNeed(t *testing.T) {
 	for pkg, banned := range map[string][]string{
 		"core":           {gin, echo, fiber, fasthttp, protobuf, grpc, connect, connect2, httplock},
 		"httplock":       {gin, echo, fiber, fasthttp, protobuf, grpc, connect, connect2},
-		"cmd/redlatch":   {gin, echo, fiber, fasthttp, protobuf, grpc, connect, connect2},
-		"ginlock":        {echo, fiber, fasthttp, grpc, connect, connect2}, // Gin has protobuf
+		"cmd/redlatch":   {gin, echo, fiber, fasthttp, grpc, connect, connect2}, // an RPC's answer is in protobuf
+		"ginlock":        {echo, fiber, fasthttp, grpc, connect, connect2},      // Gin has protobuf
 		"echolock":       {gin, echo + "v5", fiber, fasthttp, protobuf, grpc, connect, connect2},
 		"echolock/v5":    {gin, echo + "v4", fiber, fasthttp, protobuf, grpc, connect, connect2},
 		"fiberlock":      {gin, echo, protobuf, grpc, connect, connect2},
