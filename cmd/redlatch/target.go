@@ -145,17 +145,26 @@ func (t *target) identify(ctx context.Context) error {
 	return nil
 }
 
-// explain adds to a failure under TLS what a Sentinel says to a greeting. go-redis goes on trying
-// its Sentinels until the call's time is over, and then reports only that.
+// explain adds to a failure under TLS what a Sentinel, or else its master, says to a greeting. go-redis
+// goes on trying them until the call's time is over, and then reports only that.
 func (t *target) explain(ctx context.Context, failure error) error {
 	if t.sentinel == nil || t.tls == nil || !errors.Is(failure, core.ErrUnavailable) {
 		return failure
 	}
-	first := &redis.Options{Addr: t.sentinel.SentinelAddrs[0], Username: t.sentinel.SentinelUsername, Password: t.sentinel.SentinelPassword}
-	if err := (&target{server: first, tls: t.tls}).identify(ctx); errors.Is(err, core.ErrUnavailable) {
-		return fmt.Errorf("%w; at the first Sentinel, %s", failure, strings.TrimPrefix(err.Error(), core.ErrUnavailable.Error()+": "))
+	at := &target{tls: t.tls, server: &redis.Options{Addr: t.sentinel.SentinelAddrs[0], Username: t.sentinel.SentinelUsername, Password: t.sentinel.SentinelPassword}}
+	err := at.identify(ctx)
+	if !errors.Is(err, core.ErrUnavailable) {
+		sentinel := at.newClient()
+		defer sentinel.Close()
+		if master, _ := sentinel.Do(ctx, "sentinel", "get-master-addr-by-name", t.sentinel.MasterName).StringSlice(); len(master) == 2 {
+			at.server = &redis.Options{Addr: net.JoinHostPort(master[0], master[1]), Username: t.sentinel.Username, Password: t.sentinel.Password}
+			err = at.identify(ctx)
+		}
 	}
-	return failure
+	if !errors.Is(err, core.ErrUnavailable) {
+		return failure
+	}
+	return fmt.Errorf("%w; at a greeting, %s", failure, strings.TrimPrefix(err.Error(), core.ErrUnavailable.Error()+": "))
 }
 
 // withDoubtOfTLS adds to a greeting's failure what a hang-up or silence can mean. Redis gives no
