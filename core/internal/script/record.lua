@@ -78,7 +78,7 @@ local function putBack(head, retention)
 end
 
 -- Puts back what was there before the mark for which markOf gave these, but keeps the
--- fingerprint. A mark that was itself put back no longer knows what that was, and stays.
+-- fingerprint. A mark that was restored without the unknown outcome before it stays.
 local function takeBack(retention, attempt, _, before, fingerprint)
   if before == '' and attempt == 1 then before = noAttempt(fingerprint) end
   if attempt and before ~= '' then putBack(before, retention) end
