@@ -59,8 +59,8 @@ func (l *Locker) InspectOnce(ctx context.Context, key string) (Record, error) {
 	return found, err
 }
 
-// InspectResult returns what a [Locker.Once] key replays, or [ErrNotHeld] if it is not done.
-func (l *Locker) InspectResult(ctx context.Context, key string) ([]byte, error) {
+// inspectResult is bridge.Result.
+func (l *Locker) inspectResult(ctx context.Context, key string) ([]byte, error) {
 	if err := l.admit(ctx, key); err != nil {
 		return nil, err
 	}

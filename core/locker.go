@@ -84,7 +84,7 @@ func New(rdb redis.UniversalClient, opts ...Option) (*Locker, error) {
 	if l.store, err = store.New(rdb, store.Config{Prefix: c.prefix, Timeout: c.timeout, Replicas: c.replicas, Guard: guarding}); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	l.bridgeLink = bridge.NewLink(l.log, l.observeFailedOpen)
+	l.bridgeLink = bridge.NewLink(l.log, l.observeFailedOpen, l.inspectResult)
 	l.evictionDue.Store(new(time.Time))
 	return l, nil
 }

@@ -198,7 +198,7 @@ func TestOnlyAResolvedResultCanBeCorrected(t *testing.T) {
 		w.ok(w.correct(l, "k", "right"))
 		w.is(l.Resolve(bridge.WithReview(bg, stale), "k", 1, []byte("late")), core.ErrNotHeld)
 		w.is(l.Forget(bridge.WithReview(bg, stale), "k"), core.ErrNotHeld)
-		equal(w, string(must(l.InspectResult(bg, "k"))(w)), "right")
+		equal(w, string(must(bridge.Result(bg, l, "k"))(w)), "right")
 
 		once(w, l, "own", "paid")
 		w.is(w.correct(l, "own", "other"), core.ErrNotHeld)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/redlatch/redlatch/core"
 	"github.com/redlatch/redlatch/httplock/internal/answer"
+	"github.com/redlatch/redlatch/internal/bridge"
 	"github.com/redlatch/redlatch/internal/flow"
 )
 
@@ -52,12 +53,12 @@ func Resolve(ctx context.Context, l *core.Locker, key string, attempt, status in
 	return l.Resolve(ctx, key, attempt, stored.Encode())
 }
 
-// Stored reads what [core.Locker.InspectResult] gives for the key of a route. body is empty if it could
-// not be kept, and ok is false if the result is no HTTP response.
-func Stored(result []byte) (status int, body []byte, ok bool) {
-	stored, err := answer.Decode(result)
-	if err != nil {
-		return 0, nil, false
+func init() {
+	bridge.HTTPAnswer = func(result []byte) (status int, body []byte, ok bool) {
+		stored, err := answer.Decode(result)
+		if err != nil {
+			return 0, nil, false
+		}
+		return stored.Status, stored.Body, true
 	}
-	return stored.Status, stored.Body, true
 }

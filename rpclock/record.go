@@ -12,6 +12,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/anypb"
+
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 // An Outcome is how a call ends, in no transport's types. It has one of the two.
@@ -66,11 +68,11 @@ func readStatus(record []byte) (_ *status.Status, gone bool, _ error) {
 	return stored, false, nil
 }
 
-// Stored reads the code from what [core.Locker.InspectResult] gives for the key of a method. ok is
-// false if the result is no RPC's answer.
-func Stored(result []byte) (_ code.Code, ok bool) {
-	stored, _, err := readStatus(result)
-	return code.Code(stored.GetCode()), err == nil
+func init() {
+	bridge.RPCAnswer = func(result []byte) (string, bool) {
+		stored, _, err := readStatus(result)
+		return Outcome{Failure: stored}.code().String(), err == nil
+	}
 }
 
 // decode reads a record of a method with this output. If the answer is gone, the Outcome has only its code.

@@ -10,8 +10,7 @@ import (
 	"strings"
 
 	"github.com/redlatch/redlatch/core"
-	"github.com/redlatch/redlatch/httplock"
-	"github.com/redlatch/redlatch/rpclock"
+	"github.com/redlatch/redlatch/internal/bridge"
 )
 
 func (s *session) list(ctx context.Context) error {
@@ -128,7 +127,7 @@ func (s *session) detail(ctx context.Context, record core.Record) (detailItem, e
 	if record.State != core.RecordDone {
 		return it, nil
 	}
-	switch result, err := s.locker.InspectResult(ctx, record.Key); {
+	switch result, err := bridge.Result(ctx, s.locker, record.Key); {
 	case err == nil:
 		it.describe(result)
 	case errors.Is(err, core.ErrUnavailable):
@@ -140,10 +139,10 @@ func (s *session) detail(ctx context.Context, record core.Record) (detailItem, e
 }
 
 func (it *detailItem) describe(result []byte) {
-	if status, body, ok := httplock.Stored(result); ok {
+	if status, body, ok := bridge.HTTPAnswer(result); ok {
 		it.Status, result = status, body
-	} else if code, ok := rpclock.Stored(result); ok {
-		it.Code = code.String()
+	} else if code, ok := bridge.RPCAnswer(result); ok {
+		it.Code = code
 	}
 	it.Size = new(len(result))
 }

@@ -1,4 +1,4 @@
-// Package bridge is what package flow needs of core and users do not.
+// Package bridge is what package flow and the command need of the public packages, and users do not.
 //
 // A core.Locker embeds a [Link]. A Link has no exported field or method, so it
 // adds nothing to the Locker's API, yet it makes the Locker a [Host]. A core.Lock
@@ -34,11 +34,12 @@ func PauseLeft(err error) (_ time.Duration, paused bool) {
 type Link struct {
 	logger     func() *slog.Logger
 	failedOpen func(ctx context.Context, label string)
+	result     func(ctx context.Context, key string) ([]byte, error)
 }
 
-// NewLink returns the Link whose [Logger] and [FailedOpen] are these functions.
-func NewLink(logger func() *slog.Logger, failedOpen func(ctx context.Context, label string)) Link {
-	return Link{logger, failedOpen}
+// NewLink returns the Link whose [Logger], [FailedOpen] and [Result] are these functions.
+func NewLink(logger func() *slog.Logger, failedOpen func(ctx context.Context, label string), result func(ctx context.Context, key string) ([]byte, error)) Link {
+	return Link{logger, failedOpen, result}
 }
 
 // Host is a *core.Locker, which this package cannot import.

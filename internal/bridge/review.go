@@ -25,3 +25,15 @@ func ReviewOf(ctx context.Context) (r Review, found bool) {
 	r, found = ctx.Value(reviewKey{}).(Review)
 	return r, found
 }
+
+// Result returns what a Once key replays, or core.ErrNotHeld if it is not done.
+func Result(ctx context.Context, locker Host, key string) ([]byte, error) {
+	return locker.link().result(ctx, key)
+}
+
+// These read a [Result], and report whether it is of their kind. httplock and rpclock, which own
+// the formats, set them as they are initialised. The body is empty if it could not be kept.
+var (
+	HTTPAnswer func(result []byte) (status int, body []byte, ok bool)
+	RPCAnswer  func(result []byte) (code string, ok bool)
+)
